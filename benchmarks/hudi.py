@@ -15,7 +15,7 @@ from benchmarks.capture import MEMORY, configure
 from benchmarks.harness import Peer, Result, benchmark
 from benchmarks.snapshot import loaded
 from benchmarks.workloads import Workload
-from cdc_assets.engines.hiveserver import connect
+from cdc_assets.hive.hiveserver import connect
 from tests.servers import hudi
 
 ORDERS = Workload("hudi", 2_000_000, sections={"sinks": {"hudi": {"type": "hudi", "url": "hudi"}}})

@@ -10,7 +10,7 @@ from benchmarks import capture
 from benchmarks.harness import Peer, Result, benchmark
 from cdc_assets.config import load_config
 from cdc_assets.lake import Lake
-from cdc_assets.lake.stores import open_store
+from cdc_assets.storage.stores import open_store
 
 WORKLOAD = capture.BULK
 

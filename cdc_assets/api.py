@@ -23,12 +23,12 @@ from cdc_assets.steps.open import open_lake
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from cdc_assets.model.kafka import Unreadable
+    from cdc_assets.model.kafka import DeadLetters
+    from cdc_assets.model.reports import CaptureReport, Outcome
     from cdc_assets.steps.days import DayOutcome
     from cdc_assets.steps.doctor import Diagnosis
     from cdc_assets.steps.erase import Erased
     from cdc_assets.steps.publish import PublishReport
-    from cdc_assets.steps.reports import CaptureReport, Outcome
     from cdc_assets.steps.status import Status
     from cdc_assets.steps.sync import SyncReport
     from cdc_assets.steps.verify import Verdict
@@ -67,7 +67,7 @@ def snapshot(
 
 def capture(config: Settings = DEFAULT, *, source: str | None = None) -> "list[CaptureReport]":
     """Read the sources' new changes into the lake."""
-    from cdc_assets.steps.capture import capture
+    from cdc_assets.sources.mysql import capture
 
     lake, reports, faults = _open(config, source, create=True), [], []
     for name in [source] if source else lake.config.sources:
@@ -126,7 +126,7 @@ def unreadable(
     *,
     source: str | None = None,
     action: Literal["replay", "discard"] | None = None,
-) -> "dict[str, list[Unreadable]]":
+) -> "dict[str, list[DeadLetters]]":
     """By Kafka source, the messages that could not be read, and are left after the action."""
     from cdc_assets.steps import unreadable as kept
 
@@ -240,12 +240,12 @@ def ddl(
 ) -> list[str]:
     """The statements that register the lake with Hive or Spark."""
     from cdc_assets.catalog.script import script
-    from cdc_assets.steps.merge import fold_patches
+    from cdc_assets.steps.merge import fold_deltas
 
     require_known("dialect", dialect, ("hive", "spark"))
     lake = _open(config, source)
     chosen = lake.tables(source, _many(tables), retired=True)
-    fold_patches(lake, chosen)
+    fold_deltas(lake, chosen)
     return list(script(lake, chosen, dialect))
 
 

@@ -6,7 +6,7 @@ import dagster as dg
 
 from cdc_assets import api
 from cdc_assets.config import Config, load_config
-from cdc_assets.lake.stores import with_s3_client
+from cdc_assets.storage.stores import with_s3_client
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -10,8 +10,8 @@ from cdc_assets.errors import CdcError
 from cdc_assets.lake import Lake, snapshots
 from cdc_assets.model.stream import Table
 from cdc_assets.sensors.runs import History
+from cdc_assets.sources.mysql import capture_due
 from cdc_assets.steps import merge
-from cdc_assets.steps.capture import capture_due
 from cdc_assets.steps.publish import publish_due, sink_status
 
 if TYPE_CHECKING:

@@ -15,6 +15,13 @@ os.environ["DO_NOT_TRACK"] = "1"
 # A shell makes its background jobs ignore Ctrl-C, which some tests send.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+pytest_plugins = [
+    "tests.servers.hadoop_fixtures",
+    "tests.servers.kafka_fixtures",
+    "tests.sinks.hudi_fixtures",
+    "tests.clock_fixture",
+]
+
 SERVERS = [
     pytest.param(("8.4", True), id="8.4"),
     pytest.param(("8.4", False), id="8.4-offsets"),

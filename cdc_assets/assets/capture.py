@@ -8,9 +8,9 @@ import dagster as dg
 from cdc_assets.assets.pipeline import Pipeline, fail_on
 from cdc_assets.catalog import register
 from cdc_assets.config.mysql import MySQLSource
+from cdc_assets.model.reports import CaptureReport
 from cdc_assets.sensors.work import capture_sensor
-from cdc_assets.steps.capture import capture
-from cdc_assets.steps.reports import CaptureReport
+from cdc_assets.sources.mysql import capture
 
 
 def capture_definitions(pipeline: Pipeline, name: str) -> dg.Definitions:

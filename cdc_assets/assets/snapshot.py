@@ -43,7 +43,7 @@ def _snapshot_job(pipeline: Pipeline) -> dg.JobDefinition:
     workers = pipeline.config.dagster.workers
 
     def read_part(part: int, lake: Lake) -> list[str]:
-        from cdc_assets.steps.snapshot import snapshot
+        from cdc_assets.sources.mysql.snapshot import snapshot
 
         # The last step tries again whatever failed here, and reports it.
         snapshot(lake, lake.tables(), (part, workers))

@@ -66,7 +66,7 @@ def _equals_source(
 
     turn = _next_turn(context)
     # A table that is still loading has nothing to compare, and `not_stale` speaks for the others.
-    tables = [table for table in tables if not table.need]
+    tables = [table for table in tables if not table.snapshot_request]
     for source in dict.fromkeys(table.source for table in tables):
         own = [table for table in tables if table.source == source]
         try:

@@ -65,7 +65,7 @@ def default_timestamps(config: Config) -> str:
     if _is_glue(config):
         return "micros"
     from cdc_assets.catalog.hive import best_timestamps
-    from cdc_assets.engines.hiveserver import connect
+    from cdc_assets.hive.hiveserver import connect
 
     try:
         with connect(config.catalog.url, config.kerberos) as session:
@@ -88,7 +88,7 @@ def open_catalog(lake: Lake, timestamps: str | None = None) -> Iterator[Catalog]
         yield GlueCatalog(lake, timestamps)
     else:
         from cdc_assets.catalog.hive import HiveCatalog
-        from cdc_assets.engines.hiveserver import connect
+        from cdc_assets.hive.hiveserver import connect
 
         with connect(lake.config.catalog.url, lake.config.kerberos) as session:
             yield HiveCatalog(session, lake.store.url(), timestamps)

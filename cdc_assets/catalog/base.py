@@ -22,7 +22,7 @@ class Name(NamedTuple):
         return f"{self.database}.{self.table}"
 
 
-class Partition(NamedTuple):
+class CatalogPartition(NamedTuple):
     # One for each of the table's `partition_by`. None is empty.
     values: tuple[str, ...]
     # A URL, as are all locations.
@@ -50,7 +50,7 @@ class ExternalTable:
     fields: Sequence[Field]
     # Columns of text that are not in the files.
     partition_by: tuple[str, ...]
-    partitions: Sequence[Partition] = ()
+    partitions: Sequence[CatalogPartition] = ()
 
 
 @dataclass(frozen=True)
@@ -142,11 +142,11 @@ class Catalog(ABC):
     def partitions(self, name: Name) -> set[tuple[str, ...]]: ...
 
     @abstractmethod
-    def add_partitions(self, table: ExternalTable, partitions: Sequence[Partition]) -> None:
+    def add_partitions(self, table: ExternalTable, partitions: Sequence[CatalogPartition]) -> None:
         """One that exists stays as it is."""
 
     @abstractmethod
-    def move_partition(self, table: ExternalTable, partition: Partition) -> None: ...
+    def move_partition(self, table: ExternalTable, partition: CatalogPartition) -> None: ...
 
     @abstractmethod
     def drop_partitions(self, table: ExternalTable, values: Sequence[tuple[str, ...]]) -> None: ...

@@ -7,10 +7,10 @@ from datetime import datetime
 import pyarrow as pa
 
 from cdc_assets.catalog import default_timestamps, open_catalog, refuse_distortion
-from cdc_assets.catalog.base import Catalog, ExternalTable, Name, Partition
+from cdc_assets.catalog.base import Catalog, CatalogPartition, ExternalTable, Name
 from cdc_assets.catalog.relations import name_of
-from cdc_assets.engines.hiveql import hive_type
 from cdc_assets.errors import CdcError
+from cdc_assets.hive.hiveql import hive_type
 from cdc_assets.lake import Lake, layout
 from cdc_assets.lake.formats import format_of
 from cdc_assets.model.arrow import arrow_schema
@@ -44,7 +44,9 @@ def check_catalog(lake: Lake) -> str:
             table = ExternalTable(name, lake.store.url(root), format, _FIELDS, ("dt",))
             catalog.create(table)
             undo.callback(_drop, catalog, name)
-            catalog.add_partitions(table, [Partition(("1",), lake.store.url(f"{root}/dt=1"))])
+            catalog.add_partitions(
+                table, [CatalogPartition(("1",), lake.store.url(f"{root}/dt=1"))]
+            )
             _read_back(catalog, table, exact=lake.config.lake.timestamps is None)
     return f"registered and dropped a trial table in {database}, with timestamps as {timestamps}"
 

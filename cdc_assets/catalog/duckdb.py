@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from cdc_assets.engines import DuckDB
-from cdc_assets.engines.relations import Relation
 from cdc_assets.engines.sql import quote, string
 from cdc_assets.lake import Lake, shards
 from cdc_assets.model.stream import Table
+from cdc_assets.tables.relations import Relation
 
 _LISTS_TABLES = re.compile(r"\b(show|information_schema|duckdb_\w+|pg_catalog)\b", re.IGNORECASE)
 

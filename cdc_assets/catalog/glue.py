@@ -13,22 +13,22 @@ from cdc_assets.catalog import hudi
 from cdc_assets.catalog.base import (
     OWNER,
     Catalog,
+    CatalogPartition,
     ExternalTable,
     HudiRelation,
     Name,
-    Partition,
     RangeTable,
     Unfit,
     UnionView,
 )
 from cdc_assets.catalog.manifests import write_manifest
-from cdc_assets.engines.hiveql import StatementFailed, hive_type
 from cdc_assets.engines.sql import quote, string
 from cdc_assets.errors import CdcError, ConfigError
+from cdc_assets.hive.hiveql import StatementFailed, hive_type
 from cdc_assets.lake import Lake, layout
-from cdc_assets.lake.stores.s3 import aws_client
 from cdc_assets.model.schema import ORIGIN, TEXT, Field
 from cdc_assets.model.types import LakeType
+from cdc_assets.storage.stores.s3 import aws_client
 
 _IO = "org.apache.hadoop.hive.ql.io"
 # The classes for input, output and rows.
@@ -103,10 +103,10 @@ class GlueCatalog(Catalog):
     def partitions(self, name: Name) -> set[tuple[str, ...]]:
         return {tuple(each["Values"]) for each in self._partitions(name)}
 
-    def add_partitions(self, table: ExternalTable, partitions: Sequence[Partition]) -> None:
+    def add_partitions(self, table: ExternalTable, partitions: Sequence[CatalogPartition]) -> None:
         self._add(table.name, self._storage(table.format, "", table.fields), partitions)
 
-    def move_partition(self, table: ExternalTable, partition: Partition) -> None:
+    def move_partition(self, table: ExternalTable, partition: CatalogPartition) -> None:
         moved = _partition(self._storage(table.format, "", table.fields), partition)
         self._call(
             "update_partition",
@@ -182,7 +182,7 @@ class GlueCatalog(Catalog):
             self._put(table.name, definition | {"Parameters": properties}, exists=bool(known))
         listed = self.partitions(table.name) if levels else set()
         partitions = [
-            Partition(
+            CatalogPartition(
                 tuple(unquote(level.partition("=")[2]) for level in path.split("/")),
                 f"{table.location}/{path}",
             )
@@ -238,7 +238,9 @@ class GlueCatalog(Catalog):
     def _partitions(self, name: Name) -> Iterator[Any]:
         return self._list("get_partitions", "Partitions", **_of(name), ExcludeColumnSchema=True)
 
-    def _add(self, name: Name, storage: dict[str, Any], partitions: Iterable[Partition]) -> None:
+    def _add(
+        self, name: Name, storage: dict[str, Any], partitions: Iterable[CatalogPartition]
+    ) -> None:
         new = [_partition(storage, each) for each in partitions]
         self._batch("batch_create_partition", name, "PartitionInputList", new, _ADDED_EACH)
 
@@ -251,7 +253,7 @@ class GlueCatalog(Catalog):
         entries = [
             {"PartitionValueList": each["Values"], "PartitionInput": _partition(storage, known)}
             for each in self._partitions(name)
-            for known in [Partition(each["Values"], each["StorageDescriptor"]["Location"])]
+            for known in [CatalogPartition(each["Values"], each["StorageDescriptor"]["Location"])]
         ]
         self._batch("batch_update_partition", name, "Entries", entries, _ADDED_EACH)
 
@@ -281,7 +283,7 @@ def _of(name: Name) -> dict[str, Any]:
     return {"DatabaseName": name.database, "TableName": name.table}
 
 
-def _partition(storage: dict[str, Any], partition: Partition) -> dict[str, Any]:
+def _partition(storage: dict[str, Any], partition: CatalogPartition) -> dict[str, Any]:
     storage = storage | {"Location": partition.location}
     return {"Values": list(partition.values), "StorageDescriptor": storage}
 

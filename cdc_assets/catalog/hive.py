@@ -12,22 +12,22 @@ from cdc_assets.catalog import hudi
 from cdc_assets.catalog.base import (
     OWNER,
     Catalog,
+    CatalogPartition,
     ExternalTable,
     HudiRelation,
     Name,
-    Partition,
     RangeTable,
     Unfit,
     UnionView,
 )
-from cdc_assets.engines.hiveql import StatementFailed, hive_type, quote
-from cdc_assets.engines.hiveserver import Session
+from cdc_assets.hive.hiveql import StatementFailed, hive_type, quote
+from cdc_assets.hive.hiveserver import HiveSession
 
 _UTC = re.compile(r"(Etc/)?(UTC|UCT|GMT|Z|Zulu|Universal)?([+-]?0+(:00)?)?")
 
 
 class HiveCatalog(Catalog):
-    def __init__(self, session: Session, lake_url: str, timestamps: str) -> None:
+    def __init__(self, session: HiveSession, lake_url: str, timestamps: str) -> None:
         super().__init__(lake_url, timestamps)
         self.session = session
 
@@ -76,10 +76,10 @@ class HiveCatalog(Catalog):
             for row in self.session.execute(f"SHOW PARTITIONS {ddl.named(name)}")
         }
 
-    def add_partitions(self, table: ExternalTable, partitions: Sequence[Partition]) -> None:
+    def add_partitions(self, table: ExternalTable, partitions: Sequence[CatalogPartition]) -> None:
         self._run(ddl.add_partitions(table, partitions))
 
-    def move_partition(self, table: ExternalTable, partition: Partition) -> None:
+    def move_partition(self, table: ExternalTable, partition: CatalogPartition) -> None:
         self._run(ddl.move_partition(table, partition))
 
     def drop_partitions(self, table: ExternalTable, values: Sequence[tuple[str, ...]]) -> None:
@@ -153,7 +153,7 @@ class HiveCatalog(Catalog):
             self.session.execute(statement)
 
 
-def best_timestamps(session: Session) -> str:
+def best_timestamps(session: HiveSession) -> str:
     if zone := session.spark_zone:
         return "int96" if _UTC.fullmatch(zone) else "text"
     # Before 3.1, Hive reads old dates in another calendar.

@@ -3,8 +3,15 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from cdc_assets.catalog.base import OWNER, ExternalTable, Name, Partition, RangeTable, UnionView
-from cdc_assets.engines.hiveql import hive_type, literal, location, quote
+from cdc_assets.catalog.base import (
+    OWNER,
+    CatalogPartition,
+    ExternalTable,
+    Name,
+    RangeTable,
+    UnionView,
+)
+from cdc_assets.hive.hiveql import hive_type, literal, location, quote
 from cdc_assets.model.schema import DELETED, ORIGIN, Field
 
 T = TypeVar("T")
@@ -24,7 +31,9 @@ def ranges_name(view: Name) -> Name:
 
 def ranges_of(table: RangeTable) -> ExternalTable:
     """Each folder is a partition, and the view picks those that hold the rows now."""
-    partitions = [Partition((folder,), f"{table.location}/{folder}") for folder in table.folders]
+    partitions = [
+        CatalogPartition((folder,), f"{table.location}/{folder}") for folder in table.folders
+    ]
     name = ranges_name(table.name)
     return ExternalTable(name, table.location, "parquet", table.fields, (RANGE,), partitions)
 
@@ -50,7 +59,7 @@ def add_columns(table: ExternalTable, fields: Sequence[Field], timestamps: str, 
     return f"ALTER TABLE {named(table.name)} ADD COLUMNS ({columns}){'' if spark else ' CASCADE'}"
 
 
-def add_partitions(table: ExternalTable, partitions: Sequence[Partition]) -> Iterator[str]:
+def add_partitions(table: ExternalTable, partitions: Sequence[CatalogPartition]) -> Iterator[str]:
     for some in _batches(partitions):
         yield f"ALTER TABLE {named(table.name)} ADD IF NOT EXISTS" + "".join(
             f"\n  {_spec(table, each.values)} LOCATION {literal(location(each.location))}"
@@ -58,7 +67,7 @@ def add_partitions(table: ExternalTable, partitions: Sequence[Partition]) -> Ite
         )
 
 
-def move_partition(table: ExternalTable, partition: Partition) -> Iterator[str]:
+def move_partition(table: ExternalTable, partition: CatalogPartition) -> Iterator[str]:
     # For this statement, Hive 2 looks in the current database whatever the name says.
     yield f"USE {quote(table.name.database)}"
     yield (

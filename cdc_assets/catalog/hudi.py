@@ -11,10 +11,11 @@ from typing import NamedTuple
 from cdc_assets.catalog.base import OWNER, HudiRelation, Name, digest
 from cdc_assets.catalog.hive_ddl import named
 from cdc_assets.config.hudi import HudiSink
-from cdc_assets.engines.hiveql import hive_type, literal, location, quote
-from cdc_assets.lake import Lake, documents, layout
-from cdc_assets.lake.log import Commit, Log
+from cdc_assets.hive.hiveql import hive_type, literal, location, quote
+from cdc_assets.lake import Lake, layout
 from cdc_assets.model.schema import Field
+from cdc_assets.storage import documents
+from cdc_assets.storage.log import Commit, Log
 
 INPUT_FORMAT = "org.apache.hudi.hadoop.HoodieParquetInputFormat"
 PARQUET_OUTPUT = "org.apache.hadoop.hive.ql.io.parquet.MapredParquetOutputFormat"

@@ -18,10 +18,11 @@ from cdc_assets.catalog.base import (
     digest,
 )
 from cdc_assets.catalog.relations import MARKER, Wanted, wanted
-from cdc_assets.engines.hiveql import StatementFailed
 from cdc_assets.errors import DamagedFile
-from cdc_assets.lake import Lake, documents, layout
-from cdc_assets.lake.log import Commit, Log
+from cdc_assets.hive.hiveql import StatementFailed
+from cdc_assets.lake import Lake, layout
+from cdc_assets.storage import documents
+from cdc_assets.storage.log import Commit, Log
 
 logger = logging.getLogger(__name__)
 RELATIONS = "relation/"

@@ -7,24 +7,26 @@ from functools import partial
 
 from cdc_assets.catalog import hudi
 from cdc_assets.catalog.base import (
+    CatalogPartition,
     ExternalTable,
     HudiRelation,
     Member,
     Name,
-    Partition,
     RangeTable,
     Relation,
     Shown,
     UnionView,
     digest,
 )
-from cdc_assets.engines.hiveql import StatementFailed
-from cdc_assets.lake import Lake, derived, documents, layout, shards
-from cdc_assets.lake.derived import DAILY, HISTORY, HISTORY_FIELDS
+from cdc_assets.hive.hiveql import StatementFailed
+from cdc_assets.lake import Lake, layout, shards
 from cdc_assets.lake.partitions import UNFINISHED_PARTITIONS
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.schema import CHANGE_FIELDS, DELETED, ROW_FIELDS, TEXT, Field, TableSchema
-from cdc_assets.model.stream import ChangeSet, Current, Progress, Table
+from cdc_assets.model.stream import ChangeSet, Progress, RowSet, Table
+from cdc_assets.storage import documents
+from cdc_assets.tables import derived
+from cdc_assets.tables.derived import DAILY, HISTORY, HISTORY_FIELDS
 
 MERGE, ARCHIVE = "merge", "archive"
 # By the step whose progress tells when a table's files have been replaced.
@@ -109,7 +111,7 @@ def _changes(lake: Lake, table: Table, after: int) -> ExternalTable:
         for file in each.files
     }
     partitions = {
-        Partition(
+        CatalogPartition(
             (dt, *map(_partition_value, values)),
             lake.store.url(folder),
             moved=folder != layout.partition_folder(table, dt, values),
@@ -168,7 +170,9 @@ def _daily(lake: Lake, table: Table, _: int) -> ExternalTable:
         [*ROW_FIELDS, *Stream(lake, table).schema().stored_fields],
         ("dt",),
         [
-            Partition((dt,), lake.store.url(layout.folder_of(rows.files[0].path)), moved=True)
+            CatalogPartition(
+                (dt,), lake.store.url(layout.folder_of(rows.files[0].path)), moved=True
+            )
             for dt, rows in derived.days(lake, table).items()
             if rows.files
         ],
@@ -216,7 +220,9 @@ def _joined(
 
 def _version(lake: Lake, step: str, done: Progress | None, table: Table) -> int:
     """The schema version of what a step has made of a table, or 0 if there is nothing yet."""
-    if step == ARCHIVE or (done and (step == DAILY or (done.seq >= table.seq and not table.need))):
+    if step == ARCHIVE or (
+        done and (step == DAILY or (done.seq >= table.seq and not table.snapshot_request))
+    ):
         return table.schema
     rows = done and (lake.current(table) if step == MERGE else derived.history(lake, table))
     return rows.schema if rows else 0
@@ -226,7 +232,7 @@ def _ranges(
     lake: Lake,
     table: Table,
     suffix: str,
-    rows: Current | None,
+    rows: RowSet | None,
     own: Sequence[Field],
     own_shown: Sequence[Field],
 ) -> RangeTable | None:

@@ -6,9 +6,10 @@ from cdc_assets.catalog import hive_ddl as ddl
 from cdc_assets.catalog import hudi
 from cdc_assets.catalog.base import ExternalTable, HudiRelation, RangeTable, digest
 from cdc_assets.catalog.relations import name_of, wanted
-from cdc_assets.lake import Lake, derived, layout
+from cdc_assets.lake import Lake, layout
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.stream import Table
+from cdc_assets.tables import derived
 
 
 def script(lake: Lake, tables: Collection[Table], dialect: str = "hive") -> Iterator[str]:

@@ -10,7 +10,8 @@ from typing import Annotated
 
 import typer
 
-from cdc_assets.cli import job, mending, moving, reading, starting
+from cdc_assets.cli import job, moving, reading, starting
+from cdc_assets.cli import repairing as mending
 from cdc_assets.cli.options import new_app
 from cdc_assets.cli.terminal import progress, say, warn
 from cdc_assets.errors import CdcError, ConfigError

@@ -10,8 +10,8 @@ from cdc_assets.cli.options import DEFAULT, ConfigPath, Source, Tables, new_app
 from cdc_assets.cli.terminal import count, say
 
 if TYPE_CHECKING:
+    from cdc_assets.model.reports import CaptureReport, Outcome
     from cdc_assets.steps.publish import PublishReport
-    from cdc_assets.steps.reports import CaptureReport, Outcome
 
 app = new_app()
 

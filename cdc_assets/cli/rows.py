@@ -65,12 +65,12 @@ def _for_json(column: pa.ChunkedArray) -> Any:
 
 def _text(column: pa.ChunkedArray) -> Any:
     if _is_bytes(column.type):
-        spell: Callable[[Any], str] = bytes.hex
+        to_text: Callable[[Any], str] = bytes.hex
     elif pa.types.is_nested(column.type) or pa.types.is_interval(column.type):
-        spell = _json
+        to_text = _json
     else:
         return pc.cast(column, pa.large_string())
-    return pa.array([None if each is None else spell(each) for each in column.to_pylist()], "str")
+    return pa.array([None if each is None else to_text(each) for each in column.to_pylist()], "str")
 
 
 def _json(value: object) -> str:

@@ -11,7 +11,7 @@ from cdc_assets.errors import ConfigError
 from cdc_assets.mysql.catalog import list_tables
 from cdc_assets.mysql.connection import connect
 from cdc_assets.mysql.server import check_server
-from cdc_assets.steps.capture.discovery import check_patterns
+from cdc_assets.sources.mysql.discovery import check_patterns
 
 PASSWORD = "CDC_MAIN_PASSWORD"
 _ACCOUNT = re.compile(r"(?P<before>[^:]*://[^:]*:)(?P<password>.+)(?P<after>@[^@]*)", re.DOTALL)

@@ -24,7 +24,7 @@ from cdc_assets.config.mysql import MySQLSource
 from cdc_assets.config.sink import Sink
 
 
-class Format(NamedTuple):
+class MessageFormat(NamedTuple):
     # Under cdc_assets.kafka.formats. It has a `Reader`.
     module: str
     # Its messages are changes to named tables, rather than one table's rows.
@@ -34,13 +34,13 @@ class Format(NamedTuple):
 
 
 FORMATS = {
-    "canal-json": Format("canal", changes=True, writes=True),
-    "debezium-json": Format("debezium", changes=True, writes=True),
-    "ogg-json": Format("ogg", changes=True),
-    "json": Format("plain", writes=True),
-    "avro": Format("avro", writes=True),
-    "csv": Format("plain"),
-    "raw": Format("plain"),
+    "canal-json": MessageFormat("canal", changes=True, writes=True),
+    "debezium-json": MessageFormat("debezium", changes=True, writes=True),
+    "ogg-json": MessageFormat("ogg", changes=True),
+    "json": MessageFormat("plain", writes=True),
+    "avro": MessageFormat("avro", writes=True),
+    "csv": MessageFormat("plain"),
+    "raw": MessageFormat("plain"),
 }
 NAME_FIELDS = ("source", "database", "table")
 TOPIC = re.compile(r"[A-Za-z0-9._-]{1,249}")
@@ -55,7 +55,7 @@ _OWN_PROPERTIES = (
 )
 
 
-def _spelt(separator: str) -> BeforeValidator:
+def _normalized(separator: str) -> BeforeValidator:
     return BeforeValidator(
         lambda value: re.sub("[-_ ]", separator, value.lower()) if isinstance(value, str) else value
     )
@@ -121,7 +121,8 @@ TopicTemplate = Annotated[str, AfterValidator(_topic_template)]
 
 class Sasl(Section):
     mechanism: Annotated[
-        Literal["plain", "scram-sha-256", "scram-sha-512", "gssapi", "oauthbearer"], _spelt("-")
+        Literal["plain", "scram-sha-256", "scram-sha-512", "gssapi", "oauthbearer"],
+        _normalized("-"),
     ] = "plain"
     user: str | None = None
     password: SecretStr | None = None
@@ -177,7 +178,7 @@ class KafkaClient(Section):
 class KafkaSource(KafkaClient, Selection):
     # Names, globs or /regex/.
     topics: Annotated[tuple[str, ...], OneOrMany, AfterValidator(_topics)] = Field(min_length=1)
-    format: Annotated[str, _spelt("-"), _format(list(FORMATS))] = "canal-json"
+    format: Annotated[str, _normalized("-"), _format(list(FORMATS))] = "canal-json"
     start: Annotated[Literal["earliest", "latest"], LowerCase] | datetime = "earliest"
     snapshot_from: Annotated[
         MySQLSource | None,
@@ -217,7 +218,7 @@ class Partitioning(Section):
     """Exactly one of these, apart from `match`."""
 
     match: Pattern = "*"
-    by: Annotated[Literal["key", "table", "round_robin"], _spelt("_")] | None = None
+    by: Annotated[Literal["key", "table", "round_robin"], _normalized("_")] | None = None
     number: int | None = Field(default=None, ge=0)
     columns: Names = ()
     # Text with {source}, {database}, {table} or any {column} in it.
@@ -262,10 +263,10 @@ class CanalRouting(Section):
     database_hash: bool = True
 
 
-class KafkaSink(KafkaClient, Sink):
+class KafkaSinkSettings(KafkaClient, Sink):
     type: Literal["kafka"]
     format: Annotated[
-        str, _spelt("-"), _format([name for name, each in FORMATS.items() if each.writes])
+        str, _normalized("-"), _format([name for name, each in FORMATS.items() if each.writes])
     ] = "debezium-json"
     snapshot: bool = False
     updates: Annotated[Literal["one", "two"], LowerCase] = "one"

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from cdc_assets.config.base import suggest
-from cdc_assets.config.root import Config, Source, parse_config
+from cdc_assets.config.root import AnySource, Config, parse_config
 from cdc_assets.errors import ConfigError
 
 MAX_BYTES = 2**20  # A line of settings for each of 10,000 tables.
@@ -38,7 +38,7 @@ def load_config(path: str | Path = "cdc.yaml") -> Config:
         raise ConfigError("\n".join(f"{path}: {_explain(one)}" for one in faults)) from None
 
 
-def parse_source(given: dict[str, Any], folder: Path) -> Source:
+def parse_source(given: dict[str, Any], folder: Path) -> AnySource:
     """One source's settings, as typed on the command line."""
     try:
         return parse_config({"sources": {"main": given}}, folder).sources["main"]
@@ -149,13 +149,13 @@ class _Loader(yaml.SafeLoader):
 
 
 _Loader.add_constructor("tag:yaml.org,2002:str", _Loader.construct_text)
-for _tag, _spelling in {
+for _tag, _pattern in {
     "null": "~|null|Null|NULL|",
     "bool": "true|True|TRUE|false|False|FALSE",
     "int": "0|-?[1-9][0-9]{0,17}",
     "merge": "<<",
 }.items():
-    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"({_spelling})$"), None)
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"({_pattern})$"), None)
 
 
 def _fault(node: yaml.Node, problem: str) -> yaml.MarkedYAMLError:

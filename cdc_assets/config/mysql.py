@@ -20,7 +20,7 @@ _URL = re.compile(
 )
 _ADDRESS = re.compile(r"(?:\[(?P<v6>[^]]+)]|(?P<host>[^:\s]+))(?::(?P<port>\d{1,5}))?")
 
-Spelling = BeforeValidator(lambda value: str(value).lower().replace("-", "_"))
+Normalized = BeforeValidator(lambda value: str(value).lower().replace("-", "_"))
 ServerId = Annotated[int, Field(ge=1, lt=2**32)]
 
 
@@ -36,7 +36,7 @@ class Tls(Section):
     # As MySQL's --ssl-mode. Left out: verify_ca with `ca`, required with `cert`, else preferred.
     mode: (
         Annotated[
-            Literal["disabled", "preferred", "required", "verify_ca", "verify_identity"], Spelling
+            Literal["disabled", "preferred", "required", "verify_ca", "verify_identity"], Normalized
         ]
         | None
     ) = None
@@ -74,7 +74,7 @@ class MySQLSource(Selection):
 
     @model_validator(mode="before")
     @classmethod
-    def _spell_out_url(cls, given: Any) -> Any:
+    def _expand_url(cls, given: Any) -> Any:
         if not isinstance(given, dict) or given.get("url") is None:
             return given
         url = given["url"]

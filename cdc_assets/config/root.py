@@ -21,7 +21,7 @@ from cdc_assets.config.dagster import DagsterSettings
 from cdc_assets.config.engine import EngineSettings
 from cdc_assets.config.envelope import EnvelopeSink
 from cdc_assets.config.hudi import HudiSink
-from cdc_assets.config.kafka import KafkaSink, KafkaSource
+from cdc_assets.config.kafka import KafkaSinkSettings, KafkaSource
 from cdc_assets.config.lake import CatalogSettings, KerberosSettings, LakeSettings
 from cdc_assets.config.mysql import MySQLSource
 from cdc_assets.config.tables import TableSettings
@@ -45,12 +45,12 @@ def _source(given: Any) -> Any:
 
 
 Name = Annotated[str, AfterValidator(_name)]
-Source = Annotated[
+AnySource = Annotated[
     Annotated[MySQLSource, Tag("<mysql>")] | Annotated[KafkaSource, Tag("<kafka>")],
     Discriminator(_source_kind),
     BeforeValidator(_source),
 ]
-AnySink = Annotated[KafkaSink | EnvelopeSink | HudiSink, Discriminator("type")]
+AnySink = Annotated[KafkaSinkSettings | EnvelopeSink | HudiSink, Discriminator("type")]
 
 
 class _Index(NamedTuple):
@@ -62,7 +62,7 @@ class _Index(NamedTuple):
 
 
 class Config(Section):
-    sources: dict[Name, Source] = Field(min_length=1)
+    sources: dict[Name, AnySource] = Field(min_length=1)
     lake: LakeSettings = Field(default_factory=dict, validate_default=True)
     catalog: CatalogSettings | None = None
     engine: EngineSettings | None = None

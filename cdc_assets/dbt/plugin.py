@@ -14,7 +14,7 @@ from cdc_assets.dbt.sources import DATABASE
 from cdc_assets.engines import DuckDB
 from cdc_assets.engines.sql import quote
 from cdc_assets.lake import Lake
-from cdc_assets.lake.stores.remote import RemoteStore
+from cdc_assets.storage.stores.remote import RemoteStore
 
 
 class Plugin(BasePlugin):

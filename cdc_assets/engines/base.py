@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 from cdc_assets.lake import Lake
-from cdc_assets.lake.log import Commit
 from cdc_assets.model.schema import Field
 from cdc_assets.model.stream import DataFile, Range
+from cdc_assets.storage.log import Commit
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -58,7 +58,7 @@ class Engine(ABC):
         """
 
     @abstractmethod
-    def keep(self, select: str) -> str:
+    def materialize(self, select: str) -> str:
         """Run a SELECT once. Returns a FROM item for its rows."""
 
     @abstractmethod

@@ -20,10 +20,10 @@ from cdc_assets.errors import CdcError, DamagedFile, OutOfMemory
 from cdc_assets.lake import Lake, layout
 from cdc_assets.lake.files import read_bytes, read_file, write_file
 from cdc_assets.lake.formats import parquet
-from cdc_assets.lake.stores.remote import RemoteStore
 from cdc_assets.model.arrow import arrow_schema, from_numpy, to_text
 from cdc_assets.model.schema import Field
 from cdc_assets.model.stream import DataFile, Range
+from cdc_assets.storage.stores.remote import RemoteStore
 
 MEMORY_VARIABLE = "CDC_ASSETS_MEMORY"
 # Few large batches are quicker, but must not hold large values.
@@ -78,7 +78,7 @@ class DuckDB(Engine):
         paths = ", ".join(string(self._path(file, fields)) for file in files)
         return f"read_parquet([{paths}], hive_partitioning = false)"
 
-    def keep(self, select: str) -> str:
+    def materialize(self, select: str) -> str:
         name = f"_cdc_kept_{next(self._serial)}"
         self.rows(f"CREATE TABLE {name} AS {select}")
         return name

@@ -15,10 +15,10 @@ from sqlglot import exp
 
 from cdc_assets.engines import spark_sql
 from cdc_assets.engines.base import Engine, Output
-from cdc_assets.engines.hiveql import StatementFailed, hive_type, literal, location, quote
-from cdc_assets.engines.hiveserver import Session, connect
 from cdc_assets.engines.sql import as_text, names
 from cdc_assets.errors import CdcError, ConfigError, DamagedFile
+from cdc_assets.hive.hiveql import StatementFailed, hive_type, literal, location, quote
+from cdc_assets.hive.hiveserver import HiveSession, connect
 from cdc_assets.lake import Lake, layout
 from cdc_assets.lake.files import write_file
 from cdc_assets.lake.formats import parquet
@@ -71,8 +71,8 @@ class Spark(Engine):
         self._serial = itertools.count()
         # By name, what makes each temporary view. A session makes those that it comes to need.
         self._views: dict[str, str] = {}
-        self._sessions: dict[Session, set[str]] = {}
-        self._idle: list[Session] = []
+        self._sessions: dict[HiveSession, set[str]] = {}
+        self._idle: list[HiveSession] = []
         self._lock = threading.Lock()
         self._cancelled = False
         self._stack = ExitStack()
@@ -90,7 +90,7 @@ class Spark(Engine):
         format = files[0].path.rpartition(".")[2]
         return self._view([file.path for file in files], fields, format)
 
-    def keep(self, select: str) -> str:
+    def materialize(self, select: str) -> str:
         folder = f"{self._folder}/{next(self._serial)}"
         self._insert(folder, spark_sql.text(spark_sql.parse(select)))
         return self._view([folder])
@@ -110,7 +110,7 @@ class Spark(Engine):
     def write_sorted(
         self, select: str, order: Sequence[Field], rows_each: int, output: Output
     ) -> list[Range]:
-        kept = self.keep(select)
+        kept = self.materialize(select)
         [(count,)] = self._execute(f"SELECT COUNT(*) FROM {kept}")
         if not count:
             return []
@@ -222,7 +222,7 @@ class Spark(Engine):
     def _reveal(self, file: _Written, folder: str, output: Output) -> DataFile:
         path = layout.data_file(folder, output.attempt.unique(), output.format)
         if output.format == "parquet":
-            output.attempt.reveal(file.path, path)
+            output.attempt.add_file(file.path, path)
             size = self.lake.store.size(file.path)
             return DataFile(path, file.rows, size, output.version, raw=file.raw)
         # Spark's Avro has decimals in a form that Hive refuses.
@@ -253,7 +253,7 @@ class Spark(Engine):
             self._idle.append(session)
         return rows
 
-    def _connect(self) -> Session:
+    def _connect(self) -> HiveSession:
         config = self.lake.config
         assert config.engine
         session = self._stack.enter_context(connect(config.engine.url, config.kerberos))
@@ -275,7 +275,9 @@ class Spark(Engine):
 def check_engine(lake: Lake) -> str:
     """Raises a CdcError with the fix if Spark could not do a job."""
     with Spark(lake) as engine:
-        [(version,)] = engine.rows(f"SELECT * FROM {engine.keep('SELECT VERSION() AS name')}")
+        [(version,)] = engine.rows(
+            f"SELECT * FROM {engine.materialize('SELECT VERSION() AS name')}"
+        )
     return f"Spark {version.split()[0]} reads and writes the lake"
 
 

@@ -9,7 +9,7 @@ from cdc_assets.config.base import suggest
 from cdc_assets.errors import ConfigError
 from cdc_assets.jobs.options import Options, parse_json
 from cdc_assets.jobs.plugins import plugin
-from cdc_assets.jobs.step import Sink, Source, Step, Stream
+from cdc_assets.jobs.step import SinkStep, SourceStep, Step, StreamStep
 
 MAX_BYTES = 16 << 20
 MAX_STEPS = 500
@@ -35,16 +35,16 @@ class Job:
     fingerprint: str
 
     @property
-    def streams(self) -> list[Stream]:
-        return [step for step in self.steps if isinstance(step, Stream)]
+    def streams(self) -> list[StreamStep]:
+        return [step for step in self.steps if isinstance(step, StreamStep)]
 
     @property
     def lake_tables(self) -> list[str]:
         return [step.lake_table for step in self.steps if step.lake_table]
 
     @property
-    def sinks(self) -> list[Sink]:
-        return [step for step in self.steps if isinstance(step, Sink)]
+    def sinks(self) -> list[SinkStep]:
+        return [step for step in self.steps if isinstance(step, SinkStep)]
 
 
 def load_job(path: Path) -> Job:
@@ -87,10 +87,10 @@ def load_job(path: Path) -> Job:
 def _linked(steps: list[Step]) -> list[Step]:
     makers: dict[str, Step] = {}
     for step in steps:
-        if isinstance(step, Source):
+        if isinstance(step, SourceStep):
             step.inputs = []
         # Filling's editor gives sinks a result_table_name too, which nothing can read.
-        for table in () if isinstance(step, Sink) else step.outputs:
+        for table in () if isinstance(step, SinkStep) else step.outputs:
             if table.lower().startswith("_cdc_"):
                 raise ConfigError(f"{step.where}: a table's name cannot begin with _cdc_.")
             if other := makers.get(table.lower()):
@@ -101,7 +101,7 @@ def _linked(steps: list[Step]) -> list[Step]:
             makers[table.lower()] = step
     spelled = {table.lower(): table for step in makers.values() for table in step.outputs}
     sorter: TopologicalSorter[Step] = TopologicalSorter()
-    for step in sorted(steps, key=lambda step: not isinstance(step, Stream)):
+    for step in sorted(steps, key=lambda step: not isinstance(step, StreamStep)):
         for table in step.inputs:
             if table.lower() not in makers:
                 raise ConfigError(
@@ -120,9 +120,9 @@ def _linked(steps: list[Step]) -> list[Step]:
     for step in ordered:
         above = {table: makers[table.lower()] for table in step.inputs}
         found = (source for maker in above.values() for source in maker.sources)
-        step.sources = [step] if isinstance(step, Source) else list(dict.fromkeys(found))
+        step.sources = [step] if isinstance(step, SourceStep) else list(dict.fromkeys(found))
         step.streamed = [table for table, maker in above.items() if maker.streams]
-    sinks = [step for step in steps if isinstance(step, Sink)]
+    sinks = [step for step in steps if isinstance(step, SinkStep)]
     for number, sink in enumerate(sinks, 1):
         while sink.name.lower() in makers:
             sink.name += f"_{number}"
@@ -130,4 +130,4 @@ def _linked(steps: list[Step]) -> list[Step]:
             sum((each.plugin, each.target) == (sink.plugin, sink.target) for each in sinks) > 1
         )
         makers[sink.name.lower()], sink.outputs = sink, [sink.name]
-    return [*(step for step in ordered if not isinstance(step, Sink)), *sinks]
+    return [*(step for step in ordered if not isinstance(step, SinkStep)), *sinks]

@@ -44,14 +44,14 @@ _LONG_NUMBER = r"[:,\[]\s*-?[\d.]{17}"
 # The first branch passes over strings.
 _TRAILING_COMMA = r'("(?:\\.|[^"\\])*")|,\s*([}\]])'
 # For each column: its type, or for nested JSON what DuckDB's json_transform takes.
-Shape = dict[str, Any]
+RecordSchema = dict[str, Any]
 
 
 def encode(record: Any) -> str:
     return _JSON.encode(record).decode()
 
 
-def shape_of(options: Options, schema: Any) -> Shape:
+def shape_of(options: Options, schema: Any) -> RecordSchema:
     """From a sample record, or the first of several."""
 
     def kind(value: Any, depth: int) -> Any:
@@ -75,7 +75,7 @@ def shape_of(options: Options, schema: Any) -> Shape:
     return dict(kind(sample, 0))
 
 
-def described_shape(options: Options, schema: Any) -> Shape:
+def described_shape(options: Options, schema: Any) -> RecordSchema:
     """From a list of {"field": …, "type": …}, or else from a sample record."""
     if not isinstance(schema, list):
         return shape_of(options, schema)
@@ -87,7 +87,9 @@ def described_shape(options: Options, schema: Any) -> Shape:
     return shape
 
 
-def read_json(work: Work, table: str, shape: Shape, documents: Documents, **more: pa.Array) -> None:
+def read_json(
+    work: Work, table: str, shape: RecordSchema, documents: Documents, **more: pa.Array
+) -> None:
     """Make the table of the objects, with `more` columns after theirs. What is lost is noted."""
     nested = {name for name, kind in shape.items() if kind == "JSON" or not isinstance(kind, str)}
     found = documents.fields({name: "json" if name in nested else "text" for name in shape})
@@ -114,7 +116,7 @@ def read_json(work: Work, table: str, shape: Shape, documents: Documents, **more
         work.note(table, f"with NULL where {name} is not {shape[name]}", unfit)
 
 
-def respelt(shape: Shape, documents: Documents) -> list[str]:
+def misnamed(shape: RecordSchema, documents: Documents) -> list[str]:
     """The records' keys that are a column's name but for letter case or spaces."""
     bare = set(map(_bare, shape))
     return sorted(name for name in documents.spellings - shape.keys() if _bare(name) in bare)
@@ -244,7 +246,7 @@ def csv_pieces(
         ) from None
 
 
-def read_csv(work: Work, table: str, shape: Shape, rows: pa.Table, where: str) -> None:
+def read_csv(work: Work, table: str, shape: RecordSchema, rows: pa.Table, where: str) -> None:
     if not all(isinstance(kind, str) for kind in shape.values()):
         raise ConfigError("the columns of CSV cannot be nested.")
     work.create("_cdc_text", "FROM _cdc_given", _cdc_given=rows)

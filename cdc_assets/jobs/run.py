@@ -18,12 +18,12 @@ from cdc_assets.engines.sql import quote
 from cdc_assets.errors import CdcError, ConfigError, SourceUnavailable
 from cdc_assets.jobs.graph import Job
 from cdc_assets.jobs.state import State
-from cdc_assets.jobs.step import Sink, Stream, Transform
+from cdc_assets.jobs.step import SinkStep, StreamStep, Transform
 from cdc_assets.jobs.work import Work, as_text
 from cdc_assets.lake import Lake
-from cdc_assets.lake.stores.local import LocalStore
 from cdc_assets.model.days import now
 from cdc_assets.model.stream import Progress
+from cdc_assets.storage.stores.local import LocalStore
 
 logger = logging.getLogger(__name__)
 SHOWN_ROWS = 10
@@ -124,11 +124,11 @@ def check(
             try:
                 with step.explained():
                     step.prepare(work)
-                    if isinstance(step, Stream):
+                    if isinstance(step, StreamStep):
                         step.sample(work, samples.get(step.name))
             except SourceUnavailable as error:
                 unchecked[step.name] = str(error)
-            if isinstance(step, Sink):
+            if isinstance(step, SinkStep):
                 work.rows[step.name] = work.rows[step.inputs[0]]
         report = _report(job, work)
         report.unchecked = list(unchecked.values())
@@ -166,7 +166,7 @@ def _inputs(job: Job, work: Work) -> list[str]:
     return [job.fingerprint, *(source.version(work) for source in whole)]
 
 
-def _deliver_whole(work: Work, sink: Sink) -> None:
+def _deliver_whole(work: Work, sink: SinkStep) -> None:
     with sink.explained():
         select, key = sink.select(work), f"sent/{sink.name}"
         if not sink.repeatable:
@@ -179,7 +179,7 @@ def _deliver_whole(work: Work, sink: Sink) -> None:
     return work.state.commit(_take_pending(work))
 
 
-def _follow(job: Job, work: Work, stream: Stream, writer: ThreadPoolExecutor) -> None:
+def _follow(job: Job, work: Work, stream: StreamStep, writer: ThreadPoolExecutor) -> None:
     """One batch is delivered while the next is read and transformed."""
     sent: Future[None] | None = None
     for _ in _explained(stream, stream.batches(work)):
@@ -188,7 +188,7 @@ def _follow(job: Job, work: Work, stream: Stream, writer: ThreadPoolExecutor) ->
             with step.explained():
                 if isinstance(step, Transform) and step.streams:
                     step.apply(work)
-                elif isinstance(step, Sink) and stream in step.streams:
+                elif isinstance(step, SinkStep) and stream in step.streams:
                     payloads[step] = list(work.engine.tables(step.select(work)))
                     work.rows[step.name] += work.one(f"SELECT count(*) FROM {quote(step.input)}")
         if sent:
@@ -202,12 +202,14 @@ def _follow(job: Job, work: Work, stream: Stream, writer: ThreadPoolExecutor) ->
         stream.finish(work)
 
 
-def _explained(stream: Stream, batches: Iterable[None]) -> Iterator[None]:
+def _explained(stream: StreamStep, batches: Iterable[None]) -> Iterator[None]:
     with stream.explained():
         yield from batches
 
 
-def _deliver(work: Work, payloads: dict[Sink, list[pa.Table]], positions: dict[str, Any]) -> None:
+def _deliver(
+    work: Work, payloads: dict[SinkStep, list[pa.Table]], positions: dict[str, Any]
+) -> None:
     for sink, pieces in payloads.items():
         with sink.explained():
             sink.write(work, iter(pieces))
@@ -234,7 +236,7 @@ def _take_pending(work: Work) -> dict[str, Any]:
 
 
 def _report(job: Job, work: Work) -> JobReport:
-    steps = [step for step in job.steps if not isinstance(step, Sink)]
+    steps = [step for step in job.steps if not isinstance(step, SinkStep)]
     tables = [table for step in steps for table in step.outputs]
     columns = {table: work.columns(table) for table in tables if table in work.rows}
     return JobReport(job, work.rows, work.notes, columns)

@@ -13,8 +13,8 @@ from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
 from cdc_assets.errors import CdcError, Conflict
-from cdc_assets.lake.log import Log
-from cdc_assets.lake.stores import Store
+from cdc_assets.storage.log import Log
+from cdc_assets.storage.stores import Store
 
 T = TypeVar("T")
 
@@ -43,7 +43,7 @@ class State:
                         pq.write_table(value, data)
                         value = f"{self._log.path}/rows/{commit.unique()}.parquet"
                         self._log.store.write(commit.stage(value), memoryview(data.getvalue()))
-                        commit.remove(filter(None, [self.get(key, str)]))
+                        commit.delete_now(filter(None, [self.get(key, str)]))
                     commit.set(key, value)
                 commit.commit()
         except Conflict:

@@ -36,7 +36,7 @@ class Step(ABC):
         self.input = options.name("source_table_name", previous or "")
         self.inputs = [self.input]
         # The graph fills these in: the sources that it depends on, and the inputs that stream.
-        self.sources: list[Source] = []
+        self.sources: list[SourceStep] = []
         self.streamed: list[str] = []
         options.ignore("id")
         self.configure(options)
@@ -50,8 +50,8 @@ class Step(ABC):
         """Make its tables, which for a stream are empty, or find fault. It writes nothing."""
 
     @property
-    def streams(self) -> list["Stream"]:
-        return [source for source in self.sources if isinstance(source, Stream)]
+    def streams(self) -> list["StreamStep"]:
+        return [source for source in self.sources if isinstance(source, StreamStep)]
 
     @property
     def changes(self) -> bool:
@@ -76,7 +76,7 @@ class Step(ABC):
             raise
 
 
-class Source(Step):
+class SourceStep(Step):
     # Whether its rows are the source table's as they are now, so that a missing one was deleted.
     mirrors = False
 
@@ -85,7 +85,7 @@ class Source(Step):
         return ""
 
 
-class Stream(Source):
+class StreamStep(SourceStep):
     deletes = False
     keyless = False
 
@@ -124,7 +124,7 @@ class Transform(Step):
             work.keys[table.lower()] = passed_key(sql, work.keys)
 
 
-class Sink(Step):
+class SinkStep(Step):
     # Whether getting a whole table again leaves the target as it was.
     repeatable = True
     # Where it writes, with no secret in it.

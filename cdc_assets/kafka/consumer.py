@@ -40,7 +40,7 @@ _PROPERTIES = {
 _NEVER = np.iinfo(np.int64).max
 
 
-class Reader:
+class TopicReader:
     """A context manager. The group only mirrors offsets: nothing is ever read from it."""
 
     def __init__(self, cluster: Cluster, group: str) -> None:
@@ -48,7 +48,7 @@ class Reader:
         self._cluster = cluster
         self._consumer = cluster.client(Consumer, {"group.id": group, **_PROPERTIES})
 
-    def __enter__(self) -> "Reader":
+    def __enter__(self) -> "TopicReader":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -60,7 +60,7 @@ class Reader:
         """The messages from `start` up to before `end`. No batch has one that is later, by
         Kafka's timestamps, than one that another partition has still to give."""
         partitions = [each for each in start if start[each] < end[each]]
-        merge = _Merge(partitions, np.array([end[each] for each in partitions], np.int64))
+        merge = _PartitionMerge(partitions, np.array([end[each] for each in partitions], np.int64))
         paused: set[int] = set()
         with self._cluster.explained():
             self._consumer.assign([TopicPartition(*each, start[each]) for each in partitions])
@@ -94,7 +94,7 @@ class Reader:
                 "The consumer group's offsets are behind the lake's: %s", error.args[0].str()
             )
 
-    def _poll(self, merge: "_Merge") -> list[Any]:
+    def _poll(self, merge: "_PartitionMerge") -> list[Any]:
         deadline = time.monotonic() + self._cluster.timeout
         # Without waiting, this takes no more than the client's own bounded queue.
         while not (polled := self._consumer.consume(merge.poll_size, 0)):
@@ -120,7 +120,7 @@ class Reader:
         return list(compress(polled, map(not_, errors)))
 
 
-class _Merge:
+class _PartitionMerge:
     """Holds each partition's messages until no other partition can have earlier ones."""
 
     def __init__(self, partitions: list[Partition], ends: Ints) -> None:

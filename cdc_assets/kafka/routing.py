@@ -9,11 +9,11 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from cdc_assets.config.base import matches, suggest
-from cdc_assets.config.kafka import NAME_FIELDS, KafkaSink, Partitioning, template_fields
+from cdc_assets.config.kafka import NAME_FIELDS, KafkaSinkSettings, Partitioning, template_fields
 from cdc_assets.errors import CdcError
 from cdc_assets.kafka.formats import canal
 from cdc_assets.kafka.formats.columns import content, join
-from cdc_assets.kafka.formats.writing import Images, Target
+from cdc_assets.kafka.formats.writing import ChangeRows, Target
 from cdc_assets.kafka.messages import Ints
 from cdc_assets.model.definition import TableName
 from cdc_assets.model.schema import Column
@@ -23,7 +23,7 @@ BY_KEY = -1
 _REGEX_SIGNS = frozenset("*?+|(){}[]\\$^")
 
 
-def topic_of(sink: KafkaSink, source: str, name: TableName) -> tuple[str, bool]:
+def topic_of(sink: KafkaSinkSettings, source: str, name: TableName) -> tuple[str, bool]:
     """A table's topic, and whether other tables may have the same one."""
     if sink.canal and (topic := _canal_topic(sink.canal.dynamic_topic, name)):
         return _legal(topic), True
@@ -46,7 +46,7 @@ def _legal(topic: str) -> str:
 class Router:
     """The partitions of one table's messages."""
 
-    sink: KafkaSink
+    sink: KafkaSinkSettings
     target: Target
     count: int
 
@@ -76,7 +76,7 @@ class Router:
             return 0 if self._canal else self._rule.number or 0
         return int(self._spread(java_hash(pa.array([str(self.target.name)])))[0])
 
-    def partitions(self, images: Images, seqs: Ints) -> Ints:
+    def partitions(self, images: ChangeRows, seqs: Ints) -> Ints:
         """One for each image."""
         rule, count = self._rule, len(images.rows)
         if self._canal:
@@ -101,7 +101,7 @@ class Router:
             (each for each in self.target.columns if each.name.lower() == name.lower()), None
         )
 
-    def _text(self, images: Images, name: str) -> pa.Array:
+    def _text(self, images: ChangeRows, name: str) -> pa.Array:
         if (column := self._column(name)) is None:
             hint = suggest(name, (each.name for each in self.target.columns))
             raise CdcError(
@@ -110,7 +110,7 @@ class Router:
             )
         return images.text(column).fill_null("")
 
-    def _canal_hash(self, images: Images) -> npt.NDArray[np.int32]:
+    def _canal_hash(self, images: ChangeRows) -> npt.NDArray[np.int32]:
         assert self._canal
         name = self.target.name
         for rule in _canal_rules(self._canal.partition_hash):

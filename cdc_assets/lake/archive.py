@@ -11,9 +11,9 @@ from msgspec import Struct
 
 from cdc_assets.lake import layout
 from cdc_assets.lake.lake import Lake
-from cdc_assets.lake.log import Commit
 from cdc_assets.model.days import day_of
-from cdc_assets.model.stream import ChangeSet, Entry, Mended, Reset, Table
+from cdc_assets.model.stream import ChangeSet, Entry, Repaired, Reset, Table
+from cdc_assets.storage.log import Commit
 
 # The progress noted under this name changes whenever files of a table's changes move or go.
 CONSUMER = "archive"
@@ -24,7 +24,7 @@ _DAY_FOLDER = re.compile(r"[^/]+/[^/]+/[^/]+")
 class Day(Struct, frozen=True, omit_defaults=True):
     entries: tuple[Entry, ...]
     # Those that lie among the rows of a compacted change set, and so cannot be among the entries.
-    mended: tuple[Mended, ...] = ()
+    repaired: tuple[Repaired, ...] = ()
     compacted: bool = False
     # Folders that a catalog may still point at.
     replaced: tuple[str, ...] = ()
@@ -40,7 +40,7 @@ class Day(Struct, frozen=True, omit_defaults=True):
         return sorted({found[0] for path in paths if (found := _DAY_FOLDER.match(path))})
 
 
-class Floor(Struct, frozen=True):
+class RetentionHorizon(Struct, frozen=True):
     """Retention has removed the days up to `dt`. A reset stands for them."""
 
     dt: str
@@ -58,8 +58,8 @@ class Archive:
         return self.log.get(_SEQ, int) or 0
 
     @property
-    def floor(self) -> Floor | None:
-        return self.log.get(_FLOOR, Floor)
+    def horizon(self) -> RetentionHorizon | None:
+        return self.log.get(_FLOOR, RetentionHorizon)
 
     def day(self, dt: str) -> Day | None:
         return self.log.get(_DAYS + dt, Day)
@@ -72,7 +72,7 @@ class Archive:
         return self._days[1]
 
     def entries(self) -> list[Entry]:
-        first: list[Entry] = [self.floor.reset] if self.floor else []
+        first: list[Entry] = [self.horizon.reset] if self.horizon else []
         return first + [entry for day in self.days().values() for entry in day.entries]
 
     def dt_of(self, entry: Entry) -> str:
@@ -86,12 +86,12 @@ class Archive:
             commit.set(_SEQ, entry.seq)
         for dt, added in by_day.items():
             day = self.day(dt) or Day(())
-            self.put(commit, dt, Day((*day.entries, *added), day.mended, False, day.replaced))
+            self.put(commit, dt, Day((*day.entries, *added), day.repaired, False, day.replaced))
 
     def put(self, commit: Commit, dt: str, day: Day | None) -> None:
         commit.set(_DAYS + dt, day)
 
-    def put_floor(self, commit: Commit, floor: Floor) -> None:
+    def put_horizon(self, commit: Commit, floor: RetentionHorizon) -> None:
         commit.set(_FLOOR, floor)
 
 

@@ -15,7 +15,6 @@ from msgspec.structs import replace
 from cdc_assets.lake import layout, partitions
 from cdc_assets.lake.files import laid_out, stored_columns, write_file
 from cdc_assets.lake.lake import Lake
-from cdc_assets.lake.log import Commit
 from cdc_assets.model.arrow import arrow_type, from_numpy, from_strings
 from cdc_assets.model.days import day_of, end_of
 from cdc_assets.model.definition import TableName
@@ -35,6 +34,7 @@ from cdc_assets.model.schema import (
     TableSchema,
 )
 from cdc_assets.model.stream import ChangeSet, Table
+from cdc_assets.storage.log import Commit
 
 # Sizes in memory. Files come out at about a quarter of it.
 _FILE_BYTES = 40 << 20

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from cdc_assets.errors import DamagedFile
-from cdc_assets.lake import masks
 from cdc_assets.lake.formats import format_of
 from cdc_assets.model.arrow import arrow_type
 from cdc_assets.model.rows import Rows
 from cdc_assets.model.schema import Column, Field, TableSchema
 from cdc_assets.model.stream import DataFile
+from cdc_assets.privacy import masks
 
 if TYPE_CHECKING:
     from cdc_assets.lake.lake import Lake

@@ -8,13 +8,14 @@ from msgspec import Struct
 from cdc_assets.config import Config
 from cdc_assets.config.base import matches, require_known, suggest
 from cdc_assets.errors import CdcError, ConfigError
-from cdc_assets.lake import documents, layout
-from cdc_assets.lake.log import Commit, Log
-from cdc_assets.lake.source import Source
-from cdc_assets.lake.stores import Store, open_store
+from cdc_assets.lake import layout
+from cdc_assets.lake.source_log import SourceLog
 from cdc_assets.model.definition import TableName
 from cdc_assets.model.names import namesakes, table_ids
-from cdc_assets.model.stream import Current, Progress, Table
+from cdc_assets.model.stream import Progress, RowSet, Table
+from cdc_assets.storage import documents
+from cdc_assets.storage.log import Commit, Log
+from cdc_assets.storage.stores import Store, open_store
 
 # How long a replaced file stays for the queries that are still reading it.
 GRACE = timedelta(minutes=15)
@@ -37,7 +38,7 @@ class Lake:
         self.config = config
         self.store = store or open_store(config.lake.url, config)
         self.root = self.log(layout.LAKE_LOG)
-        self._sources: dict[str, Source] = {}
+        self._sources: dict[str, SourceLog] = {}
 
     @property
     def exists(self) -> bool:
@@ -99,14 +100,14 @@ class Lake:
 
         self.root.update(change)
 
-    def source(self, name: str) -> Source | None:
+    def source(self, name: str) -> SourceLog | None:
         """The source with this name in cdc.yaml, once it has been captured."""
         source_id = self.source_ids().get(name)
         return self.source_by_id(source_id) if source_id else None
 
-    def source_by_id(self, source_id: str) -> Source:
+    def source_by_id(self, source_id: str) -> SourceLog:
         if source_id not in self._sources:
-            self._sources[source_id] = Source(source_id, self.log(layout.source_log(source_id)))
+            self._sources[source_id] = SourceLog(source_id, self.log(layout.source_log(source_id)))
         return self._sources[source_id]
 
     def tables(
@@ -153,8 +154,8 @@ class Lake:
     def current_log(self, table: Table) -> Log:
         return self.log(layout.table_log(table, "current"))
 
-    def current(self, table: Table) -> Current | None:
-        return self.current_log(table).get("current", Current)
+    def current(self, table: Table) -> RowSet | None:
+        return self.current_log(table).get("current", RowSet)
 
     def consumers(self) -> list[str]:
         """All that have ever noted their progress."""

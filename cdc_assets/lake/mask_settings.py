@@ -14,11 +14,11 @@ from cdc_assets.config import Config
 from cdc_assets.config.base import suggest
 from cdc_assets.config.tables import TableSettings
 from cdc_assets.errors import ConfigError, Denied
-from cdc_assets.lake import masks
 from cdc_assets.lake.lake import Lake
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.schema import Column, Mask, TableSchema
 from cdc_assets.model.stream import Table
+from cdc_assets.privacy import masks
 
 logger = logging.getLogger(__name__)
 

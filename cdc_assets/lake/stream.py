@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from cdc_assets.lake import documents
 from cdc_assets.lake.archive import Archive
 from cdc_assets.lake.lake import Lake
-from cdc_assets.lake.source import Source
+from cdc_assets.lake.source_log import SourceLog
 from cdc_assets.model.schema import CHANGE_FIELDS, SEQ, TS, TableSchema
-from cdc_assets.model.stream import ChangeSet, DataFile, Entry, Mended, Reset, Snapshot, Table
+from cdc_assets.model.stream import ChangeSet, DataFile, Entry, Repaired, Reset, Snapshot, Table
+from cdc_assets.storage import documents
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -42,7 +42,7 @@ class Stream:
             return self.source.schema(self.table, version)
         except KeyError:
             # Rows that were built since `table` was read can be of a later version.
-            latest = Source(self.source.id, self.lake.log(self.source.log.path))
+            latest = SourceLog(self.source.id, self.lake.log(self.source.log.path))
             return latest.schema(self.table, version)
 
     def entries(self, after: int = 0) -> list[Entry]:
@@ -71,10 +71,10 @@ class Stream:
             segment = self._segments[path]
             yield path, segment
 
-    def mended(self) -> list[Mended]:
+    def repaired(self) -> list[Repaired]:
         """Every such entry, also those that compaction has taken out from among the rows."""
-        folded = [each for day in self.archive.days().values() for each in day.mended]
-        return folded + [entry for entry in self.entries() if isinstance(entry, Mended)]
+        folded = [each for day in self.archive.days().values() for each in day.repaired]
+        return folded + [entry for entry in self.entries() if isinstance(entry, Repaired)]
 
     def snapshot(self, reset: Reset) -> tuple[DataFile, ...]:
         if reset.snapshot is None:

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 from msgspec.structs import replace
 
-from cdc_assets.lake import documents, layout, masks, partitions, snapshots
+from cdc_assets.lake import layout, partitions, snapshots
 from cdc_assets.lake.lake import Lake
 from cdc_assets.lake.mask_settings import check_names
-from cdc_assets.lake.source import CHECKPOINT, TABLES, Source, schema_key
+from cdc_assets.lake.source_log import CHECKPOINT, TABLES, SourceLog, schema_key
 from cdc_assets.lake.stream import Segment
 from cdc_assets.model.definition import Lineage, TableDefinition, TableName
 from cdc_assets.model.schema import TableSchema, continues
@@ -20,13 +20,15 @@ from cdc_assets.model.stream import (
     CopyOf,
     Entry,
     Gap,
-    Mended,
-    Need,
     NewSchema,
+    Repaired,
     Reset,
     Snapshot,
+    SnapshotRequest,
     Table,
 )
+from cdc_assets.privacy import masks
+from cdc_assets.storage import documents
 
 if TYPE_CHECKING:
     from cdc_assets.lake.changes import ChangeBuffer
@@ -38,10 +40,10 @@ _RECENT_ENTRIES = 8
 class StreamWriter:
     """A context manager for one commit. Nothing counts unless `commit` is called in it."""
 
-    def __init__(self, lake: Lake, source: Source) -> None:
+    def __init__(self, lake: Lake, source: SourceLog) -> None:
         self.lake = lake
         self.source = source
-        self.seq, self.ts = source.checkpoint.seq, source.checkpoint.ts
+        self.seq, self.ts = source.checkpoint.seq, source.checkpoint.watermark
         self.tables = {table.name: table for table in source.tables()}
         self._schemas: dict[TableName, TableSchema] = {}
         self._changed: set[TableName] = set()
@@ -91,13 +93,13 @@ class StreamWriter:
         lineage: Sequence[Lineage] | None = None,
         *,
         lossless: bool = False,
-        or_read_again: str | None = None,
+        or_resnapshot: str | None = None,
         like: TableName | None = None,
         unmask: Collection[str] = (),
     ) -> bool:
         """Give a table its next definition. False if its old rows do not carry over to that.
 
-        In that case, given a reason in `or_read_again`, a gap comes first. The table inherits the
+        In that case, given a reason in `or_resnapshot`, a gap comes first. The table inherits the
         masks of `like`, which it was copied or renamed from.
         """
         table = self.update(name)
@@ -115,8 +117,8 @@ class StreamWriter:
             unmask=unmask,
         )
         carried = bool(previous and lineage and continues(previous, schema, lineage))
-        if or_read_again and not carried:
-            self.gap(name, or_read_again)
+        if or_resnapshot and not carried:
+            self.gap(name, or_resnapshot)
         partition_by = table.partition_by
         if not previous:
             partition_by = partitions.configured(self.lake.config, name, schema)
@@ -160,31 +162,40 @@ class StreamWriter:
         """The table needs a snapshot that is begun after this point."""
         table, seq = self.update(name), self._next()
         self._add(name, Gap(seq, self.ts, reason, renamed_from))
-        since = table.need.since if table.need else self.ts
+        since = table.snapshot_request.since if table.snapshot_request else self.ts
         self._drop_requests(table)
-        self.update(name, need=Need(seq, reason, since, copy_of, retries), doubts=())
+        self.update(
+            name, snapshot_request=SnapshotRequest(seq, reason, since, copy_of, retries), repairs=()
+        )
 
     def empty(self, name: TableName, reason: str, renamed_to: TableName | None = None) -> None:
         """From here the table has no rows."""
         seq, version = self._next(), self.tables[name].schema
         self._add(name, Reset(seq, self.ts, reason, version, seq, renamed_to=renamed_to))
         self._drop_requests(self.tables[name])
-        self.update(name, need=None, doubts=(), fault=None, partial=None)
+        self.update(name, snapshot_request=None, repairs=(), fault=None, partial=None)
 
     def publish(self, name: TableName, snapshot: Snapshot, replay_from: int) -> None:
         """Meet the table's need with its finished snapshot."""
         table = self.tables[name]
-        assert table.need
-        manifest = layout.snapshot_manifest(table, table.need.seq)
+        assert table.snapshot_request
+        manifest = layout.snapshot_manifest(table, table.snapshot_request.seq)
         self._add(
             name,
-            Reset(self._next(), self.ts, table.need.reason, table.schema, replay_from, manifest),
+            Reset(
+                self._next(),
+                self.ts,
+                table.snapshot_request.reason,
+                table.schema,
+                replay_from,
+                manifest,
+            ),
         )
         raw = table.raw or any(file.raw for file in snapshot.files)
-        self.update(name, need=None, fault=None, partial=None, raw=raw)
+        self.update(name, snapshot_request=None, fault=None, partial=None, raw=raw)
 
-    def mended(self, name: TableName, since: int) -> None:
-        self._add(name, Mended(self._next(), self.ts, since))
+    def repaired(self, name: TableName, since: int) -> None:
+        self._add(name, Repaired(self._next(), self.ts, since))
 
     def vacate(self, name: TableName, renamed_to: TableName | None) -> None:
         """The table was dropped, or has another name now."""
@@ -195,7 +206,9 @@ class StreamWriter:
 
     def retire(self, name: TableName, reason: str) -> None:
         self._drop_requests(self.tables[name])
-        self.update(name, retired=reason, described=False, need=None, doubts=(), fault=None)
+        self.update(
+            name, retired=reason, described=False, snapshot_request=None, repairs=(), fault=None
+        )
 
     def commit(self, position: Any) -> list[tuple[Table, ChangeSet]]:
         """Commit all this together with the position that it reaches. Returns the new rows."""
@@ -236,9 +249,9 @@ class StreamWriter:
         self._entries.append((name, entry))
 
     def _drop_requests(self, table: Table) -> None:
-        self.attempt.discard(doubt.file.path for doubt in table.doubts if doubt.file)
-        if table.need:
-            self.attempt.discard([snapshots.folder(table)])
+        self.attempt.delete_after_grace(doubt.file.path for doubt in table.repairs if doubt.file)
+        if table.snapshot_request:
+            self.attempt.delete_after_grace([snapshots.folder(table)])
 
     def _extended(self, table: Table, entries: list[Entry]) -> Table:
         sets = [entry for entry in entries if isinstance(entry, ChangeSet)]

@@ -41,7 +41,7 @@ class KafkaState(Struct, frozen=True, omit_defaults=True):
     recent: str | None = None
 
 
-class Shape(Struct, frozen=True, omit_defaults=True):
+class SchemaHistory(Struct, frozen=True, omit_defaults=True):
     """How a table came by its columns. Messages that are older must not undo that."""
 
     # The source's time when the table began, or last gained a column.
@@ -57,7 +57,7 @@ class Shape(Struct, frozen=True, omit_defaults=True):
     read_by: int = 0
 
 
-class Unreadable(Struct, frozen=True):
+class DeadLetters(Struct, frozen=True):
     """Messages of one partition that were set aside for one reason."""
 
     topic: str
@@ -72,12 +72,12 @@ class Unreadable(Struct, frozen=True):
         return f"{self.topic} partition {self.partition} offset {self.offset}{more}: {self.reason}"
 
 
-class Kept(Struct, frozen=True):
+class DeadLetterFile(Struct, frozen=True):
     """A file of unreadable messages."""
 
     file: DataFile
     # The `_cdc_seq` that the source had reached before them.
     seq: int
-    messages: tuple[Unreadable, ...]
+    messages: tuple[DeadLetters, ...]
     # The file has their offsets alone: masks were set, or they are too large, or were erased.
     masked: bool

@@ -73,13 +73,13 @@ class Reset(_Entry, frozen=True):
     renamed_to: TableName | None = None
 
 
-class Mended(_Entry, frozen=True):
+class Repaired(_Entry, frozen=True):
     """Repair rows just before this made up for changes that the log left out at `since`."""
 
     since: int
 
 
-Entry = ChangeSet | NewSchema | Gap | Reset | Mended
+Entry = ChangeSet | NewSchema | Gap | Reset | Repaired
 
 
 class Snapshot(Struct, frozen=True, omit_defaults=True):
@@ -98,7 +98,7 @@ class CopyOf(Struct, frozen=True):
     schema: int
 
 
-class Need(Struct, frozen=True, omit_defaults=True):
+class SnapshotRequest(Struct, frozen=True, omit_defaults=True):
     """A snapshot that the table waits for. It is void once `seq` has moved on."""
 
     seq: int
@@ -109,7 +109,7 @@ class Need(Struct, frozen=True, omit_defaults=True):
     retries: int = 0
 
 
-class Doubt(Struct, frozen=True, omit_defaults=True):
+class RepairRequest(Struct, frozen=True, omit_defaults=True):
     """Rows that may have changed unlogged at `seq` or later: those whose `columns` hold one of
     the values in `file`. Without a file, any row."""
 
@@ -140,8 +140,8 @@ class Table(Struct, frozen=True, omit_defaults=True):
     fault: str | None = None
     # Why the table may lack rows from before its source's log began.
     partial: str | None = None
-    need: Need | None = None
-    doubts: tuple[Doubt, ...] = ()
+    snapshot_request: SnapshotRequest | None = None
+    repairs: tuple[RepairRequest, ...] = ()
     # Stored names of the columns that its changes are partitioned by, after `dt`.
     partition_by: tuple[str, ...] = ()
     # Some file has a `_cdc_raw_*` value.
@@ -171,8 +171,8 @@ class Table(Struct, frozen=True, omit_defaults=True):
     @property
     def stale(self) -> str | None:
         """Why the stream does not tell the table's rows."""
-        if self.need and not self.fault:
-            return f"It waits for a snapshot ({self.need.reason}). Run: cdc-assets sync"
+        if self.snapshot_request and not self.fault:
+            return f"It waits for a snapshot ({self.snapshot_request.reason}). Run: cdc-assets sync"
         return self.fault
 
 
@@ -180,7 +180,7 @@ class Checkpoint(Struct, frozen=True, omit_defaults=True):
     # The last `_cdc_seq` given out.
     seq: int = 0
     # No later change gets an earlier `_cdc_ts`, so the days before this one are sealed.
-    ts: int = 0
+    watermark: int = 0
     # In the source's own terms.
     position: Raw = Raw(b"null")
     # Of the source's first entry.
@@ -203,7 +203,7 @@ class Range(Struct, frozen=True, omit_defaults=True):
         return any(file.patch for file in self.files)
 
 
-class Current(Struct, frozen=True, omit_defaults=True):
+class RowSet(Struct, frozen=True, omit_defaults=True):
     """A table's rows at `seq`."""
 
     seq: int

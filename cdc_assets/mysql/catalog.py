@@ -18,7 +18,7 @@ from cdc_assets.model.types import BINARY, ColumnType
 from cdc_assets.mysql.connection import Connection, ServerError, quote, quote_table
 from cdc_assets.mysql.ddl.columns import printed_inexactly
 from cdc_assets.mysql.ddl.create import define_table, read_table
-from cdc_assets.mysql.ddl.session import Session
+from cdc_assets.mysql.ddl.session import DdlSession
 from cdc_assets.mysql.ddl.tokens import NotUnderstood
 from cdc_assets.mysql.ddl.traits import ServerTraits, modern_name, server_traits
 from cdc_assets.mysql.events import Statement
@@ -55,7 +55,7 @@ def describe(
         statement = Statement(
             sql, name.database, 0, 0, time_zone="UTC", explicit_timestamp_defaults=True
         )
-        session = Session(statement, server, printed=True)
+        session = DdlSession(statement, server, printed=True)
         try:
             cursor = session.cursor()
             cursor.expect("CREATE TABLE")

@@ -13,11 +13,11 @@ from msgspec.structs import replace
 
 from cdc_assets.config.base import require_known
 from cdc_assets.lake import Lake, layout
-from cdc_assets.lake.log import Commit, Log
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.days import now, to_micros
 from cdc_assets.model.schema import Column
 from cdc_assets.model.stream import ChangeSet, Progress, Reset, Table
+from cdc_assets.storage.log import Commit, Log
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -45,7 +45,7 @@ class Definition:
 
 
 @dataclass
-class Batch:
+class SinkBatch:
     # These come before the parts.
     definitions: list[Definition] = field(default_factory=list)
     parts: list[Part] = field(default_factory=list)
@@ -67,7 +67,7 @@ class Batch:
 
 def batches(
     feed: Feed, positions: Mapping[str, Position], *, snapshot: bool, rows: int = 100_000
-) -> Iterator[Batch]:
+) -> Iterator[SinkBatch]:
     """All that is pending. No batch splits an update, and one may well hold more than `rows`.
 
     A table's first snapshot is sent only with `snapshot`. Later resets come as differences.
@@ -78,10 +78,10 @@ def batches(
     for tables in by_source.values():
         streams = {table.id: Stream(feed.lake, table) for table in tables}
         start = {table.id: positions.get(table.id) or feed.start(table) for table in tables}
-        yield from _Merge(streams, start, snapshot, rows).batches()
+        yield from _StreamMerge(streams, start, snapshot, rows).batches()
 
 
-class _Merge:
+class _StreamMerge:
     """One source's streams, merged by `_cdc_seq`."""
 
     def __init__(
@@ -94,11 +94,11 @@ class _Merge:
         # Rows that are read and not yet sent, and how many came since the last cut.
         self._held: list[Part] = []
         self._new_rows = self._new_bytes = 0
-        self._next = Batch()
+        self._next = SinkBatch()
         self._queue: list[tuple[int, int, str, Entry | Iterator[Part]]] = []
         self._serial = itertools.count()
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[SinkBatch]:
         for table_id, stream in self._streams.items():
             if (position := self._at[table_id]).seq and not position.loaded:
                 yield from self._join(stream, position.seq)
@@ -115,7 +115,7 @@ class _Merge:
     def _push(self, seq: int, table_id: str, item: Entry | Iterator[Part]) -> None:
         heapq.heappush(self._queue, (seq, next(self._serial), table_id, item))
 
-    def _take(self, stream: Stream, item: Entry | Iterator[Part]) -> Iterator[Batch]:
+    def _take(self, stream: Stream, item: Entry | Iterator[Part]) -> Iterator[SinkBatch]:
         table, position = stream.table, self._at[stream.table.id]
         # Until its first snapshot a table sends nothing, if the sink is to have that.
         waiting = self._snapshot and not position.loaded
@@ -142,7 +142,7 @@ class _Merge:
         else:
             self._move(table.id, Position(item.seq, position.loaded or isinstance(item, Reset)))
 
-    def _join(self, stream: Stream, seq: int) -> Iterator[Batch]:
+    def _join(self, stream: Stream, seq: int) -> Iterator[SinkBatch]:
         """Begin in the middle of a stream."""
         if not any(isinstance(entry, Reset) and entry.seq <= seq for entry in stream.entries()):
             return
@@ -151,7 +151,7 @@ class _Merge:
         else:
             self._move(stream.table.id, Position(seq, loaded=True))
 
-    def _reset(self, stream: Stream, seq: int) -> Iterator[Batch]:
+    def _reset(self, stream: Stream, seq: int) -> Iterator[SinkBatch]:
         from cdc_assets.sinks.resets import reset_rows
 
         table, position = stream.table, self._at[stream.table.id]
@@ -174,7 +174,7 @@ class _Merge:
         if self._next.parts:
             yield self._finish()
 
-    def _cut(self, before: int, *, last: bool = False) -> Iterator[Batch]:
+    def _cut(self, before: int, *, last: bool = False) -> Iterator[SinkBatch]:
         """Send the held rows that are earlier than a seq."""
         held, self._held = self._held, []
         for part in held:
@@ -197,6 +197,6 @@ class _Merge:
     def _move(self, table_id: str, position: Position) -> None:
         self._at[table_id] = self._next.positions[table_id] = position
 
-    def _finish(self) -> Batch:
-        batch, self._next = self._next, Batch()
+    def _finish(self) -> SinkBatch:
+        batch, self._next = self._next, SinkBatch()
         return batch

@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from cdc_assets.engines import DuckDB, select
-from cdc_assets.engines.difference import difference
-from cdc_assets.engines.replay import Plan, plan, rows_of
+from cdc_assets.engines import DuckDB
 from cdc_assets.engines.sql import ascending, names
 from cdc_assets.lake.files import laid_out
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.arrow import arrow_schema
 from cdc_assets.model.schema import CHANGE_FIELDS, OP, TableSchema
+from cdc_assets.tables import select
+from cdc_assets.tables.difference import difference
+from cdc_assets.tables.replay import Plan, plan, rows_of
 
 
 class ResetRows(NamedTuple):

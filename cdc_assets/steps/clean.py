@@ -5,9 +5,8 @@ from collections.abc import Iterable
 from datetime import timedelta
 
 from cdc_assets.catalog import register
-from cdc_assets.lake import Lake, archive, derived, documents, layout
-from cdc_assets.lake.archive import Floor
-from cdc_assets.lake.log import Commit
+from cdc_assets.lake import Lake, archive, layout
+from cdc_assets.lake.archive import RetentionHorizon
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.days import day_of
 from cdc_assets.model.schema import ROW_FIELDS
@@ -15,6 +14,9 @@ from cdc_assets.model.stream import Gap, Reset, Snapshot, Table
 from cdc_assets.steps.compact import archive_entries, release, replaced_folders
 from cdc_assets.steps.consumers import Consumers
 from cdc_assets.steps.days import DayOutcome, guarded, note_moved, outcome_of
+from cdc_assets.storage import documents
+from cdc_assets.storage.log import Commit
+from cdc_assets.tables import derived
 
 logger = logging.getLogger(__name__)
 
@@ -54,14 +56,14 @@ def _tidy(lake: Lake, table: Table, replaced: set[str]) -> DayOutcome:
 def remove_void_snapshots(lake: Lake, table: Table) -> None:
     """A reader that was overtaken may have written on after its snapshot was given up."""
     stream = Stream(lake, table)
-    floor = stream.archive.floor
+    floor = stream.archive.horizon
     folder = layout.folder_of(layout.snapshot_folder(table, 0))
     void = {
         f"{folder}/{name}"
         for name in lake.store.names(folder)
         if name.isdigit()
         and (floor.reset.seq if floor else 0) < int(name) <= table.seq
-        and not (table.need and table.need.seq == int(name))
+        and not (table.snapshot_request and table.snapshot_request.seq == int(name))
     }
     if void:
         resets = [entry for entry in stream.entries() if isinstance(entry, Reset)]
@@ -75,9 +77,11 @@ def _expire(lake: Lake, table: Table, consumers: Consumers) -> DayOutcome:
         return DayOutcome(table)
     archive_entries(lake, table)
     stream = Stream(lake, table)
-    book, days = stream.archive, stream.archive.days()
+    archived, days = stream.archive, stream.archive.days()
     # By the source's clock, so that a worker's wrong one removes nothing.
-    oldest = day_of(stream.source.checkpoint.ts - retention // timedelta(microseconds=1), book.zone)
+    oldest = day_of(
+        stream.source.checkpoint.watermark - retention // timedelta(microseconds=1), archived.zone
+    )
     old = [dt for dt in days if dt < oldest]
     if not old:
         return DayOutcome(table)
@@ -89,13 +93,15 @@ def _expire(lake: Lake, table: Table, consumers: Consumers) -> DayOutcome:
     if not old:
         return DayOutcome(table)
     entries = [entry for dt in old for entry in days[dt].entries]
-    resets = [each for each in book.entries() if isinstance(each, Reset)]
-    with book.log.begin() as commit:
-        book.put_floor(commit, Floor(old[-1], _reset_at(stream, entries[-1].seq, commit)))
+    resets = [each for each in archived.entries() if isinstance(each, Reset)]
+    with archived.log.begin() as commit:
+        archived.put_horizon(
+            commit, RetentionHorizon(old[-1], _reset_at(stream, entries[-1].seq, commit))
+        )
         for dt in old:
-            book.put(commit, dt, None)
-            commit.discard([*days[dt].folders, *days[dt].replaced])
-        commit.discard(
+            archived.put(commit, dt, None)
+            commit.delete_after_grace([*days[dt].folders, *days[dt].replaced])
+        commit.delete_after_grace(
             layout.folder_of(each.snapshot)
             for each in resets
             if each.snapshot and each.seq <= entries[-1].seq
@@ -117,8 +123,8 @@ def _can_end_at(stream: Stream, seq: int, needed: int) -> bool:
 def _reset_at(stream: Stream, seq: int, commit: Commit) -> Reset:
     """A snapshot of the rows at this seq, to stand for all that led to them."""
     from cdc_assets.engines import engine_for
-    from cdc_assets.engines.as_of import plan_to, write_folder
-    from cdc_assets.engines.replay import rows_of
+    from cdc_assets.tables.as_of import plan_to, write_folder
+    from cdc_assets.tables.replay import rows_of
 
     found = plan_to(stream, seq)
     assert found and not found.gap

@@ -26,7 +26,7 @@ from cdc_assets.steps.days import (
 )
 
 if TYPE_CHECKING:
-    from cdc_assets.lake.compaction import Join
+    from cdc_assets.tables.compaction import Join
 
 logger = logging.getLogger(__name__)
 
@@ -63,18 +63,20 @@ def compact(
 def archive_entries(lake: Lake, table: Table, *, sealed_only: bool = True) -> None:
     """Move entries from the segments to the archive. May raise Conflict."""
     stream = Stream(lake, table)
-    book, limit = stream.archive, open_day(stream)
+    archived, limit = stream.archive, open_day(stream)
     entries = [
-        entry for entry in stream.entries(book.seq) if not sealed_only or book.dt_of(entry) < limit
+        entry
+        for entry in stream.entries(archived.seq)
+        if not sealed_only or archived.dt_of(entry) < limit
     ]
     if not entries:
         return
-    with book.log.begin() as commit:
-        book.extend(commit, entries)
+    with archived.log.begin() as commit:
+        archived.extend(commit, entries)
         # The segment with the last archived entry stays: it tells readers to go no further back.
-        commit.discard(
+        commit.delete_after_grace(
             path
-            for path, segment in stream.segments(book.seq)
+            for path, segment in stream.segments(archived.seq)
             if path and segment.entries[-1].seq < entries[-1].seq
         )
         commit.commit()
@@ -88,13 +90,13 @@ def release(lake: Lake, table: Table, folders: set[str]) -> None:
     """Start the grace period of folders that were replaced before the catalog was last told."""
     if not folders:
         return
-    book = Archive(lake, table)
-    with book.log.begin() as commit:
-        for dt, day in book.days().items():
+    archived = Archive(lake, table)
+    with archived.log.begin() as commit:
+        for dt, day in archived.days().items():
             if going := folders.intersection(day.replaced):
-                commit.discard(sorted(going))
+                commit.delete_after_grace(sorted(going))
                 left = tuple(folder for folder in day.replaced if folder not in going)
-                book.put(commit, dt, replace(day, replaced=left))
+                archived.put(commit, dt, replace(day, replaced=left))
         commit.commit()
 
 
@@ -117,7 +119,7 @@ def _compact_table(
 
 
 def _compact_day(lake: Lake, table: Table, dt: str) -> DayOutcome:
-    from cdc_assets.lake.compaction import compacted
+    from cdc_assets.tables.compaction import compacted
 
     stream = Stream(lake, table)
     day = stream.archive.day(dt)
@@ -145,7 +147,7 @@ def _engine_join(lake: Lake, day: Day) -> "Join | None":
     if lake.config.engine is None:
         return None
     from cdc_assets.engines import wants_spark
-    from cdc_assets.engines.compaction import join_on_spark
+    from cdc_assets.tables.spark_compaction import join_on_spark
 
     size = sum(file.size for each in day.sets for file in each.files)
     return join_on_spark if wants_spark(lake, size) else None

@@ -5,10 +5,11 @@ from functools import cached_property
 
 from cdc_assets.config.jobs import job_consumer, job_files
 from cdc_assets.errors import CdcError
-from cdc_assets.lake import Lake, derived
+from cdc_assets.lake import Lake
 from cdc_assets.model.stream import CopyOf, Progress, Table
 from cdc_assets.sinks.base import consumer_name
 from cdc_assets.steps import merge
+from cdc_assets.tables import derived
 
 
 class Consumers:
@@ -69,8 +70,12 @@ class Consumers:
 
     @cached_property
     def _copies(self) -> list[tuple[str, CopyOf]]:
-        needs = [(str(table.name), table.need) for table in self._lake.tables()]
-        return [(name, need.copy_of) for name, need in needs if need and need.copy_of]
+        needs = [(str(table.name), table.snapshot_request) for table in self._lake.tables()]
+        return [
+            (name, snapshot_request.copy_of)
+            for name, snapshot_request in needs
+            if snapshot_request and snapshot_request.copy_of
+        ]
 
     def _seq(self, consumer: str, table: Table) -> int:
         if consumer not in self._progress:

@@ -6,13 +6,14 @@ from datetime import date, timedelta
 from functools import partial
 
 from cdc_assets.errors import CdcError, DamagedFile
-from cdc_assets.lake import Lake, derived, layout
-from cdc_assets.lake.log import Commit
+from cdc_assets.lake import Lake, layout
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.days import end_of, now
 from cdc_assets.model.schema import ROW_FIELDS
-from cdc_assets.model.stream import Current, Progress, Range, Reset, Table
+from cdc_assets.model.stream import Progress, Range, Reset, RowSet, Table
 from cdc_assets.steps.days import DayOutcome, guarded, in_order, open_day, outcome_of, registered
+from cdc_assets.storage.log import Commit
+from cdc_assets.tables import derived
 
 logger = logging.getLogger(__name__)
 # The last day of those that have all been built, or found to be unknown.
@@ -71,7 +72,7 @@ def _next(dt: str) -> str:
 
 
 def _build_if_known(stream: Stream, dt: str) -> DayOutcome:
-    from cdc_assets.engines.as_of import RowsUnknown
+    from cdc_assets.tables.as_of import RowsUnknown
 
     try:
         return _build(stream, dt)
@@ -83,13 +84,13 @@ def _build_if_known(stream: Stream, dt: str) -> DayOutcome:
 def _build(stream: Stream, dt: str) -> DayOutcome:
     lake, table = stream.lake, stream.table
     log = derived.daily_log(lake, table)
-    if built := log.get(derived.DAYS + dt, Current):
+    if built := log.get(derived.DAYS + dt, RowSet):
         if _whole(lake, built):
             return outcome_of(table, dt, built.files, changed=False)
         # It must not be the start of its own rebuilding.
         with log.begin() as commit:
             commit.set(derived.DAYS + dt, None)
-            commit.discard({layout.folder_of(file.path) for file in built.files})
+            commit.delete_after_grace({layout.folder_of(file.path) for file in built.files})
             commit.commit()
     if dt >= open_day(stream):
         raise CdcError(f"{dt} has not ended, as far as the source has been read.")
@@ -101,7 +102,7 @@ def _build(stream: Stream, dt: str) -> DayOutcome:
     return outcome_of(table, dt, built.files, changed=True)
 
 
-def _whole(lake: Lake, built: Current) -> bool:
+def _whole(lake: Lake, built: RowSet) -> bool:
     from cdc_assets.lake.files import read_bytes
 
     try:
@@ -113,10 +114,10 @@ def _whole(lake: Lake, built: Current) -> bool:
     return True
 
 
-def _rows_at_end(stream: Stream, dt: str, commit: Commit) -> Current:
+def _rows_at_end(stream: Stream, dt: str, commit: Commit) -> RowSet:
     from cdc_assets.engines import engine_for
-    from cdc_assets.engines.as_of import plan_at, write_folder
-    from cdc_assets.engines.replay import rows_of
+    from cdc_assets.tables.as_of import plan_at, write_folder
+    from cdc_assets.tables.replay import rows_of
 
     end = end_of(dt, stream.archive.zone) - 1
     found = plan_at(stream, end)
@@ -124,4 +125,4 @@ def _rows_at_end(stream: Stream, dt: str, commit: Commit) -> Current:
     with engine_for(stream.lake, sum(file.size for file in found.files)) as engine:
         rows = rows_of(engine, stream, found)
         files = write_folder(engine, rows, found.schema, ROW_FIELDS, commit, folder, found.files)
-    return Current(found.seq, end, found.schema.version, (), (Range((), files),))
+    return RowSet(found.seq, end, found.schema.version, (), (Range((), files),))

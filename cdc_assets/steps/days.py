@@ -13,8 +13,8 @@ from cdc_assets.errors import CdcError, ConfigError, Conflict
 from cdc_assets.lake import Lake
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.days import day_of, now
+from cdc_assets.model.reports import Outcome
 from cdc_assets.model.stream import ChangeSet, DataFile, Entry, Gap, Progress, Reset, Table
-from cdc_assets.steps.reports import Outcome
 
 T = TypeVar("T")
 
@@ -68,7 +68,7 @@ def in_order(days: Iterable[str]) -> list[str]:
 
 def open_day(stream: Stream) -> str:
     """The first day that may still get changes."""
-    return day_of(stream.source.checkpoint.ts, stream.lake.config.lake.timezone)
+    return day_of(stream.source.checkpoint.watermark, stream.lake.config.lake.timezone)
 
 
 def note_moved(lake: Lake, consumer: str, tables: Iterable[Table]) -> None:
@@ -112,7 +112,7 @@ def checked_day(stream: Stream, dt: str) -> DayOutcome:
 
 def require_captured(stream: Stream, entries: list[Entry], dt: str) -> None:
     """A day without files may be a quiet one. This tells it from one that nobody saw."""
-    floor, dt_of = stream.archive.floor, stream.archive.dt_of
+    floor, dt_of = stream.archive.horizon, stream.archive.dt_of
     if floor and dt <= floor.dt:
         raise CdcError(f"retention has removed the changes of {dt}, with all up to {floor.dt}.")
     never = f"{dt} was never captured"

@@ -10,17 +10,17 @@ from cdc_assets.config.base import matches, suggest
 from cdc_assets.config.mysql import MySQLSource
 from cdc_assets.errors import CdcError
 from cdc_assets.lake import Lake
-from cdc_assets.lake.stores.check import check_store
 from cdc_assets.model.definition import TableName
 from cdc_assets.model.position import BinlogPosition
 from cdc_assets.mysql import requirements
 from cdc_assets.mysql.catalog import list_tables
 from cdc_assets.mysql.connection import Connection, ServerError, connect, quote
 from cdc_assets.mysql.server import check_position
-from cdc_assets.steps.capture.discovery import check_patterns
+from cdc_assets.sources.mysql.discovery import check_patterns
 from cdc_assets.steps.open import open_lake
 from cdc_assets.steps.publish import check_sink
 from cdc_assets.steps.status import table_statuses
+from cdc_assets.storage.stores.check import check_store
 
 Level = Literal["ok", "warning", "fault"]
 Findings = Iterator[tuple[Level, str]]
@@ -62,7 +62,7 @@ def diagnose(checks: Checks) -> Iterator[Diagnosis]:
 
 
 def _kerberos(config: Config) -> Findings:
-    from cdc_assets.lake.kerberos import check_kerberos
+    from cdc_assets.storage.kerberos import check_kerberos
 
     assert config.kerberos
     yield "ok", check_kerberos(config.kerberos)
@@ -86,7 +86,7 @@ def _lake(config: Config) -> Findings:
 def _source(config: Config, name: str) -> Findings:
     settings = config.sources[name]
     if not isinstance(settings, MySQLSource):
-        from cdc_assets.steps.consume import check_kafka_source
+        from cdc_assets.sources.kafka import check_kafka_source
 
         check_kafka_source(config, name)
         yield "ok", "Its topics can be read."

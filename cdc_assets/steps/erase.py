@@ -12,13 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cdc_assets.errors import CdcError, ConfigError
-from cdc_assets.lake import Lake, masks
+from cdc_assets.lake import Lake
 from cdc_assets.lake.batches import row_groups
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.arrow import arrow_schema
 from cdc_assets.model.definition import ColumnDefinition, TableName
 from cdc_assets.model.schema import OP, ROW_FIELDS, SEQ, Column, Field, TableSchema
 from cdc_assets.model.stream import ChangeSet, DataFile, Gap, Reset, Table
+from cdc_assets.privacy import masks
 from cdc_assets.sinks import ErasingSink, sink_module
 from cdc_assets.sinks.base import Erasure, Feed, Keys, consumer_name
 from cdc_assets.steps import unreadable

@@ -13,14 +13,14 @@ import pyarrow.parquet as pq
 from msgspec.structs import replace
 
 from cdc_assets.engines import DuckDB
-from cdc_assets.engines.as_of import parse_time
-from cdc_assets.engines.relations import Relation, not_loaded, relations
 from cdc_assets.errors import CdcError
 from cdc_assets.lake import Lake
 from cdc_assets.lake.formats import parquet
+from cdc_assets.model.reports import Outcome
 from cdc_assets.model.stream import Table
 from cdc_assets.steps.merge import merge_faults
-from cdc_assets.steps.reports import Outcome
+from cdc_assets.tables.as_of import parse_time
+from cdc_assets.tables.relations import Relation, not_loaded, relations
 
 log = logging.getLogger(__name__)
 

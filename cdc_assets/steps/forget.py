@@ -6,7 +6,7 @@ from cdc_assets.catalog import register
 from cdc_assets.errors import CdcError
 from cdc_assets.lake import Lake, layout
 from cdc_assets.lake.archive import compacted_root
-from cdc_assets.lake.source import REPARTITIONING, TABLES, schema_key
+from cdc_assets.lake.source_log import REPARTITIONING, TABLES, schema_key
 from cdc_assets.model.names import SUFFIXES
 from cdc_assets.model.stream import Table
 from cdc_assets.steps.consumers import Consumers
@@ -45,9 +45,9 @@ def _forget(lake: Lake, name: str) -> list[Table]:
                 commit.set(REPARTITIONING + table.id, None)
                 for version in range(1, table.schema + 1):
                     commit.set(schema_key(table.id, version), None)
-                commit.remove(layout.data_folder(table, suffix) for suffix in ("", *SUFFIXES))
-                commit.remove([compacted_root(table), layout.table_folder(table)])
-                commit.remove([layout.name_claim(table.id)])
+                commit.delete_now(layout.data_folder(table, suffix) for suffix in ("", *SUFFIXES))
+                commit.delete_now([compacted_root(table), layout.table_folder(table)])
+                commit.delete_now([layout.name_claim(table.id)])
                 logger.info("Forgetting %s", table.name)
             commit.commit()
     return named

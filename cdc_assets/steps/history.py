@@ -5,12 +5,13 @@ from collections.abc import Iterable
 from datetime import timedelta
 
 from cdc_assets.catalog import holds
-from cdc_assets.lake import Lake, derived, layout
-from cdc_assets.lake.derived import HISTORY, PAST, VALID
+from cdc_assets.lake import Lake, layout
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.days import now
-from cdc_assets.model.stream import Current, Progress, Table
+from cdc_assets.model.stream import Progress, RowSet, Table
 from cdc_assets.steps.days import DayOutcome, guarded, outcome_of, registered
+from cdc_assets.tables import derived
+from cdc_assets.tables.derived import HISTORY, PAST, VALID
 
 logger = logging.getLogger(__name__)
 
@@ -34,20 +35,20 @@ def history(lake: Lake, tables: Iterable[Table] | None = None) -> list[DayOutcom
 
 
 def _update(lake: Lake, table: Table, held: bool) -> DayOutcome:
-    from cdc_assets.engines.history import advanced
+    from cdc_assets.tables.history_writer import advanced
 
     log = derived.history_log(lake, table)
     if held:
         # The catalog is behind, and may still point at replaced files.
         log.grace = timedelta(days=36500)
-    before = log.get(VALID, Current), log.get(PAST, Current)
+    before = log.get(VALID, RowSet), log.get(PAST, RowSet)
     old = {file for each in before if each for file in each.files}
     with log.begin() as commit:
         after = advanced(Stream(lake, table), *before, commit)
         if after is None:
             return outcome_of(table, None, old, changed=False)
         new = {file for each in after for file in each.files}
-        commit.discard({layout.folder_of(file.path) for file in old - new})
+        commit.delete_after_grace({layout.folder_of(file.path) for file in old - new})
         commit.set(VALID, after[0])
         commit.set(PAST, after[1])
         commit.commit()

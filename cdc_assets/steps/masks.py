@@ -9,16 +9,17 @@ from msgspec.structs import replace
 
 from cdc_assets.config.mysql import MySQLSource
 from cdc_assets.errors import ConfigError
-from cdc_assets.lake import Lake, mask_settings, masks
+from cdc_assets.lake import Lake, mask_settings
 from cdc_assets.lake.batches import row_groups
 from cdc_assets.lake.mask_settings import MaskChange
 from cdc_assets.lake.partitions import columns_by_level
-from cdc_assets.lake.source import schema_key
+from cdc_assets.lake.source_log import schema_key
 from cdc_assets.lake.stream import Stream
 from cdc_assets.lake.writer import StreamWriter
 from cdc_assets.model.definition import Lineage
 from cdc_assets.model.schema import Column, Field, TableSchema
 from cdc_assets.model.stream import DataFile, Table
+from cdc_assets.privacy import masks
 from cdc_assets.steps.days import retried
 from cdc_assets.steps.redact import Edit, redact
 
@@ -95,7 +96,7 @@ def _redefine(lake: Lake, changes: list[MaskChange], blanked: Collection[int]) -
             if reason and any(change.mask == change.column.mask for change in changes):
                 writer.gap(table.name, reason)
             writer.define(
-                table.name, definition, lineage, lossless=True, or_read_again=reason, unmask=plain
+                table.name, definition, lineage, lossless=True, or_resnapshot=reason, unmask=plain
             )
             writer.update(table.name, described=table.described, fault=table.fault)
         for version in range(1, table.schema + 1):

@@ -11,8 +11,8 @@ from cdc_assets.catalog import holds
 from cdc_assets.errors import CdcError, Conflict
 from cdc_assets.lake import Lake
 from cdc_assets.model.days import now
-from cdc_assets.model.stream import Current, Progress, Table
-from cdc_assets.steps.reports import Outcome
+from cdc_assets.model.reports import Outcome
+from cdc_assets.model.stream import Progress, RowSet, Table
 
 log = logging.getLogger(__name__)
 CONSUMER = "merge"
@@ -42,7 +42,7 @@ def merge(lake: Lake, tables: Iterable[Table], *, paced: bool = False) -> list[O
     return _merge_all(lake, merge_due(lake, tables, paced=paced), patches=not lake.config.catalog)
 
 
-def fold_patches(lake: Lake, tables: Iterable[Table]) -> None:
+def fold_deltas(lake: Lake, tables: Iterable[Table]) -> None:
     """Merge the tables that have patches into whole ranges, for readers outside."""
     patched = [table for table in tables if (rows := lake.current(table)) and rows.patched]
     for outcome in _merge_all(lake, patched, patches=False):
@@ -69,10 +69,10 @@ def _merge_all(lake: Lake, tables: list[Table], *, patches: bool) -> list[Outcom
     return outcomes
 
 
-def _merge(lake: Lake, table: Table, *, hold: bool, patches: bool) -> Current | None:
+def _merge(lake: Lake, table: Table, *, hold: bool, patches: bool) -> RowSet | None:
     import duckdb
 
-    from cdc_assets.steps.rewrite import merge_table
+    from cdc_assets.tables.merging import merge_table
 
     try:
         while True:

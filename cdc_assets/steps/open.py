@@ -4,7 +4,7 @@ from cdc_assets.catalog import default_timestamps
 from cdc_assets.config import Config
 from cdc_assets.lake import Lake
 from cdc_assets.lake.mask_settings import check_masks
-from cdc_assets.lake.stores import Store
+from cdc_assets.storage.stores import Store
 
 
 def open_lake(config: Config, *, create: bool = False, store: Store | None = None) -> Lake:

@@ -11,13 +11,13 @@ import pyarrow as pa
 from cdc_assets.catalog.duckdb import create_views
 from cdc_assets.config.base import suggest
 from cdc_assets.engines import DuckDB
-from cdc_assets.engines.as_of import parse_time
-from cdc_assets.engines.relations import Relation, not_loaded
 from cdc_assets.engines.sql import quote
 from cdc_assets.errors import CdcError, ConfigError
 from cdc_assets.lake import Lake, shards
 from cdc_assets.model.stream import Table
 from cdc_assets.steps.merge import merge_faults
+from cdc_assets.tables.as_of import parse_time
+from cdc_assets.tables.relations import Relation, not_loaded
 
 log = logging.getLogger(__name__)
 _MISSING = re.compile(r'Catalog Error: Table with name "?(.+?)"? does not exist')

@@ -9,23 +9,22 @@ from msgspec.structs import replace
 
 from cdc_assets.catalog import register
 from cdc_assets.errors import CdcError
-from cdc_assets.lake import Lake, archive, derived, documents, layout
-from cdc_assets.lake.archive import Floor
+from cdc_assets.lake import Lake, archive, layout
+from cdc_assets.lake.archive import RetentionHorizon
 from cdc_assets.lake.batches import row_groups
 from cdc_assets.lake.files import read_file, write_file
-from cdc_assets.lake.log import Commit, Log
 from cdc_assets.lake.stream import Stream
 from cdc_assets.lake.writer import StreamWriter
 from cdc_assets.model.arrow import to_text
 from cdc_assets.model.schema import CHANGE_FIELDS, ROW_FIELDS, Field
 from cdc_assets.model.stream import (
     ChangeSet,
-    Current,
     DataFile,
-    Doubt,
     Entry,
     Range,
+    RepairRequest,
     Reset,
+    RowSet,
     Snapshot,
     Table,
 )
@@ -33,6 +32,9 @@ from cdc_assets.steps import merge
 from cdc_assets.steps.clean import remove_void_snapshots
 from cdc_assets.steps.compact import archive_entries, release, replaced_folders
 from cdc_assets.steps.days import fresh, note_moved, retried
+from cdc_assets.storage import documents
+from cdc_assets.storage.log import Commit, Log
+from cdc_assets.tables import derived
 
 Edit = Callable[[pa.Table], pa.Table]
 
@@ -79,19 +81,21 @@ def redact(lake: Lake, table: Table, editor: Editor) -> int:
 def _void_requests(lake: Lake, table: Table) -> None:
     """A snapshot under way and a list of doubted keys hold values too. Both can be made anew."""
     table = fresh(lake, table)
-    if not table.need and not any(doubt.file for doubt in table.doubts):
+    if not table.snapshot_request and not any(doubt.file for doubt in table.repairs):
         return
     source = lake.source_by_id(table.source)
     with StreamWriter(lake, source) as writer:
-        if table.need:
-            writer.gap(table.name, table.need.reason)
+        if table.snapshot_request:
+            writer.gap(table.name, table.snapshot_request.reason)
         else:
-            writer.attempt.discard(doubt.file.path for doubt in table.doubts if doubt.file)
-            doubts = tuple(
-                Doubt(each.seq, each.ts, each.reason, writer.attempt.unique())
-                for each in table.doubts
+            writer.attempt.delete_after_grace(
+                doubt.file.path for doubt in table.repairs if doubt.file
             )
-            writer.update(table.name, doubts=doubts)
+            repairs = tuple(
+                RepairRequest(each.seq, each.ts, each.reason, writer.attempt.unique())
+                for each in table.repairs
+            )
+            writer.update(table.name, repairs=repairs)
         writer.commit(source.checkpoint.position)
 
 
@@ -103,7 +107,7 @@ def _drop_segments(lake: Lake, table: Table) -> None:
     if not any(isinstance(entry, ChangeSet) and entry.files[0].partition for entry in entries):
         return
     with StreamWriter(lake, stream.source) as writer:
-        writer.attempt.discard(filter(None, segments))
+        writer.attempt.delete_after_grace(filter(None, segments))
         recent = tuple(stream.entries(stream.archive.seq - 1))
         writer.update(table.name, recent=recent, earlier=None)
         writer.commit(stream.source.checkpoint.position)
@@ -118,19 +122,21 @@ class _Redaction:
 
     def stream(self) -> None:
         stream = Stream(self.lake, self.table)
-        book = stream.archive
-        with book.log.begin() as commit:
+        archived = stream.archive
+        with archived.log.begin() as commit:
 
             def cleaned(entry: Entry) -> Entry:
                 if isinstance(entry, ChangeSet):
                     return self._changes(entry, commit)
                 return self._reset(stream, entry, commit) if isinstance(entry, Reset) else entry
 
-            if floor := book.floor:
-                book.put_floor(commit, Floor(floor.dt, self._reset(stream, floor.reset, commit)))
-            for dt, day in book.days().items():
+            if floor := archived.horizon:
+                archived.put_horizon(
+                    commit, RetentionHorizon(floor.dt, self._reset(stream, floor.reset, commit))
+                )
+            for dt, day in archived.days().items():
                 if (entries := tuple(map(cleaned, day.entries))) != day.entries:
-                    book.put(commit, dt, replace(day, entries=entries))
+                    archived.put(commit, dt, replace(day, entries=entries))
             commit.commit()
         archive.prune_partitions(self.lake, self._removed)
 
@@ -157,7 +163,7 @@ class _Redaction:
         """The new files lie beside the old ones, since capture may go on adding to that day."""
         edits = self.editor.edits(changes.files, CHANGE_FIELDS)
         files = self._replaced(changes.files, edits, CHANGE_FIELDS, commit)
-        commit.remove(file.path for file in edits)
+        commit.delete_now(file.path for file in edits)
         self._removed += [file.path for file in edits]
         if not files:
             # Consumers count on the entry, and on a file in it.
@@ -173,13 +179,13 @@ class _Redaction:
         files, folder = stream.snapshot(reset), layout.folder_of(reset.snapshot)
         # Whatever else its readers left there holds values too, such as the bounds of chunks.
         needed = {reset.snapshot, *(file.path for file in files)}
-        commit.remove({f"{folder}/{name}" for name in self.lake.store.names(folder)} - needed)
+        commit.delete_now({f"{folder}/{name}" for name in self.lake.store.names(folder)} - needed)
         if not (edits := self.editor.edits(files, ROW_FIELDS)):
             return reset
         manifest = layout.data_file(folder, commit.unique(), "json")
         snapshot = Snapshot(self._replaced(files, edits, ROW_FIELDS, commit))
         self.lake.store.write(commit.stage(manifest), documents.encode(snapshot))
-        commit.remove([reset.snapshot, *(file.path for file in edits)])
+        commit.delete_now([reset.snapshot, *(file.path for file in edits)])
         return replace(reset, snapshot=manifest)
 
     def _replaced(
@@ -227,12 +233,12 @@ class _Redaction:
     ) -> None:
         """It always commits, so that a writer that has read the old files loses its race."""
         with log.begin() as commit:
-            for rest, rows in log.items(prefix, Current):
+            for rest, rows in log.items(prefix, RowSet):
                 ranges = []
                 for each in rows.ranges:
                     files = each.files
                     if edits := self.editor.edits(files, own):
-                        commit.discard({layout.folder_of(file.path) for file in files})
+                        commit.delete_after_grace({layout.folder_of(file.path) for file in files})
                         into = folder(rest, commit.unique())
                         files = self._replaced(files, edits, own, commit, into)
                     ranges.append(Range(each.low, files))
@@ -241,7 +247,7 @@ class _Redaction:
 
     def bounds(self, log: Log, name: str) -> None:
         """A range's bound is a key, maybe of a row long gone. Make it that of its first row."""
-        rows = log.get(name, Current)
+        rows = log.get(name, RowSet)
         if not rows or len(rows.ranges) < 2 or not (key := self.schema(rows.schema).key_fields):
             return
         first, *others = rows.ranges

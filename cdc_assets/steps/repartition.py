@@ -8,13 +8,13 @@ from msgspec.structs import replace
 
 from cdc_assets.errors import CdcError
 from cdc_assets.lake import Lake, archive, layout, partitions
-from cdc_assets.lake.log import Commit
-from cdc_assets.lake.source import REPARTITIONING, TABLES
+from cdc_assets.lake.source_log import REPARTITIONING, TABLES
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.schema import CHANGE_FIELDS
 from cdc_assets.model.stream import ChangeSet, Table
 from cdc_assets.steps.compact import archive_entries
 from cdc_assets.steps.days import DayOutcome, fresh, guarded, note_moved, retried
+from cdc_assets.storage.log import Commit
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -69,7 +69,7 @@ def _rewrite_day(lake: Lake, table: Table, dt: str) -> None:
         entries = tuple(new.get(entry.seq, entry) for entry in day.entries)
         stream.archive.put(commit, dt, replace(day, entries=entries))
         # With no grace: old and new files share the day's folder, and would be read together.
-        commit.remove(old)
+        commit.delete_now(old)
         commit.commit()
     archive.prune_partitions(lake, old)
 

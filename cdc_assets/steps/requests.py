@@ -8,8 +8,8 @@ from cdc_assets.errors import ConfigError, Conflict
 from cdc_assets.lake import Lake
 from cdc_assets.lake.writer import StreamWriter
 from cdc_assets.model.stream import Table
-from cdc_assets.steps.capture.cascade import Cascades
-from cdc_assets.steps.capture.state import load_state
+from cdc_assets.sources.mysql.cascade import Cascades
+from cdc_assets.sources.mysql.state import load_state
 
 
 def request_snapshots(lake: Lake, tables: Iterable[Table], reason: str) -> None:
@@ -27,7 +27,7 @@ def request_snapshots(lake: Lake, tables: Iterable[Table], reason: str) -> None:
                 cascades = Cascades(writer, dict(load_state(source).watched))
                 for table in tables:
                     if table.source == source.id and not writer.tables[table.name].retired:
-                        cascades.hand_down(table.name)
+                        cascades.propagate_to_children(table.name)
                         writer.gap(table.name, reason)
                 writer.commit(source.checkpoint.position)
                 break

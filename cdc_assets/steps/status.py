@@ -8,13 +8,13 @@ from typing import Literal
 from cdc_assets.config.mysql import MySQLSource
 from cdc_assets.errors import CdcError
 from cdc_assets.lake import Lake
-from cdc_assets.lake.source import Source
+from cdc_assets.lake.source_log import SourceLog
 from cdc_assets.model.days import now, to_datetime
 from cdc_assets.model.position import BinlogPosition, file_number
 from cdc_assets.model.stream import Progress, Table
 from cdc_assets.mysql.server import check_position, connect_at, log_files, server_clock
+from cdc_assets.sources.mysql.state import load_state
 from cdc_assets.steps import merge
-from cdc_assets.steps.capture.state import load_state
 from cdc_assets.steps.publish import SinkStatus, sink_status
 
 
@@ -90,9 +90,9 @@ def status(
 def source_status(lake: Lake, name: str) -> SourceStatus:
     """Asks the source. If it is out of reach, that is the fault, and the lag is not known."""
     found, source, settings = SourceStatus(name), lake.source(name), lake.config.sources[name]
-    if source is None or not source.checkpoint.ts:
+    if source is None or not source.checkpoint.watermark:
         return found
-    found.complete_until = to_datetime(source.checkpoint.ts)
+    found.complete_until = to_datetime(source.checkpoint.watermark)
     try:
         if isinstance(settings, MySQLSource):
             _ask_mysql(settings, source, found)
@@ -103,7 +103,7 @@ def source_status(lake: Lake, name: str) -> SourceStatus:
     return found
 
 
-def _ask_mysql(settings: MySQLSource, source: Source, found: SourceStatus) -> None:
+def _ask_mysql(settings: MySQLSource, source: SourceLog, found: SourceStatus) -> None:
     position = source.position(BinlogPosition)
     assert position
     found.position = str(position)
@@ -116,17 +116,17 @@ def _ask_mysql(settings: MySQLSource, source: Source, found: SourceStatus) -> No
             first = file_number(position.file)
             sizes = [size for file, size in log_files(conn).items() if file_number(file) >= first]
             found.backlog = sum(sizes) - position.offset
-        behind = max(0, server_clock(conn) - source.checkpoint.ts) / 1e6
+        behind = max(0, server_clock(conn) - source.checkpoint.watermark) / 1e6
     found.lag_seconds = 0.0 if found.backlog == 0 else behind
 
 
-def _ask_kafka(lake: Lake, source: Source, found: SourceStatus) -> None:
-    from cdc_assets.steps.consume import kafka_status
+def _ask_kafka(lake: Lake, source: SourceLog, found: SourceStatus) -> None:
+    from cdc_assets.sources.kafka import kafka_status
 
     kafka = kafka_status(lake, found.name)
     found.position, found.backlog = kafka.position, kafka.lag
     if kafka.lag is not None:
-        found.lag_seconds = max(0, now() - source.checkpoint.ts) / 1e6 if kafka.lag else 0.0
+        found.lag_seconds = max(0, now() - source.checkpoint.watermark) / 1e6 if kafka.lag else 0.0
     if kafka.unreadable:
         found.fault = f"{kafka.unreadable} messages could not be read. Run: cdc-assets unreadable"
 
@@ -146,16 +146,16 @@ def table_statuses(lake: Lake, tables: Collection[Table]) -> list[TableStatus]:
         fault = (
             table.fault
             or done.fault
-            or (read.get(table.id, Progress()).fault if table.need else None)
+            or (read.get(table.id, Progress()).fault if table.snapshot_request else None)
         )
         if table.retired or name not in lake.config.sources:
             each.state, each.detail = "retired", table.retired or "its source left cdc.yaml"
-        elif fault or (table.need and done.rows):
+        elif fault or (table.snapshot_request and done.rows):
             each.state, each.detail = "stale", fault or table.stale
-        elif table.need:
-            each.state, each.detail = "loading", table.need.reason
-        elif table.doubts:
-            each.state, each.detail = "in doubt", table.doubts[0].reason
+        elif table.snapshot_request:
+            each.state, each.detail = "loading", table.snapshot_request.reason
+        elif table.repairs:
+            each.state, each.detail = "in doubt", table.repairs[0].reason
         elif table.partial:
             each.state, each.detail = "partial", table.partial
         elif done.seq < table.seq:

@@ -7,15 +7,15 @@ from cdc_assets.catalog import register
 from cdc_assets.config.base import require_known
 from cdc_assets.errors import CdcError, ConfigError
 from cdc_assets.lake import Lake, snapshots
+from cdc_assets.model.reports import CaptureReport, Outcome
 from cdc_assets.model.stream import Table
-from cdc_assets.steps.capture import capture
-from cdc_assets.steps.capture.handover import KEYLESS_TRIES
+from cdc_assets.sources.mysql import capture
+from cdc_assets.sources.mysql.handover import KEYLESS_TRIES
 from cdc_assets.steps.daily import daily
 from cdc_assets.steps.history import history
 from cdc_assets.steps.merge import merge
 from cdc_assets.steps.publish import PublishReport, publish
 from cdc_assets.steps.repartition import repartition
-from cdc_assets.steps.reports import CaptureReport, Outcome
 from cdc_assets.steps.requests import request_snapshots
 
 # DDL or a busy keyless table can void a snapshot, and a cascade can ask for another.
@@ -77,11 +77,12 @@ def load(
         wanted = [
             table
             for table in filter(snapshots.wanted, tables())
-            if table.id not in failed or failed[table.id].table.need != table.need
+            if table.id not in failed
+            or failed[table.id].table.snapshot_request != table.snapshot_request
         ]
         if not wanted:
             break
-        from cdc_assets.steps.snapshot import snapshot
+        from cdc_assets.sources.mysql.snapshot import snapshot
 
         outcomes = snapshot(lake, wanted)
         report.snapshots += [outcome for outcome in outcomes if not outcome.fault]
@@ -90,7 +91,7 @@ def load(
         capture_from([name for name in names if lake.source_ids().get(name) in read])
     report.faults += dict.fromkeys(fault for each in report.captures for fault in each.faults)
     for table in tables():
-        if table.need and table.id in failed:
+        if table.snapshot_request and table.id in failed:
             report.faults.append(f"{table.name} is stale. {failed[table.id].fault}")
         elif table.stale:
             report.faults.append(f"{table.name} is stale. {table.stale}")

@@ -1,10 +1,11 @@
 """Checking that the current rows hold each key once."""
 
-from cdc_assets.engines import engine_for, select
+from cdc_assets.engines import engine_for
 from cdc_assets.engines.sql import names
 from cdc_assets.lake import Lake
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.stream import Table
+from cdc_assets.tables import select
 
 
 def duplicate_keys(lake: Lake, table: Table) -> int:

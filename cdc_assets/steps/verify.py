@@ -13,18 +13,18 @@ from cdc_assets.engines.sql import as_text
 from cdc_assets.errors import CdcError, DamagedFile, SourceUnavailable
 from cdc_assets.lake import Lake
 from cdc_assets.lake.stream import Stream
+from cdc_assets.model.reports import CaptureReport
 from cdc_assets.model.schema import TableSchema
-from cdc_assets.model.stream import Doubt, Table
+from cdc_assets.model.stream import RepairRequest, Table
 from cdc_assets.mysql.connection import Connection, connect
 from cdc_assets.mysql.server import wait_until_visible
-from cdc_assets.steps.capture import capture
-from cdc_assets.steps.capture.batch import Batch
-from cdc_assets.steps.capture.session import Capture, open_capture
-from cdc_assets.steps.repair.buckets import find_suspects
-from cdc_assets.steps.repair.mend import mend
-from cdc_assets.steps.repair.reading import Comparison, Reading, can_look_up, identity
-from cdc_assets.steps.repair.rows import append_repairs
-from cdc_assets.steps.reports import CaptureReport
+from cdc_assets.sources.mysql import capture
+from cdc_assets.sources.mysql.batch import Batch
+from cdc_assets.sources.mysql.repair.buckets import find_suspects
+from cdc_assets.sources.mysql.repair.reading import Comparison, SourceRead, can_look_up, identity
+from cdc_assets.sources.mysql.repair.rounds import mend
+from cdc_assets.sources.mysql.repair.rows import append_repairs
+from cdc_assets.sources.mysql.session import Capture, open_capture
 from cdc_assets.steps.requests import request_snapshots
 from cdc_assets.steps.sync import sync
 
@@ -105,12 +105,12 @@ def _finish_repairs(
 def _verify_mysql(session: Capture, table: Table, repair: bool, turn: int | None) -> Verdict:
     verdict = Verdict(table)
     with _judging(verdict), DuckDB(session.lake) as engine:
-        reading: Reading | None = None
+        reading: SourceRead | None = None
         comparison: Comparison | None = None
         for _ in range(_LOOKS):
             mend(session)
 
-            def read(earlier: Comparison | None = comparison) -> Reading | None:
+            def read(earlier: Comparison | None = comparison) -> SourceRead | None:
                 wait_until_visible(session.conn, session.position)
                 return _read(engine, session.conn, verdict, earlier, turn)
 
@@ -118,10 +118,12 @@ def _verify_mysql(session: Capture, table: Table, repair: bool, turn: int | None
                 return verdict
             session.catch_up()
             comparison = reading.compare(session.source.table(table.id))
-            if comparison and not (comparison.count and session.cascades.in_doubt(table.name)):
+            if comparison and not (comparison.count and session.cascades.awaits_repair(table.name)):
                 break
         assert reading
-        waiting = [parent for parent in session.cascades.doubted(table.name) if parent.need]
+        waiting = [
+            parent for parent in session.cascades.doubted(table.name) if parent.snapshot_request
+        ]
         if comparison and comparison.count and waiting and not repair:
             raise CdcError(
                 f"{table.name} cannot be checked until {waiting[0].name}, which cascades into it, "
@@ -178,7 +180,7 @@ def _judging(verdict: Verdict) -> Iterator[None]:
 
 def _read(
     engine: DuckDB, conn: Connection, verdict: Verdict, earlier: Comparison | None, turn: int | None
-) -> Reading | None:
+) -> SourceRead | None:
     """The buckets that differ, or on a later look only the rows that did. None if all agree."""
     table = engine.lake.source_by_id(verdict.table.source).table(verdict.table.id)
     if table is None or table.retired or table.stale:
@@ -187,13 +189,13 @@ def _read(
         )
     stream = Stream(engine.lake, table)
     if earlier and can_look_up(stream.schema()) and earlier.version == table.schema:
-        return Reading(engine, stream, conn, (), earlier.changes)
+        return SourceRead(engine, stream, conn, (), earlier.changes)
     suspects = find_suspects(engine, stream, conn, turn)
     verdict.rows = suspects.checked
     return suspects.read() if suspects.buckets else None
 
 
-def _judge(verdict: Verdict, reading: Reading, comparison: Comparison | None) -> None:
+def _judge(verdict: Verdict, reading: SourceRead, comparison: Comparison | None) -> None:
     if comparison is None:
         raise CdcError(f"{verdict.table.name} was altered while it was checked. Run verify again.")
     verdict.differing = comparison.count
@@ -227,8 +229,8 @@ def _examples(engine: DuckDB, schema: TableSchema, changes: str) -> list[str]:
     return examples[:_EXAMPLES]
 
 
-def _repair(session: Capture, reading: Reading, comparison: Comparison, batch: Batch) -> None:
-    cause = Doubt(batch.writer.seq, batch.writer.ts, "")
+def _repair(session: Capture, reading: SourceRead, comparison: Comparison, batch: Batch) -> None:
+    cause = RepairRequest(batch.writer.seq, batch.writer.ts, "")
     append_repairs(
         batch, reading.engine, reading.table.name, comparison.changes, cause, session.position
     )

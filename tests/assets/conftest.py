@@ -2,7 +2,6 @@ import dagster as dg
 import pytest
 
 from tests.assets.daemon import Daemon
-from tests.warehouse.conftest import clock  # noqa: F401
 
 
 @pytest.fixture

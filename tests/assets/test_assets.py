@@ -10,9 +10,8 @@ import cdc_assets
 from cdc_assets.assets import definitions
 from cdc_assets.resources import CdcResource
 from tests.assets.daemon import failure
-from tests.kafka.conftest import mock  # noqa: F401
+from tests.lakes import data_files
 from tests.servers import s3
-from tests.warehouse.lakes import data_files
 
 
 def days_ago(days):
@@ -195,7 +194,7 @@ def test_sink_has_its_own_sensor_and_checks(daemon, pipeline):
     assert daemon.defs.resolve_asset_graph().get(sink).parent_keys == {daemon.key("a", "changes")}
 
 
-def test_unreadable_kafka_message_fails_a_check(daemon, pipeline, mock):  # noqa: F811
+def test_unreadable_kafka_message_fails_a_check(daemon, pipeline, mock):
     topic = mock.topic()
     mock.send(topic, [b'{"id": 1}', b"{broken"])
     source = {"url": mock.url, "topics": [topic], "format": "json", "table": "events.clicks"}

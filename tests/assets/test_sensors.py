@@ -10,7 +10,7 @@ from cdc_assets.config.dagster import STARTED_AT
 from cdc_assets.demo.server import free_port
 from cdc_assets.sensors import runs
 from tests.assets.daemon import failure
-from tests.warehouse.lakes import data_files
+from tests.lakes import data_files
 
 CAPTURE, BINLOG = "cdc_capture_main", dg.AssetKey("main_binlog")
 

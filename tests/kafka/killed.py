@@ -12,7 +12,7 @@ from cdc_assets.config import load_config
 from cdc_assets.engines import duckdb
 from cdc_assets.kafka import consumer
 from cdc_assets.sinks import kafka
-from cdc_assets.steps.consume import session
+from cdc_assets.sources.kafka import session
 from cdc_assets.steps.open import open_lake
 from cdc_assets.steps.sync import sync
 

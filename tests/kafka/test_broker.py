@@ -13,7 +13,7 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from cdc_assets.errors import CdcError, ConfigError
 from cdc_assets.kafka.producer import Transactions
-from cdc_assets.steps.consume import check_kafka_source
+from cdc_assets.sources.kafka import check_kafka_source
 from cdc_assets.steps.publish import check_sink
 from cdc_assets.steps.sync import sync
 from tests.kafka.downstream import Downstream, canal
@@ -55,7 +55,7 @@ def test_kills_on_either_side_lose_and_double_nothing(pipeline, broker, format):
     kill(downstream.config_file, "lake.writer.StreamWriter.commit", 2)
     pipeline.run(CHANGES[0])
     pipeline.sync()
-    kill(downstream.config_file, "kafka.consumer.Reader.mirror", 1)
+    kill(downstream.config_file, "kafka.consumer.TopicReader.mirror", 1)
     pipeline.run(CHANGES[1])
     assert_mirrored(pipeline, downstream)
     assert downstream.table(f"{pipeline.database}.a_lot").changes == 7000

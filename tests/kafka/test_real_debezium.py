@@ -11,7 +11,7 @@ from tests.pipeline import assert_equals_source
 
 pytestmark = pytest.mark.jvm
 # The values that Debezium itself changes, which docs/from-debezium.md lists.
-MENDED = """
+REPAIRED = """
 UPDATE numbers SET y = 1999 WHERE y = 0;
 UPDATE numbers SET f = 0.5 WHERE f > 1;
 UPDATE moments SET d = '0100-01-01' WHERE d = '0001-01-01';
@@ -36,7 +36,7 @@ def comparable(key, value):
 
 def test_its_messages_load_and_ours_match_them(pipeline, mock):
     publish_to(pipeline, mock, "debezium-json", debezium_defaults=True, partition=0)
-    pipeline.run(TABLES + MENDED)
+    pipeline.run(TABLES + REPAIRED)
     with debezium_on(pipeline) as (theirs, since):
         pipeline.sync()
         pipeline.run("".join(CHANGES))

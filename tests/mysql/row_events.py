@@ -97,7 +97,7 @@ class Scratch:
     def check(self):
         """The log, replayed, and a table read must both equal a SELECT."""
         decoded = self.decode()
-        assert decoded.doubt is None
+        assert decoded.resnapshot_reason is None
         assert decoded.missing is None
         replayed = Counter()
         for op, row in zip(decoded.op, comparable(self.definition, decoded.rows), strict=True):

@@ -48,7 +48,7 @@ SHOP = created(
 
 
 @pytest.mark.parametrize(
-    ("spelling", "expected"),
+    ("declared", "expected"),
     [
         ("int(10) unsigned zerofill", ColumnType("int", unsigned=True)),
         ("INTEGER", ColumnType("int")),
@@ -65,8 +65,8 @@ SHOP = created(
         ("", None),
     ],
 )
-def test_type_spelling(spelling, expected):
-    assert parse_column_type(spelling) == expected
+def test_type_spelling(declared, expected):
+    assert parse_column_type(declared) == expected
 
 
 @pytest.mark.parametrize(
@@ -122,7 +122,7 @@ def test_write_to_a_table_with_a_trigger_doubts_any_table():
     sql = "CREATE DEFINER=`a`@`b` trigger t AFTER DELETE ON orders FOR EACH ROW DELETE FROM x"
     [altered] = follow(sql)
     [effect] = follow("DELETE FROM orders", {ORDERS: altered.definition})
-    assert (altered.doubt, effect.name) == (None, None)
+    assert (altered.resnapshot_reason, effect.name) == (None, None)
 
 
 def test_children_follow_a_renamed_parent_that_is_not_followed():
@@ -187,7 +187,10 @@ def test_statement_not_understood_doubts_only_its_tables_and_quotes_nothing():
 )
 def test_current_time_in_the_sessions_zone(zone, fill):
     [effect] = follow("ALTER TABLE orders ADD t DATETIME(2) DEFAULT NOW(2)", time_zone=zone)
-    assert (effect.lineage[-1], bool(effect.doubt)) == (Lineage(fill=fill), fill is None)
+    assert (effect.lineage[-1], bool(effect.resnapshot_reason)) == (
+        Lineage(fill=fill),
+        fill is None,
+    )
 
 
 def test_like_names_its_original_followed_or_not():

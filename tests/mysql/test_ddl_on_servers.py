@@ -60,8 +60,10 @@ CHANGES_VALUES = [
 ]
 
 
-def is_doubt(effect):
-    return isinstance(effect, Unknown | Rewritten) or (isinstance(effect, Altered) and effect.doubt)
+def needs_resnapshot(effect):
+    return isinstance(effect, Unknown | Rewritten) or (
+        isinstance(effect, Altered) and effect.resnapshot_reason
+    )
 
 
 @pytest.fixture
@@ -75,13 +77,13 @@ def follower(any_mysql):
 def test_new_columns_and_widenings_carry_no_doubt(follower):
     follower.execute("SET sql_mode = 'STRICT_TRANS_TABLES', time_zone = '+05:45'")
     for clauses in KEEPS_ROWS:
-        assert not any(map(is_doubt, follower.follow(f"ALTER TABLE t {clauses}"))), clauses
+        assert not any(map(needs_resnapshot, follower.follow(f"ALTER TABLE t {clauses}"))), clauses
 
 
 def test_whatever_can_change_values_is_doubted(follower):
     follower.execute("SET sql_mode = ''")
     for clauses in CHANGES_VALUES:
-        assert any(map(is_doubt, follower.follow(f"ALTER TABLE t {clauses}"))), clauses
+        assert any(map(needs_resnapshot, follower.follow(f"ALTER TABLE t {clauses}"))), clauses
 
 
 def test_foreign_keys_follow_renames_and_a_shadow_table(follower):
@@ -98,9 +100,9 @@ def test_foreign_keys_follow_renames_and_a_shadow_table(follower):
         "DROP TABLE _t_old",
         "ALTER TABLE kid ADD inline INT REFERENCES t (number) ON DELETE CASCADE",
     ):
-        assert not any(map(is_doubt, follower.follow(sql))), sql
+        assert not any(map(needs_resnapshot, follower.follow(sql))), sql
 
 
 def test_random_statements(any_mysql):
     done = follow_random(any_mysql, seed=1, statements=30)
-    assert sum(any(map(is_doubt, found)) for _, found in done) < len(done) / 2
+    assert sum(any(map(needs_resnapshot, found)) for _, found in done) < len(done) / 2

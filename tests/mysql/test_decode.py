@@ -166,7 +166,7 @@ def test_json_diff_without_its_before_image_is_in_doubt(mysql):
         table.sql("SET binlog_row_value_options = PARTIAL_JSON, binlog_row_image = MINIMAL")
         table.sql("UPDATE t SET body = JSON_SET(body, '$.a', 2)")
         decoded = table.decode()
-        assert "body" in decoded.doubt
+        assert "body" in decoded.resnapshot_reason
         assert decoded.missing[:, 1].tolist() == [False, True, True]
 
 
@@ -202,7 +202,7 @@ def test_unknown_label_is_in_doubt_and_never_guessed(mysql):
             for changes in ({"unsure_labels": (1,)}, {"type": replace(column.type, labels=("a",))}):
                 definition = with_column(table.definition, index, **changes)
                 decoded = table.decoder(events.table_map, definition).decode(*events.arguments())
-                assert column.name in decoded.doubt
+                assert column.name in decoded.resnapshot_reason
                 assert decoded.missing[:, index].tolist() == [False, True, False]
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from unittest import mock
 
 import cdc_assets
-from cdc_assets.engines import ranges
+from cdc_assets.tables import ranges
 from tests.pipeline import Pipeline
 from tests.released.reading import answers
 from tests.servers.mysql import start
@@ -67,7 +67,7 @@ def without_owner(member):
     return member
 
 
-@mock.patch.multiple(ranges, PATCHED_BYTES=0, PATCH_SHARE=0.5)
+@mock.patch.multiple(ranges, DELTA_MIN_BYTES=0, DELTA_SHARE=0.5)
 def main(name):
     with tempfile.TemporaryDirectory() as temporary, start("8.4", Path(temporary, "db")) as server:
         folder, config = Path(temporary, "work"), Path(temporary, "work/cdc.yaml")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from cdc_assets.lake.documents import FORMAT
+from cdc_assets.storage.documents import FORMAT
 from tests.released.reading import answers
 
 

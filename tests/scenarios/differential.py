@@ -122,7 +122,7 @@ class Follower:
         match effect:
             case Created(name, table):
                 self.definitions[name], rows[name] = table, Counter()
-            case Altered(name, table, lineage, doubt):
+            case Altered(name, table, lineage, resnapshot_reason):
                 before, projected = self.definitions[name], Counter()
                 for row, count in (rows[name] or {}).items():
                     values = (
@@ -133,7 +133,7 @@ class Follower:
                     )
                     projected[tuple(values)] += count
                 self.definitions[name] = table
-                rows[name] = None if doubt or rows[name] is None else projected
+                rows[name] = None if resnapshot_reason or rows[name] is None else projected
             case Renamed(old, new):
                 self.definitions[new], rows[new] = (
                     self.definitions.pop(old, None),

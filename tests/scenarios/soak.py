@@ -23,14 +23,13 @@ import pymysql
 
 from cdc_assets.config import load_config
 from cdc_assets.config.mysql import MySQLSource
-from cdc_assets.engines import ranges
 from cdc_assets.mysql import catalog
 from cdc_assets.mysql.connection import connect
-from cdc_assets.steps import snapshot
-from cdc_assets.steps.capture import capture
+from cdc_assets.sources.mysql import capture, snapshot
 from cdc_assets.steps.open import open_lake
 from cdc_assets.steps.sync import load, sync
 from cdc_assets.steps.verify import verify
+from cdc_assets.tables import ranges
 from tests.pipeline import Pipeline
 from tests.scenarios.random_sql import RandomSql
 from tests.servers.mysql import start
@@ -131,7 +130,7 @@ class Workload:
 def small_pieces():
     with (
         mock.patch.object(snapshot, "CHUNK_ROWS", 5),
-        mock.patch.multiple(ranges, RANGE_ROWS=8, PATCHED_BYTES=0, PATCH_SHARE=2),
+        mock.patch.multiple(ranges, RANGE_ROWS=8, DELTA_MIN_BYTES=0, DELTA_SHARE=2),
     ):
         yield
 

@@ -1,5 +1,4 @@
-from cdc_assets.steps import snapshot
-from cdc_assets.steps.capture import capture
+from cdc_assets.sources.mysql import capture, snapshot
 
 
 def test_partial_update_does_not_bring_back_a_row_that_a_cascade_deleted(pipeline):

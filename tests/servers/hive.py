@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
 
-from cdc_assets.engines.hiveql import StatementFailed
+from cdc_assets.hive.hiveql import StatementFailed
 from tests.servers.hdfs import write_site
 from tests.servers.process import SMALL_JVM
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import SecretStr
 
 from cdc_assets.demo.server import free_port
-from cdc_assets.engines.hiveserver import connect
+from cdc_assets.hive.hiveserver import connect
 from tests.servers.process import SMALL_JVM, Process
 
 SETTINGS = {

@@ -9,9 +9,10 @@ import signal
 import sys
 
 from cdc_assets.config import load_config
-from cdc_assets.steps import rewrite, snapshot  # noqa: F401
+from cdc_assets.sources.mysql import snapshot  # noqa: F401
 from cdc_assets.steps.open import open_lake
 from cdc_assets.steps.sync import sync
+from cdc_assets.tables import merging  # noqa: F401
 
 # Whatever makes a file appear, change or go.
 STEPS = {"os.link", "os.rename", "os.remove", "os.mkdir", "shutil.rmtree"}

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pyarrow.parquet as pq
 
-from cdc_assets.steps.capture import session
+from cdc_assets.sources.mysql import session
 
 TABLE = "CREATE TABLE t (id INT PRIMARY KEY, v INT)"
 

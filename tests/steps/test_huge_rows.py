@@ -1,16 +1,17 @@
 import pytest
 
-from cdc_assets.engines import duckdb, ranges
+from cdc_assets.engines import duckdb
 from cdc_assets.errors import OutOfMemory
-from cdc_assets.steps import rewrite
-from cdc_assets.steps.capture import capture
+from cdc_assets.sources.mysql import capture
+from cdc_assets.tables import merging as rewrite
+from cdc_assets.tables import ranges
 
 
 def test_a_backlog_that_does_not_fit_in_memory_is_merged_in_steps(pipeline, monkeypatch):
     run = rewrite._Rewrite.run
 
     def one_set_fits(self, current, **options):
-        if sum(len(leg.sets) for leg in self.plan.legs) > 1:
+        if sum(len(segment.sets) for segment in self.plan.segments) > 1:
             raise OutOfMemory("Out of Memory")
         return run(self, current, **options)
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from cdc_assets.errors import ConfigError
-from cdc_assets.steps.capture import state
+from cdc_assets.sources.mysql import state
 from cdc_assets.steps.sync import sync
 from tests.pipeline import assert_equals_source
 from tests.servers.mysql import start

@@ -3,7 +3,7 @@ from unittest import mock
 
 import pytest
 
-from cdc_assets.steps.repair import buckets
+from cdc_assets.sources.mysql.repair import buckets
 from cdc_assets.steps.verify import verify
 
 NUMBERS = "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 1000)"

@@ -18,7 +18,7 @@ from cdc_assets.engines.sql import quote, string
 from cdc_assets.errors import CdcError, ConfigError, missing_extra
 from cdc_assets.jobs.flink import time_format
 from cdc_assets.jobs.options import Options
-from cdc_assets.jobs.step import Sink
+from cdc_assets.jobs.step import SinkStep
 from cdc_assets.jobs.work import Work, as_json, as_text
 from cdc_assets.kafka.formats.columns import content
 from cdc_assets.model.arrow import from_numpy
@@ -36,7 +36,7 @@ _GONE = "COALESCE(_cdc_op IN ('delete', 'update_before'), FALSE)"
 _KEPT = "Nothing is lost: the job goes on from this batch."
 
 
-class Elasticsearch(Sink):
+class Elasticsearch(SinkStep):
     kind = "elasticsearch"
 
     def configure(self, options: Options) -> None:

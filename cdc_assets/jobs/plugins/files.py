@@ -14,7 +14,7 @@ from cdc_assets.engines.sql import string
 from cdc_assets.errors import CdcError, ConfigError
 from cdc_assets.jobs import records
 from cdc_assets.jobs.options import Options
-from cdc_assets.jobs.step import Sink, Source
+from cdc_assets.jobs.step import SinkStep, SourceStep
 from cdc_assets.jobs.work import Work, as_json, as_text
 from cdc_assets.kafka.formats.columns import content
 from cdc_assets.kafka.formats.documents import Documents
@@ -32,8 +32,8 @@ def _separator(options: Options) -> str:
     return separator
 
 
-class _Records(Source):
-    shape: records.Shape
+class _Records(SourceStep):
+    shape: records.RecordSchema
 
     def start(self, work: Work) -> None:
         records.read_json(work, self.name, self.shape, Documents(from_strings([])))
@@ -43,7 +43,7 @@ class _Records(Source):
         for piece in map(Documents, pieces):
             if piece.too_deep.any():
                 raise CdcError(f"{where} has a record that cannot be read: {TOO_DEEP}.")
-            for key in records.respelt(self.shape, piece):
+            for key in records.misnamed(self.shape, piece):
                 raise CdcError(f"{where} spells {key!r} otherwise than schema. Make them agree.")
             records.read_json(work, _PIECE, self.shape, piece)
             for (table, cause), count in work.notes.items():
@@ -128,7 +128,7 @@ class FileStreamSource(_Records):
                 yield from records.text_pieces(lines)
 
 
-class FileSink(Sink):
+class FileSink(SinkStep):
     kind = "file"
 
     def configure(self, options: Options) -> None:
@@ -178,7 +178,7 @@ class FileSink(Sink):
             ) from None
 
 
-class ConsoleSink(Sink):
+class ConsoleSink(SinkStep):
     kind = "python"
 
     def configure(self, options: Options) -> None:

@@ -16,7 +16,7 @@ from cdc_assets.config.mysql import MySQLSource
 from cdc_assets.engines.sql import quote
 from cdc_assets.errors import ConfigError
 from cdc_assets.jobs.options import Options
-from cdc_assets.jobs.step import Sink, Source
+from cdc_assets.jobs.step import SinkStep, SourceStep
 from cdc_assets.jobs.work import Work
 from cdc_assets.model.arrow import arrow_type
 from cdc_assets.model.definition import ColumnDefinition
@@ -68,7 +68,7 @@ class _Database:
         return conn
 
 
-class JdbcSource(Source):
+class JdbcSource(SourceStep):
     kind = "mysql"
 
     def configure(self, options: Options) -> None:
@@ -121,7 +121,7 @@ def _result_columns(conn: Connection, query: str) -> list[ColumnDefinition]:
     return columns
 
 
-class JdbcSink(Sink):
+class JdbcSink(SinkStep):
     kind = "mysql"
     repeatable = False
 

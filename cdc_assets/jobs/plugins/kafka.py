@@ -15,18 +15,18 @@ from cdc_assets.config.kafka import TOPIC, KafkaClient, KafkaSource
 from cdc_assets.errors import CdcError
 from cdc_assets.jobs import records
 from cdc_assets.jobs.options import Options
-from cdc_assets.jobs.step import Sink, Stream
+from cdc_assets.jobs.step import SinkStep, StreamStep
 from cdc_assets.jobs.work import Work
 from cdc_assets.kafka.client import Cluster
-from cdc_assets.kafka.consumer import Reader
+from cdc_assets.kafka.consumer import TopicReader
 from cdc_assets.kafka.formats.columns import utf8
 from cdc_assets.kafka.formats.documents import Documents
 from cdc_assets.kafka.limits import TOO_DEEP, TOO_LARGE, TOO_MANY, TooMuch
 from cdc_assets.kafka.messages import Messages, ints, mask
+from cdc_assets.kafka.offsets import Offsets
 from cdc_assets.kafka.producer import Transactions
 from cdc_assets.model.arrow import from_numpy, from_strings
 from cdc_assets.model.kafka import KafkaPosition, Partition
-from cdc_assets.steps.consume.offsets import Offsets
 
 # Those that only the Java client has, or that the job's guarantee depends on.
 _IGNORED = re.compile(
@@ -63,7 +63,7 @@ def _topics(options: Options) -> list[str]:
     return topics
 
 
-class KafkaTableStream(Stream):
+class KafkaTableStream(StreamStep):
     kind = "kafka"
 
     def configure(self, options: Options) -> None:
@@ -116,7 +116,7 @@ class KafkaTableStream(Stream):
         offsets = self._offsets
         if not offsets.lag:
             return
-        self._reader = work.enter_context(Reader(self._cluster, self.group))
+        self._reader = work.enter_context(TopicReader(self._cluster, self.group))
         for messages in self._reader.read(dict(offsets.next), offsets.end):
             self._take(work, messages)
             offsets.next |= messages.ends()
@@ -203,7 +203,7 @@ def _ids(messages: Messages) -> pa.Array:
     return pc.binary_join_element_wise(place, offset, millis, dash)
 
 
-class KafkaSink(Sink):
+class KafkaSink(SinkStep):
     kind = "kafka"
     repeatable = False
 

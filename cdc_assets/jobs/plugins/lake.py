@@ -6,13 +6,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from cdc_assets.engines import select, views
-from cdc_assets.engines.partial import complete
-from cdc_assets.engines.replay import rows_at
 from cdc_assets.engines.sql import quote, string, union
 from cdc_assets.errors import CdcError, ConfigError
 from cdc_assets.jobs.options import Options
-from cdc_assets.jobs.step import Source, Stream
+from cdc_assets.jobs.step import SourceStep, StreamStep
 from cdc_assets.jobs.work import Work
 from cdc_assets.lake import Lake
 from cdc_assets.lake import stream as lake_stream
@@ -22,12 +19,15 @@ from cdc_assets.model.stream import Table
 from cdc_assets.model.types import LakeType
 from cdc_assets.sinks.base import Feed, Position
 from cdc_assets.sinks.batches import Part, batches
+from cdc_assets.tables import select, views
+from cdc_assets.tables.partial import complete
+from cdc_assets.tables.replay import rows_at
 
 _ORDER = Field(0, "_cdc_order", LakeType("int64"))
 _OWN = (*CHANGE_FIELDS, _ORDER)
 
 
-class _OfLake(Source):
+class _OfLake(SourceStep):
     kind = "parquet"
 
     def configure(self, options: Options) -> None:
@@ -68,7 +68,7 @@ class _Tables(Feed):
         return self.tables
 
 
-class LakeChanges(_OfLake, Stream):
+class LakeChanges(_OfLake, StreamStep):
     deletes = True
 
     def configure(self, options: Options) -> None:

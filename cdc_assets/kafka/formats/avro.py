@@ -207,7 +207,7 @@ class Writer(writing.FormatWriter):
             f"{self.target.topic}-{ending}", self._schema
         )
 
-    def values(self, changes: writing.Changes) -> pa.Array:
+    def values(self, changes: writing.MessageChanges) -> pa.Array:
         images, schema = changes.images, fastavro.parse_schema(self._schema)
         names = [field.name for column in self.target.columns for field in column.fields]
         rows = pa.table(

@@ -20,7 +20,7 @@ from cdc_assets.kafka.formats.reading import (
     row_images,
     truncation,
 )
-from cdc_assets.kafka.formats.statements import spelling
+from cdc_assets.kafka.formats.statements import sql_type
 from cdc_assets.kafka.formats.values import Wire, as_text, decode
 from cdc_assets.kafka.formats.writing import at, literal, members, numbers, quoted, sparse, words
 from cdc_assets.kafka.limits import MAX_COLUMNS
@@ -194,10 +194,10 @@ def _key_only(extension: pa.Array) -> Mask:
 class Writer(writing.FormatWriter):
     always_keyed = False
 
-    def literals(self, images: writing.Images, column: Column) -> pa.Array:
+    def literals(self, images: writing.ChangeRows, column: Column) -> pa.Array:
         return quoted(self.text(images, column))
 
-    def text(self, images: writing.Images, column: Column) -> pa.Array:
+    def text(self, images: writing.ChangeRows, column: Column) -> pa.Array:
         kind, values = self.target.type(column), images.values(column)
         if values.type == pa.binary():
             return to_latin1(values)
@@ -214,7 +214,7 @@ class Writer(writing.FormatWriter):
             return pc.if_else(whole, join(text, ".0"), text)
         return pc.utf8_lpad(text, 4, "0") if kind.name == "year" else text
 
-    def values(self, changes: writing.Changes) -> pa.Array:
+    def values(self, changes: writing.MessageChanges) -> pa.Array:
         images, columns = changes.images, self.target.columns
         fields = {column.name: self.literals(images, column) for column in columns}
         absent = [images.absent(column) for column in columns]
@@ -242,7 +242,7 @@ class Writer(writing.FormatWriter):
                 es=numbers(images.millis(SOURCE_TS.name)[changes.image]),
                 gtid=at(quoted(images[GTID.name].fill_null("")), changes.image),
                 id=numbers(ints(images[SEQ.name])[changes.image]),
-                mysqlType=literal({name: spelling(kind) for name, kind in kinds.items()}),
+                mysqlType=literal({name: sql_type(kind) for name, kind in kinds.items()}),
                 old=old,
                 pkNames=literal(key or None),
                 sqlType=literal({name: _sql_type(kind) for name, kind in kinds.items()}),

@@ -31,13 +31,13 @@ from cdc_assets.kafka.formats.writing import at, literal, members, numbers, quot
 from cdc_assets.kafka.limits import MAX_COLUMNS
 from cdc_assets.kafka.messages import Mask, Messages, grouped, ints, mask
 from cdc_assets.kafka.redelivery import marks_of
-from cdc_assets.lake.masks import typed
 from cdc_assets.model.arrow import arrow_type
 from cdc_assets.model.days import now
 from cdc_assets.model.definition import TableName
 from cdc_assets.model.rows import DELETE, INSERT, UPDATE_AFTER
 from cdc_assets.model.schema import FILE, GTID, POS, SEQ, SOURCE_TS, Column
 from cdc_assets.model.types import MOMENTS, ColumnType
+from cdc_assets.privacy.masks import typed
 
 _OWN_VERSION = "cdc-assets"
 # What Debezium's topic routing adds to a key.
@@ -257,10 +257,10 @@ class Writer(writing.FormatWriter):
     def _prefix(self) -> str:
         return f"{self._server}.{self.target.name}"
 
-    def literals(self, images: writing.Images, column: Column) -> pa.Array:
+    def literals(self, images: writing.ChangeRows, column: Column) -> pa.Array:
         return self._literals(column, images.values(column))
 
-    def keys(self, images: writing.Images) -> pa.Array:
+    def keys(self, images: writing.ChangeRows) -> pa.Array:
         key = self.target.schema.key
         fields: dict[str, Any] = {column.name: self.literals(images, column) for column in key}
         # As Debezium's own, byte for byte, since its partition is a hash of these bytes.
@@ -271,7 +271,7 @@ class Writer(writing.FormatWriter):
         schema = schema_of("struct", False, fields=described, name=f"{self._prefix}.Key")
         return join(*self._wrapped(schema, members(fields)))
 
-    def values(self, changes: writing.Changes) -> pa.Array:
+    def values(self, changes: writing.MessageChanges) -> pa.Array:
         images, image = changes.images, changes.image
         objects = self.objects(images)
         micros = ints(images[SOURCE_TS.name])[image]

@@ -163,7 +163,7 @@ class Writer(writing.FormatWriter):
 
     sends_deletes = False
 
-    def values(self, changes: writing.Changes) -> pa.Array:
+    def values(self, changes: writing.MessageChanges) -> pa.Array:
         images = changes.images
         objects = self.objects(images)
         times = pc.replace_substring(as_text(images[SOURCE_TS.name]), " ", "T")

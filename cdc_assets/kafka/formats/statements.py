@@ -5,7 +5,7 @@ from cdc_assets.model.schema import Column, TableSchema
 from cdc_assets.model.types import BINARY, INTEGER_BITS, ColumnType
 
 
-def spelling(kind: ColumnType) -> str:
+def sql_type(kind: ColumnType) -> str:
     if kind.name in ("enum", "set"):
         return f"{kind.name}({','.join(map(_string, kind.labels))})" if kind.labels else "longtext"
     if kind.name == "boolean":
@@ -54,7 +54,7 @@ def statement(target: Target, previous: TableSchema | None) -> str | None:
 
 
 def _column(target: Target, column: Column) -> str:
-    return f"{_name(column.name)} {spelling(target.type(column))}"
+    return f"{_name(column.name)} {sql_type(target.type(column))}"
 
 
 def _default(column: Column) -> str:

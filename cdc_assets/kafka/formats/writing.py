@@ -11,7 +11,7 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cdc_assets.config.kafka import KafkaSink
+from cdc_assets.config.kafka import KafkaSinkSettings
 from cdc_assets.kafka.formats.columns import content, join, to_base64
 from cdc_assets.kafka.formats.values import as_text
 from cdc_assets.kafka.messages import Ints, Mask, ints, mask
@@ -45,7 +45,7 @@ class Target:
 
 
 @dataclass
-class Images:
+class ChangeRows:
     """Change rows, as the lake has them."""
 
     rows: pa.Table
@@ -76,10 +76,10 @@ class Images:
 
 
 @dataclass
-class Changes:
+class MessageChanges:
     """What each message says. Its images are indices into `images`, or -1."""
 
-    images: Images
+    images: ChangeRows
     kind: npt.NDArray[np.int8]
     before: Ints
     after: Ints
@@ -99,15 +99,15 @@ class FormatWriter(ABC):
     # Otherwise a message has a Kafka key only where its partition or a tombstone needs one.
     always_keyed = True
 
-    def __init__(self, sink: KafkaSink, target: Target) -> None:
+    def __init__(self, sink: KafkaSinkSettings, target: Target) -> None:
         self.sink = sink
         self.target = target
 
     @abstractmethod
-    def values(self, changes: Changes) -> pa.Array:
+    def values(self, changes: MessageChanges) -> pa.Array:
         """One for each message. Those of tombstones are not looked at."""
 
-    def keys(self, images: Images) -> pa.Array:
+    def keys(self, images: ChangeRows) -> pa.Array:
         """One for each image of a table that has a key."""
         fields = {column.name: self.literals(images, column) for column in self.target.schema.key}
         if self.target.shared and self.sink.upsert:
@@ -124,7 +124,7 @@ class FormatWriter(ABC):
         """The key and value of the message for DDL, if the format has one."""
         return None
 
-    def literals(self, images: Images, column: Column) -> pa.Array:
+    def literals(self, images: ChangeRows, column: Column) -> pa.Array:
         """A column's values as JSON."""
         kind = self.target.type(column)
         text = images.text(column)
@@ -134,7 +134,7 @@ class FormatWriter(ABC):
         bare = kind.lake.name.startswith(("int", "float", "double", "boolean"))
         return numbers(text) if bare else quoted(text)
 
-    def objects(self, images: Images) -> pa.Array:
+    def objects(self, images: ChangeRows) -> pa.Array:
         """Each image as a JSON object."""
         columns = self.target.columns
         fields = {column.name: self.literals(images, column) for column in columns}

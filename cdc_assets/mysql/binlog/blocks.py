@@ -9,7 +9,7 @@ import pyarrow as pa
 from cdc_assets.jit import Bytes, Int64s
 from cdc_assets.model.definition import TableDefinition, TableName
 from cdc_assets.model.rows import UPDATE_AFTER, Block, Changes
-from cdc_assets.mysql.binlog.kernels.gtids import spell
+from cdc_assets.mysql.binlog.kernels.gtids import format_gtids
 from cdc_assets.mysql.binlog.kernels.layout import Records
 from cdc_assets.mysql.binlog.kernels.scanning import PLAIN, UNSURE
 from cdc_assets.mysql.binlog.scanner import Scanner
@@ -77,13 +77,13 @@ class BlockMaker:
                 if isinstance(error, TooManyCells) and len(entries) > 1:
                     self.block_bytes = int(ends[-1] - starts[0]) // 4
                     return None
-                doubt: str | None = str(error)
+                resnapshot_reason: str | None = str(error)
             else:
-                doubt, images[group] = decoded.doubt, decoded.images
+                resnapshot_reason, images[group] = decoded.resnapshot_reason, decoded.images
                 if len(decoded.op):
                     found.append((name, group, decoded))
-            if doubt:
-                items.append(Undecodable(name, doubt, int(entries["time"][group[-1]])))
+            if resnapshot_reason:
+                items.append(Undecodable(name, resnapshot_reason, int(entries["time"][group[-1]])))
 
         if found:
             firsts = np.cumsum(images) - images
@@ -142,7 +142,7 @@ class BlockMaker:
             self._scanner.gtid_prefix(origin) if origin else "" for origin in present.tolist()
         ]
         numbers[origins == 0] = 0
-        return _spelt(prefixes, np.searchsorted(present, origins), numbers)
+        return _gtid_texts(prefixes, np.searchsorted(present, origins), numbers)
 
 
 def _changes(name: TableName, group: Int64s, decoded: Decoded, firsts: Int64s) -> Changes:
@@ -155,16 +155,16 @@ def _changes(name: TableName, group: Int64s, decoded: Decoded, firsts: Int64s) -
 
 def repeated(text: str, count: int) -> pa.Array:
     zeros = np.zeros(count, np.int64)
-    return _spelt([text], zeros, zeros)
+    return _gtid_texts([text], zeros, zeros)
 
 
-def _spelt(prefixes: list[str], which: Int64s, numbers: Int64s) -> pa.Array:
+def _gtid_texts(prefixes: list[str], which: Int64s, numbers: Int64s) -> pa.Array:
     """Each prefix with its number. Null where the prefix is empty."""
     encoded = [prefix.encode() for prefix in prefixes]
     bounds = np.cumsum([0, *map(len, encoded)])
     text = np.empty(len(which) * (max(map(len, encoded)) + 19), np.uint8)
     offsets = np.zeros(len(which) + 1, np.int32)
-    spell(
+    format_gtids(
         np.frombuffer(bytearray().join(encoded), np.uint8),
         bounds,
         which,

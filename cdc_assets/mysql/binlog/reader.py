@@ -11,7 +11,7 @@ from cdc_assets.model.gtid import GtidSet
 from cdc_assets.model.position import BinlogPosition
 from cdc_assets.mysql.binlog.blocks import DefinitionOf
 from cdc_assets.mysql.binlog.chunks import DamagedLog
-from cdc_assets.mysql.binlog.walk import Item, Undone, Walk
+from cdc_assets.mysql.binlog.walk import Item, RolledBackRanges, TransactionAssembler
 from cdc_assets.mysql.connection import Connection, ServerError, connect
 from cdc_assets.mysql.dump import CANNOT_SEND_LOG
 from cdc_assets.mysql.events import Boundary, Rewind
@@ -35,7 +35,7 @@ class BinlogReader:
     def __init__(self, source: MySQLSource, definition_of: DefinitionOf) -> None:
         self._source = source
         self._definition_of = definition_of
-        self._undone: Undone = {}
+        self._undone: RolledBackRanges = {}
         self._faults: Counter[str] = Counter()
 
     def read(self, start: BinlogPosition, until: BinlogPosition) -> Generator[Item]:
@@ -63,7 +63,7 @@ class BinlogReader:
         self, conn: Connection, start: BinlogPosition, until: BinlogPosition
     ) -> Iterator[Item]:
         for _ in range(2):
-            walk = Walk(conn, self._definition_of, self._undone, start)
+            walk = TransactionAssembler(conn, self._definition_of, self._undone, start)
             try:
                 yield from walk.to(until)
             except (DamagedLog, ServerError) as error:

@@ -14,13 +14,13 @@ from cdc_assets.mysql.binlog.chunks import Chunk, DamagedLog
 from cdc_assets.mysql.binlog.kernels.gtids import MAX_ORIGIN
 from cdc_assets.mysql.binlog.kernels.keys import BUCKETS, KEY, UNASKED, UNWANTED, WANTED
 from cdc_assets.mysql.binlog.kernels.layout import Records
-from cdc_assets.mysql.binlog.kernels.scanning import DONE, KEPT, MAP, SCAN, scan
+from cdc_assets.mysql.binlog.kernels.scanning import BUFFERED, DONE, MAP, SCAN, scan
 
 # The tables that one statement and its triggers write.
 _MAX_MAPS = 1 << 14
 
 
-class Kept(NamedTuple):
+class EventBuffer(NamedTuple):
     """Rows events and savepoints, in log order, and the bytes that they point into."""
 
     store: Bytes
@@ -31,7 +31,7 @@ class Scanner:
     def __init__(self) -> None:
         self.state: Any = np.zeros(1, SCAN)[0]
         self.state["keys"] = 1
-        self._kept = np.empty(0, KEPT)
+        self._kept = np.empty(0, BUFFERED)
         self._store = np.empty(0, np.uint8)
         self._done = np.empty(0, DONE)
         self._maps = np.empty(_MAX_MAPS, MAP)
@@ -56,12 +56,12 @@ class Scanner:
         return self._bytes_before(self.state["committed"])
 
     @property
-    def uncommitted(self) -> Kept:
-        return Kept(self._store, self._kept[self.state["committed"] : self.state["kept"]])
+    def uncommitted(self) -> EventBuffer:
+        return EventBuffer(self._store, self._kept[self.state["committed"] : self.state["kept"]])
 
-    def take(self, count: int) -> Kept:
+    def take(self, count: int) -> EventBuffer:
         """The first entries, which are good until they are released."""
-        return Kept(self._store, self._kept[:count])
+        return EventBuffer(self._store, self._kept[:count])
 
     def release(self, count: int) -> None:
         state, size = self.state, self._bytes_before(count)
@@ -71,7 +71,7 @@ class Scanner:
         state["committed"] = max(0, state["committed"] - count)
         self._append(store, rest, size)
 
-    def cut(self, count: int) -> Kept:
+    def cut(self, count: int) -> EventBuffer:
         """Remove and return the open transaction's entries after its first `count`."""
         state = self.state
         first = state["committed"] + count
@@ -79,11 +79,11 @@ class Scanner:
         entries = self._kept[first : state["kept"]].copy()
         entries["start"] -= size
         entries["end"] -= size
-        kept = Kept(self._store[size : state["stored"]].copy(), entries)
+        kept = EventBuffer(self._store[size : state["stored"]].copy(), entries)
         state["kept"], state["stored"] = first, size
         return kept
 
-    def add(self, kept: Kept) -> None:
+    def add(self, kept: EventBuffer) -> None:
         """Put what was cut into the open transaction."""
         self._append(kept.store, kept.entries, 0)
 

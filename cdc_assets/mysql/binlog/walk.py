@@ -19,7 +19,7 @@ from cdc_assets.mysql.binlog.kernels import layout, scanning
 from cdc_assets.mysql.binlog.kernels.layout import HEADER, Records
 from cdc_assets.mysql.binlog.oversize import LONG_STATEMENT
 from cdc_assets.mysql.binlog.query import Query
-from cdc_assets.mysql.binlog.scanner import Kept, Scanner
+from cdc_assets.mysql.binlog.scanner import EventBuffer, Scanner
 from cdc_assets.mysql.connection import Connection
 from cdc_assets.mysql.dump import FIRST_OFFSET, MAX_OFFSET, dump_after_gtids, dump_from_offset
 from cdc_assets.mysql.events import Boundary, Rewind, Statement, Undecodable
@@ -27,7 +27,7 @@ from cdc_assets.mysql.server import log_files
 
 Item = Block | Statement | Undecodable | Boundary
 # By transaction, the stretches of its events that were yielded once and then proved not to count.
-Undone = dict[tuple[object, ...], list[tuple[int, int]]]
+RolledBackRanges = dict[tuple[object, ...], list[tuple[int, int]]]
 
 # A larger transaction is yielded before its end is known.
 MAX_HELD_BYTES = 32 << 20
@@ -50,12 +50,12 @@ class _Exposed:
     savepoints: dict[str, int] = field(default_factory=dict)
 
 
-class Walk:
+class TransactionAssembler:
     def __init__(
         self,
         conn: Connection,
         definition_of: DefinitionOf,
-        undone: Undone,
+        undone: RolledBackRanges,
         start: BinlogPosition,
         purpose: Literal["capture", "fetch", "search"] = "capture",
     ) -> None:
@@ -77,7 +77,7 @@ class Walk:
         self._gtids = GtidSet.parse(start.gtids or "")
         self._exposed = _Exposed()
         self._prepared = {each.xid: each for each in start.prepared}
-        self._held: dict[str, Kept] = {}
+        self._held: dict[str, EventBuffer] = {}
         self._purpose = purpose
         self.reached = False
 
@@ -106,7 +106,7 @@ class Walk:
                     yield Boundary(self.position())
             limit = self._maker.block_bytes if state["exposed"] else MAX_HELD_BYTES
             if state["stored"] - scanner.committed_bytes >= min(limit, MAX_HELD_BYTES):
-                yield from self._expose()
+                yield from self._emit_uncommitted()
         yield from self._flush_committed()
 
     @property
@@ -220,17 +220,17 @@ class Walk:
             self._state["phase"] = scanning.ENDING
 
     def _in_its_place(self, item: Statement | Undecodable) -> Iterator[Item]:
-        yield from self._expose()
+        yield from self._emit_uncommitted()
         yield item
         self._scanner.ask_again()
 
     def _flush_committed(self) -> Iterator[Item]:
         if count := int(self._state["committed"]):
             store, entries = self._scanner.take(count)
-            yield from self._decode(Kept(store, _rows_events(entries)))
+            yield from self._decode(EventBuffer(store, _rows_events(entries)))
             self._scanner.release(count)
 
-    def _expose(self) -> Iterator[Item]:
+    def _emit_uncommitted(self) -> Iterator[Item]:
         """Yield all that is kept, also of the transaction that has not ended."""
         yield from self._flush_committed()
         if not self._state["exposed"]:
@@ -244,10 +244,10 @@ class Walk:
             rows = rows[(rows["nth"] <= after) | (rows["nth"] > upto)]
         if len(rows):
             self._exposed.last_row = int(rows["nth"][-1])
-            yield from self._decode(Kept(store, rows))
+            yield from self._decode(EventBuffer(store, rows))
         self._scanner.release(len(entries))
 
-    def _decode(self, kept: Kept) -> Iterator[Item]:
+    def _decode(self, kept: EventBuffer) -> Iterator[Item]:
         for item in self._maker.blocks(*kept, self._file):
             yield item
             if isinstance(item, Undecodable):
@@ -264,7 +264,7 @@ class Walk:
                 return nth
         return self._exposed.savepoints.get(name) if self._state["exposed"] else None
 
-    def _drop_after(self, nth: int) -> Kept:
+    def _drop_after(self, nth: int) -> EventBuffer:
         """Take the open transaction's later events out of the stream."""
         state = self._state
         if state["exposed"] and self._exposed.last_row > nth:
@@ -317,12 +317,12 @@ class Walk:
             reason = "an XA transaction committed whose rows are no longer in the binlog"
             yield from self._in_its_place(Undecodable(None, reason, int(state["time"])))
             return
-        yield from self._expose()
+        yield from self._emit_uncommitted()
         start = BinlogPosition(prepared.file, prepared.offset)
-        walk = Walk(self._conn, self._definition_of, self._undone, start, "fetch")
+        walk = TransactionAssembler(self._conn, self._definition_of, self._undone, start, "fetch")
         for item in walk.to(BinlogPosition(prepared.file, prepared.offset + 1)):
             if isinstance(item, Block):
-                stamps = self._stamp(np.zeros(len(item.pos), scanning.KEPT))
+                stamps = self._stamp(np.zeros(len(item.pos), scanning.BUFFERED))
                 gtids, files = self._maker.gtids(stamps), repeated(self._file, len(stamps))
                 times, offsets = stamps["time"].copy(), stamps["pos"].copy()
                 yield Block(item.count, item.tables, times, gtids, files, offsets)
@@ -346,7 +346,7 @@ class Walk:
                 continue
             here = file == self._file
             start = BinlogPosition(file, FIRST_OFFSET)
-            walk = Walk(self._conn, lambda _: None, {}, start, "search")
+            walk = TransactionAssembler(self._conn, lambda _: None, {}, start, "search")
             for _ in walk.to(BinlogPosition(file, int(self._state["began"]) if here else size)):
                 pass
             if here:
@@ -362,7 +362,7 @@ def _rows_events(entries: Records) -> Records:
     return entries[~savepoints] if savepoints.any() else entries
 
 
-def _savepoints_from_last(kept: Kept) -> Iterator[tuple[str, int]]:
+def _savepoints_from_last(kept: EventBuffer) -> Iterator[tuple[str, int]]:
     for entry in kept.entries[kept.entries["kind"] == scanning.SAVEPOINT][::-1]:
         quoted = kept.store[entry["start"] : entry["end"]].tobytes()
         yield _savepoint_name(quoted), int(entry["nth"])

@@ -32,7 +32,7 @@ from cdc_assets.mysql.ddl.columns import (
 from cdc_assets.mysql.ddl.defaults import Form, Unsure, now_text
 from cdc_assets.mysql.ddl.effects import Altered
 from cdc_assets.mysql.ddl.keys import named_foreign_keys, with_keys
-from cdc_assets.mysql.ddl.session import Encoding, Session
+from cdc_assets.mysql.ddl.session import DdlSession, Encoding
 from cdc_assets.mysql.ddl.tokens import NotUnderstood, SqlMode
 from cdc_assets.mysql.ddl.widening import keeps_values, same_storage
 
@@ -50,7 +50,7 @@ class _Slot:
 
     @property
     def is_timestamp(self) -> bool:
-        kind = self.clause.spelling.type if self.clause else self.old and self.old.type
+        kind = self.clause.declared.type if self.clause else self.old and self.old.type
         return kind is not None and kind.name == "timestamp"
 
 
@@ -58,7 +58,9 @@ def unchanged_rows(name: TableName, table: TableDefinition) -> Altered:
     return Altered(name, table, tuple(Lineage(was=column.name) for column in table.columns))
 
 
-def alter(table: TableDefinition, name: TableName, change: Alteration, session: Session) -> Altered:
+def alter(
+    table: TableDefinition, name: TableName, change: Alteration, session: DdlSession
+) -> Altered:
     clauses = change.clauses
     if not change.redefines:
         return unchanged_rows(name, table)
@@ -90,19 +92,19 @@ def alter(table: TableDefinition, name: TableName, change: Alteration, session: 
     )
     new = with_keys(new, name, session)
 
-    doubts = [*_doubts(table, new, slots, change, session)]
+    reasons = [*_resnapshot_reasons(table, new, slots, change, session)]
     lineage = []
     for slot, column in zip(slots, new.columns, strict=True):
         try:
             lineage.append(_lineage(slot, column, session))
         except Unsure:
             lineage.append(Lineage())
-            doubts.append(f"the server computed the new column {column.name}")
-    return Altered(name, new, tuple(lineage), doubts[0] if doubts else None)
+            reasons.append(f"the server computed the new column {column.name}")
+    return Altered(name, new, tuple(lineage), reasons[0] if reasons else None)
 
 
 def _collations(
-    table: TableDefinition, name: TableName, change: Alteration, session: Session
+    table: TableDefinition, name: TableName, change: Alteration, session: DdlSession
 ) -> tuple[str | None, str | None]:
     """The table's new default, and what CONVERT TO gives every column."""
 
@@ -242,7 +244,7 @@ def following(key: ForeignKey, parent: TableName, names: dict[str, str]) -> Fore
     return replace(key, parent_columns=tuple(names.get(c.lower(), c) for c in key.parent_columns))
 
 
-def _lineage(slot: _Slot, column: ColumnDefinition, session: Session) -> Lineage:
+def _lineage(slot: _Slot, column: ColumnDefinition, session: DdlSession) -> Lineage:
     if slot.old:
         return Lineage(was=slot.old.name)
     if not column.computed:
@@ -253,12 +255,12 @@ def _lineage(slot: _Slot, column: ColumnDefinition, session: Session) -> Lineage
     raise Unsure
 
 
-def _doubts(
+def _resnapshot_reasons(
     old: TableDefinition,
     new: TableDefinition,
     slots: list[_Slot],
     change: Alteration,
-    session: Session,
+    session: DdlSession,
 ) -> Iterator[str]:
     if change.ignore:
         yield "ALTER IGNORE can drop rows"

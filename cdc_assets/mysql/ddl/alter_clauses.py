@@ -6,7 +6,7 @@ from cdc_assets.model.definition import TableName
 from cdc_assets.mysql.ddl.clauses import PRIMARY, ClauseReader, Clauses, read_encoding
 from cdc_assets.mysql.ddl.defaults import Default, read_default
 from cdc_assets.mysql.ddl.effects import Dropped, Effect, Rewritten, Truncated, Unknown
-from cdc_assets.mysql.ddl.session import Encoding, Session
+from cdc_assets.mysql.ddl.session import DdlSession, Encoding
 from cdc_assets.mysql.ddl.tokens import Cursor, NotUnderstood
 
 _HARMLESS = ("FORCE", "WITH VALIDATION", "WITHOUT VALIDATION")
@@ -48,7 +48,7 @@ class Alteration:
 
 
 class AlterReader(ClauseReader):
-    def __init__(self, cursor: Cursor, session: Session, table: TableName) -> None:
+    def __init__(self, cursor: Cursor, session: DdlSession, table: TableName) -> None:
         super().__init__(cursor, session, table)
         self.alteration = Alteration(self.clauses)
         # MariaDB's IF EXISTS and IF NOT EXISTS look at the table as it was before the statement.

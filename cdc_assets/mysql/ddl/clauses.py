@@ -7,12 +7,12 @@ from cdc_assets.model.types import GEOMETRY
 from cdc_assets.mysql.ddl.column_types import (
     BLOB_BYTES,
     KNOWN,
-    TypeSpelling,
+    DeclaredType,
     read_type,
     read_type_attribute,
 )
 from cdc_assets.mysql.ddl.defaults import Default, read_default
-from cdc_assets.mysql.ddl.session import Encoding, Session
+from cdc_assets.mysql.ddl.session import DdlSession, Encoding
 from cdc_assets.mysql.ddl.tokens import Cursor, Kind, NotUnderstood, SqlMode
 
 PRIMARY = "PRIMARY"
@@ -26,7 +26,7 @@ _INDEXES = ("INDEX", "KEY", "FULLTEXT", "SPATIAL", "VECTOR INDEX", "VECTOR KEY")
 @dataclass
 class ColumnClause:
     name: str
-    spelling: TypeSpelling
+    declared: DeclaredType
     # None if the clause says neither NULL nor NOT NULL.
     nullable: bool | None = None
     default: Default | None = None
@@ -52,7 +52,7 @@ class Clauses:
 
 
 class ClauseReader:
-    def __init__(self, cursor: Cursor, session: Session, table: TableName) -> None:
+    def __init__(self, cursor: Cursor, session: DdlSession, table: TableName) -> None:
         self.cursor = cursor
         self.session = session
         self.table = table
@@ -80,16 +80,16 @@ class ClauseReader:
         if len(self.clauses.columns) >= MAX_COLUMNS:
             raise NotUnderstood("it has too many columns")
         name = self.column_name()
-        spelling = read_type(
+        declared = read_type(
             cursor,
             real_as_float=session.mode(SqlMode.REAL_AS_FLOAT),
             mariadb=session.server.mariadb,
         )
-        if spelling.type.name not in KNOWN and not session.printed:
+        if declared.type.name not in KNOWN and not session.printed:
             raise NotUnderstood("a column type is not known")
-        column = ColumnClause(name, spelling)
+        column = ColumnClause(name, declared)
         keys: set[str] = set()
-        if spelling.serial:
+        if declared.serial:
             column.nullable, column.auto_increment = False, True
             keys.add("UNIQUE")
         while not (cursor.done or cursor.at(",", ")", "PARTITION BY", "REMOVE PARTITIONING")):
@@ -98,7 +98,7 @@ class ClauseReader:
             elif cursor.accept("SERIAL DEFAULT VALUE"):
                 column.nullable, column.auto_increment = False, True
                 keys.add("UNIQUE")
-            elif not (read_type_attribute(cursor, spelling) or self._attribute(column)):
+            elif not (read_type_attribute(cursor, declared) or self._attribute(column)):
                 self._pass_attribute()
         if PRIMARY in keys:
             self.clauses.indexes.append(Index(PRIMARY, (name,), unique=True))
@@ -113,7 +113,7 @@ class ClauseReader:
             column.nullable = word == "NULL"
         elif cursor.accept("DEFAULT"):
             # Outside strict mode MySQL takes DEFAULT '' for these types, and ignores it.
-            ignored = column.spelling.type.name in _WITHOUT_LITERALS and not cursor.at("(")
+            ignored = column.declared.type.name in _WITHOUT_LITERALS and not cursor.at("(")
             default = read_default(cursor)
             column.default = None if ignored and not server.mariadb else default
         elif cursor.accept("ON UPDATE"):

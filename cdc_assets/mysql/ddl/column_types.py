@@ -48,7 +48,7 @@ _ALIASES = {
     "SQL_TSI_YEAR": "year",
     "GEOMCOLLECTION": "geometrycollection",
 }
-_SPELLINGS = tuple(_ALIASES)
+_TYPE_NAMES = tuple(_ALIASES)
 KNOWN = frozenset(
     {*INTEGER_BITS, *TEXT, *BINARY, *GEOMETRY, *LABELLED, *FRACTIONAL}
     | {"decimal", "float", "double", "bit", "year", "date", "json", "vector"}
@@ -57,7 +57,7 @@ KNOWN = frozenset(
 
 
 @dataclass
-class TypeSpelling:
+class DeclaredType:
     """A type as written. It is complete once the table's collation is known."""
 
     type: ColumnType
@@ -123,18 +123,18 @@ def holds(charset: str | None, text: str) -> bool:
 
 def read_type(
     cursor: Cursor, *, real_as_float: bool = False, mariadb: bool = False
-) -> TypeSpelling:
-    spelling = cursor.accept(*_SPELLINGS)
-    name = _ALIASES[spelling] if spelling else cursor.name().lower()
+) -> DeclaredType:
+    declared = cursor.accept(*_TYPE_NAMES)
+    name = _ALIASES[declared] if declared else cursor.name().lower()
     if name == "mariadb_schema" and cursor.accept("."):
         name = cursor.name().lower()
-    if spelling == "REAL" and real_as_float:
+    if declared == "REAL" and real_as_float:
         name = "float"
     if name == "json" and mariadb:
-        return TypeSpelling(ColumnType("longtext"), Encoding("utf8mb4"), binary_order=True)
+        return DeclaredType(ColumnType("longtext"), Encoding("utf8mb4"), binary_order=True)
 
-    encoding = Encoding("utf8mb3" if spelling in _NATIONAL else None)
-    result = TypeSpelling(ColumnType(name), encoding, serial=spelling == "SERIAL")
+    encoding = Encoding("utf8mb3" if declared in _NATIONAL else None)
+    result = DeclaredType(ColumnType(name), encoding, serial=declared == "SERIAL")
     if name in LABELLED:
         labels = cursor.listed(lambda: _label(cursor))
         result.type = ColumnType(name, labels=tuple(text for text, _ in labels))
@@ -148,26 +148,26 @@ def read_type(
     return result
 
 
-def read_type_attribute(cursor: Cursor, spelling: TypeSpelling) -> bool:
+def read_type_attribute(cursor: Cursor, declared: DeclaredType) -> bool:
     """Reads one, if one comes next."""
     word = cursor.accept(
         *("UNSIGNED", "ZEROFILL", "SIGNED", "BINARY", "COMPRESSED", "COLLATE"),
         *("CHARACTER SET", "CHAR SET", "CHARSET", "ASCII", "UNICODE", "BYTE"),
     )
-    kind, given = spelling.type, spelling.encoding
+    kind, given = declared.type, declared.encoding
     if word in ("UNSIGNED", "ZEROFILL"):
-        spelling.type = replace(kind, unsigned=kind.name != "year")
+        declared.type = replace(kind, unsigned=kind.name != "year")
     elif word == "BINARY":
-        spelling.binary_order = True
+        declared.binary_order = True
     elif word == "COMPRESSED":
-        spelling.type = replace(kind, compressed=True)
+        declared.type = replace(kind, compressed=True)
         if cursor.at("="):
             cursor.setting()
     elif word == "COLLATE":
-        spelling.encoding = Encoding(given.charset, cursor.setting())
+        declared.encoding = Encoding(given.charset, cursor.setting())
     elif word and word != "SIGNED":
         shorthand = {"ASCII": "latin1", "UNICODE": "ucs2", "BYTE": "binary"}.get(word)
-        spelling.encoding = Encoding(shorthand or cursor.setting(), given.collation)
+        declared.encoding = Encoding(shorthand or cursor.setting(), given.collation)
     return word is not None
 
 
@@ -210,12 +210,12 @@ def parse_column_type(text: str) -> ColumnType | None:
     The character set and the collation are None unless the spelling names them.
     """
     try:
-        spelling = read_type(Cursor(tokenize(text)))
+        declared = read_type(Cursor(tokenize(text)))
     except NotUnderstood:
         return None
-    if spelling.type.name not in KNOWN:
+    if declared.type.name not in KNOWN:
         return None
-    given = spelling.encoding
+    given = declared.encoding
     if given.collation or given.charset == "binary":
-        return spelling.complete(modern_name(given.collation or "binary"))
-    return replace(spelling.complete(None), charset=given.charset and modern_name(given.charset))
+        return declared.complete(modern_name(given.collation or "binary"))
+    return replace(declared.complete(None), charset=given.charset and modern_name(given.charset))

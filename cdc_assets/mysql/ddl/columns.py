@@ -9,11 +9,11 @@ from cdc_assets.model.types import BINARY, TEXT, ColumnType
 from cdc_assets.mysql.ddl.clauses import ColumnClause
 from cdc_assets.mysql.ddl.column_types import BLOB_BYTES, LABELLED, UNICODE, WIDE, holds
 from cdc_assets.mysql.ddl.defaults import Default, Form, Unsure, implicit_default, value_text
-from cdc_assets.mysql.ddl.session import Session
+from cdc_assets.mysql.ddl.session import DdlSession
 from cdc_assets.mysql.ddl.tokens import NotUnderstood
 
 
-def apply_timestamp_rules(first: ColumnClause | None, session: Session) -> None:
+def apply_timestamp_rules(first: ColumnClause | None, session: DdlSession) -> None:
     """Without explicit_defaults_for_timestamp, a table's first TIMESTAMP defaults to now."""
     if first is None or session.explicit_timestamp_defaults or session.printed:
         return
@@ -22,16 +22,16 @@ def apply_timestamp_rules(first: ColumnClause | None, session: Session) -> None:
 
 
 def define_column(
-    clause: ColumnClause, inherited: str | None, session: Session, forced: str | None = None
+    clause: ColumnClause, inherited: str | None, session: DdlSession, forced: str | None = None
 ) -> ColumnDefinition:
     """`inherited` is the table's collation, and `forced` that of a CONVERT TO."""
-    spelling = clause.spelling
-    collation = session.collation(spelling.encoding, inherited) if spelling.has_charset else None
-    if spelling.has_charset and not collation:
+    declared = clause.declared
+    collation = session.collation(declared.encoding, inherited) if declared.has_charset else None
+    if declared.has_charset and not collation:
         raise NotUnderstood("the default character set is not known")
-    if forced and spelling.has_charset and collation not in (forced, "binary"):
+    if forced and declared.has_charset and collation not in (forced, "binary"):
         raise NotUnderstood("a column is given two character sets")
-    kind = spelling.complete(collation)
+    kind = declared.complete(collation)
 
     nullable = clause.nullable
     if nullable is None:
@@ -46,13 +46,13 @@ def define_column(
         unsure_labels=tuple(
             place
             for place, label in enumerate(kind.labels)
-            if _unsure(label, place in spelling.byte_labels, kind, session)
+            if _unsure(label, place in declared.byte_labels, kind, session)
         ),
     )
     return with_default(column, clause.default, session)
 
 
-def _unsure(label: str, as_bytes: bool, kind: ColumnType, session: Session) -> bool:
+def _unsure(label: str, as_bytes: bool, kind: ColumnType, session: DdlSession) -> bool:
     if as_bytes:
         plain = label.isascii() and kind.charset not in WIDE
         return not plain and (kind.charset != "utf8mb4" or "\ufffd" in label)
@@ -82,7 +82,7 @@ def printed_inexactly(default: Default | None, kind: ColumnType) -> bool:
 
 
 def with_default(
-    column: ColumnDefinition, default: Default | None, session: Session | None = None
+    column: ColumnDefinition, default: Default | None, session: DdlSession | None = None
 ) -> ColumnDefinition:
     try:
         if column.generated or column.auto_increment:

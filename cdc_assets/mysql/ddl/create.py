@@ -6,11 +6,11 @@ from cdc_assets.model.definition import TableDefinition, TableName
 from cdc_assets.mysql.ddl.clauses import ClauseReader, Clauses
 from cdc_assets.mysql.ddl.columns import apply_timestamp_rules, carried_over, define_column
 from cdc_assets.mysql.ddl.keys import with_keys
-from cdc_assets.mysql.ddl.session import Encoding, Session
+from cdc_assets.mysql.ddl.session import DdlSession, Encoding
 from cdc_assets.mysql.ddl.tokens import Cursor, NotUnderstood
 
 
-def read_table(cursor: Cursor, session: Session, name: TableName) -> Clauses:
+def read_table(cursor: Cursor, session: DdlSession, name: TableName) -> Clauses:
     """Reads all that follows the table's name."""
     reader = ClauseReader(cursor, session, name)
     cursor.listed(reader.element)
@@ -22,10 +22,10 @@ def read_table(cursor: Cursor, session: Session, name: TableName) -> Clauses:
     return reader.clauses
 
 
-def define_table(clauses: Clauses, session: Session, name: TableName) -> TableDefinition:
+def define_table(clauses: Clauses, session: DdlSession, name: TableName) -> TableDefinition:
     inherited = session.databases.get(name.database)
     collation = session.collation(clauses.encoding or Encoding(), inherited)
-    timestamps = (each for each in clauses.columns if each.spelling.type.name == "timestamp")
+    timestamps = (each for each in clauses.columns if each.declared.type.name == "timestamp")
     apply_timestamp_rules(next(timestamps, None), session)
     table = TableDefinition(
         tuple(define_column(column, collation, session) for column in clauses.columns),
@@ -39,7 +39,7 @@ def define_table(clauses: Clauses, session: Session, name: TableName) -> TableDe
     return with_keys(table, name, session)
 
 
-def copy_table(like: TableName, session: Session, name: TableName) -> TableDefinition:
+def copy_table(like: TableName, session: DdlSession, name: TableName) -> TableDefinition:
     model = session.definitions.get(like)
     if model is None:
         raise NotUnderstood("it copies a table that is not followed")

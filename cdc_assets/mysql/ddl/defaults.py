@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from cdc_assets.model.types import BINARY, INTEGER_BITS, MOMENTS, TEXT, ColumnType
 from cdc_assets.mysql.ddl.column_types import LABELLED, WIDE, holds, literal_bytes
-from cdc_assets.mysql.ddl.session import Session
+from cdc_assets.mysql.ddl.session import DdlSession
 from cdc_assets.mysql.ddl.tokens import Cursor, Kind, SqlMode
 
 
@@ -132,7 +132,7 @@ def implicit_default(kind: ColumnType) -> str:
     return _numeric(Default(Form.NUMBER, "0"), kind)
 
 
-def value_text(default: Default, kind: ColumnType, session: Session) -> str | None:
+def value_text(default: Default, kind: ColumnType, session: DdlSession) -> str | None:
     """Raises Unsure for an expression, and for any spelling that is not sure to be read alike."""
     if default.form is Form.NULL:
         return None
@@ -160,7 +160,7 @@ def value_text(default: Default, kind: ColumnType, session: Session) -> str | No
     return _numeric(default, kind)
 
 
-def now_text(default: Default, kind: ColumnType, session: Session) -> str:
+def now_text(default: Default, kind: ColumnType, session: DdlSession) -> str:
     """What CURRENT_TIMESTAMP was for the statement."""
     if kind.name not in ("datetime", "timestamp") or not 0 < session.statement.started < 2**56:
         raise Unsure
@@ -281,7 +281,7 @@ def _moment(default: Default, kind: ColumnType) -> str:
     return date if kind.name == "date" else f"{date} {hour:02}:{minute:02}:{second:02}{fraction}"
 
 
-def _in_utc(text: str, kind: ColumnType, session: Session) -> str:
+def _in_utc(text: str, kind: ColumnType, session: DdlSession) -> str:
     if text.startswith(_ZERO_DATE):
         return text
     try:

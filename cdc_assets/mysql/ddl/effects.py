@@ -24,7 +24,7 @@ class Altered:
     # One for each column of the new definition.
     lineage: tuple[Lineage, ...]
     # Why the rows may differ from what the lineage and a lossless cast give.
-    doubt: str | None = None
+    resnapshot_reason: str | None = None
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from cdc_assets.model.types import GEOMETRY
 from cdc_assets.mysql.ddl.clauses import PRIMARY
 from cdc_assets.mysql.ddl.column_types import BLOB_BYTES, character_bytes
 from cdc_assets.mysql.ddl.columns import not_null
-from cdc_assets.mysql.ddl.session import Session
+from cdc_assets.mysql.ddl.session import DdlSession
 from cdc_assets.mysql.ddl.tokens import NotUnderstood
 
 # The servers allow 64, or 128 by a build option.
@@ -27,7 +27,7 @@ _GEOMETRY_PREFIX = 25
 _MAX_KEY_BYTES = {"innodb": 3072, "myisam": 1000}
 
 
-def with_keys(table: TableDefinition, name: TableName, session: Session) -> TableDefinition:
+def with_keys(table: TableDefinition, name: TableName, session: DdlSession) -> TableDefinition:
     """Completes a definition whose indexes and foreign keys are as they were declared."""
     if max(len(table.indexes), len(table.foreign_keys)) > MAX_INDEXES:
         raise NotUnderstood("it has too many indexes")
@@ -78,7 +78,7 @@ def with_keys(table: TableDefinition, name: TableName, session: Session) -> Tabl
 
 
 def _resolved(
-    index: Index, columns: dict[str, ColumnDefinition], engine: str, session: Session
+    index: Index, columns: dict[str, ColumnDefinition], engine: str, session: DdlSession
 ) -> Index:
     """Spells its columns as the table does, and drops a prefix that covers the whole column."""
     names, prefixes, size, unbounded = [], [], 0, False
@@ -143,7 +143,7 @@ def _foreign_keys(
     keys: Sequence[ForeignKey],
     table: TableName,
     columns: dict[str, ColumnDefinition],
-    session: Session,
+    session: DdlSession,
 ) -> tuple[ForeignKey, ...]:
     completed = []
     for key in named_foreign_keys(keys, table, keys):

@@ -25,7 +25,7 @@ def charset_of(collation: str) -> str:
 
 
 @dataclass(frozen=True)
-class Session:
+class DdlSession:
     statement: Statement
     server: ServerTraits
     definitions: Mapping[TableName, TableDefinition] = field(default_factory=dict)

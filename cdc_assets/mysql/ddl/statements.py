@@ -23,7 +23,7 @@ from cdc_assets.mysql.ddl.effects import (
     Unknown,
 )
 from cdc_assets.mysql.ddl.keys import after_rename
-from cdc_assets.mysql.ddl.session import Encoding, Session
+from cdc_assets.mysql.ddl.session import DdlSession, Encoding
 from cdc_assets.mysql.ddl.tokens import Cursor, Kind, NotUnderstood, SqlMode
 from cdc_assets.mysql.ddl.traits import ServerTraits
 from cdc_assets.mysql.events import Statement
@@ -56,7 +56,7 @@ def effects(
     `definitions` and `databases` (their default collations) are as they were before it.
     `children` spares a look at every table for the foreign keys that follow a renamed parent.
     """
-    session = Session(
+    session = DdlSession(
         statement, server, definitions, databases, children or (lambda _: definitions)
     )
     try:
@@ -69,14 +69,16 @@ def effects(
     if not statement.failed:
         return found
     reason = "a statement was logged although it failed"
-    return [doubt for effect in found for doubt in _doubted(effect, reason)]
+    return [
+        resnapshot_reason for effect in found for resnapshot_reason in _as_unknown(effect, reason)
+    ]
 
 
 def _not_understood(fault: NotUnderstood) -> str:
     return f"a statement could not be followed: {fault}"
 
 
-def _dispatch(cursor: Cursor, session: Session) -> list[Effect]:
+def _dispatch(cursor: Cursor, session: DdlSession) -> list[Effect]:
     own_mode = False
     if cursor.accept("SET STATEMENT"):
         while not cursor.accept("FOR"):
@@ -100,7 +102,7 @@ def _dispatch(cursor: Cursor, session: Session) -> list[Effect]:
     return _define(verb, cursor, session)
 
 
-def _define(verb: str, cursor: Cursor, session: Session) -> list[Effect]:
+def _define(verb: str, cursor: Cursor, session: DdlSession) -> list[Effect]:
     modifiers = set()
     while word := cursor.accept(
         "OR REPLACE", "ONLINE", "OFFLINE", "IGNORE", "UNIQUE", "FULLTEXT", "VECTOR"
@@ -134,7 +136,7 @@ def _define(verb: str, cursor: Cursor, session: Session) -> list[Effect]:
     return _alter_table(name, change, session)
 
 
-def _names(cursor: Cursor, session: Session) -> list[TableName]:
+def _names(cursor: Cursor, session: DdlSession) -> list[TableName]:
     names = [session.table_name(cursor)]
     while cursor.accept(","):
         names.append(session.table_name(cursor))
@@ -146,7 +148,7 @@ def _pass_wait(cursor: Cursor) -> None:
         cursor.take()
 
 
-def _create_table(cursor: Cursor, session: Session, replaces: bool) -> list[Effect]:
+def _create_table(cursor: Cursor, session: DdlSession, replaces: bool) -> list[Effect]:
     conditional = bool(cursor.accept("IF NOT EXISTS"))
     name = session.table_name(cursor)
     if conditional and name in session.definitions:
@@ -182,7 +184,7 @@ def _selects(cursor: Cursor) -> bool:
     return "SELECT" in words or "TABLE" in words or "VALUES" in words[:partitions]
 
 
-def _index(verb: str, cursor: Cursor, session: Session, modifiers: set[str]) -> list[Effect]:
+def _index(verb: str, cursor: Cursor, session: DdlSession, modifiers: set[str]) -> list[Effect]:
     start = cursor.position
     while not cursor.accept("ON"):
         cursor.take()
@@ -204,7 +206,7 @@ def _index(verb: str, cursor: Cursor, session: Session, modifiers: set[str]) -> 
     return _alter_table(name, reader.alteration, session)
 
 
-def _alter_table(name: TableName, change: Alteration, session: Session) -> list[Effect]:
+def _alter_table(name: TableName, change: Alteration, session: DdlSession) -> list[Effect]:
     table = session.definitions.get(name)
     tables: _Changed = {name: None}
     found: list[Effect] = []
@@ -212,7 +214,7 @@ def _alter_table(name: TableName, change: Alteration, session: Session) -> list[
         if table is None:
             raise NotUnderstood("the table's definition was not known")
         altered = alter(table, name, change, session)
-        if altered.doubt or altered != unchanged_rows(name, table):
+        if altered.resnapshot_reason or altered != unchanged_rows(name, table):
             found.append(altered)
         tables[name] = altered.definition
     except NotUnderstood as fault:
@@ -233,7 +235,7 @@ def _alter_table(name: TableName, change: Alteration, session: Session) -> list[
     return _unless_temporary([*found, unknown] if unknown else found, session)
 
 
-def _rename_tables(cursor: Cursor, session: Session) -> list[Effect]:
+def _rename_tables(cursor: Cursor, session: DdlSession) -> list[Effect]:
     cursor.expect("TABLE", "TABLES")
     conditional = cursor.accept("IF EXISTS")
     tables: _Changed = {}
@@ -251,7 +253,9 @@ def _rename_tables(cursor: Cursor, session: Session) -> list[Effect]:
             return _unless_temporary(found, session)
 
 
-def _rename(old: TableName, new: TableName, tables: _Changed, session: Session) -> Iterator[Effect]:
+def _rename(
+    old: TableName, new: TableName, tables: _Changed, session: DdlSession
+) -> Iterator[Effect]:
     """Also brings `tables` up to date, for the next rename of the statement."""
     yield Renamed(old, new)
     for name in (old, *session.children(old)):
@@ -269,7 +273,7 @@ def _rename(old: TableName, new: TableName, tables: _Changed, session: Session) 
             yield unchanged_rows(name, after)
 
 
-def _create_trigger(cursor: Cursor, session: Session) -> list[Effect]:
+def _create_trigger(cursor: Cursor, session: DdlSession) -> list[Effect]:
     cursor.accept("IF NOT EXISTS")
     trigger = session.table_name(cursor)
     while not cursor.accept("ON"):
@@ -281,7 +285,7 @@ def _create_trigger(cursor: Cursor, session: Session) -> list[Effect]:
     return [unchanged_rows(name, replace(table, triggerless=False))]
 
 
-def _database(verb: str, cursor: Cursor, session: Session, replaces: bool) -> list[Effect]:
+def _database(verb: str, cursor: Cursor, session: DdlSession, replaces: bool) -> list[Effect]:
     conditional = cursor.accept("IF NOT EXISTS", "IF EXISTS")
     unnamed = verb == "ALTER" and (
         cursor.at("DEFAULT", "CHARACTER", "CHAR", "COLLATE", "READ")
@@ -312,15 +316,17 @@ def _database(verb: str, cursor: Cursor, session: Session, replaces: bool) -> li
         return [*found, DatabaseDefault(name, None)]
 
 
-def _unless_temporary(found: list[Effect], session: Session) -> list[Effect]:
+def _unless_temporary(found: list[Effect], session: DdlSession) -> list[Effect]:
     """A temporary table hides the real one of its name, and the log does not say which is meant."""
     if not session.statement.thread_specific:
         return found
     reason = "a statement may have been about a temporary table of the same name"
-    return [doubt for effect in found for doubt in _doubted(effect, reason)]
+    return [
+        resnapshot_reason for effect in found for resnapshot_reason in _as_unknown(effect, reason)
+    ]
 
 
-def _doubted(effect: Effect, reason: str) -> list[Effect]:
+def _as_unknown(effect: Effect, reason: str) -> list[Effect]:
     if isinstance(effect, Renamed):
         return [Unknown(effect.old, reason), Unknown(effect.new, reason, effect.old)]
     if isinstance(effect, DatabaseDefault):
@@ -330,7 +336,7 @@ def _doubted(effect: Effect, reason: str) -> list[Effect]:
     return [effect] if isinstance(effect, Rewritten) else [Unknown(effect.name, reason)]
 
 
-def _named_tables(session: Session, reason: str) -> list[Effect]:
+def _named_tables(session: DdlSession, reason: str) -> list[Effect]:
     """Doubts each followed table that the statement names, and each name that it may give one."""
     names: dict[TableName, None] = {}
     try:

@@ -6,7 +6,7 @@ from itertools import pairwise
 from cdc_assets.config.mysql import SYSTEM_DATABASES
 from cdc_assets.model.definition import TableName
 from cdc_assets.mysql.ddl.effects import Effect, Rewritten
-from cdc_assets.mysql.ddl.session import Session
+from cdc_assets.mysql.ddl.session import DdlSession
 from cdc_assets.mysql.ddl.tokens import Cursor, Kind, NotUnderstood, Token
 
 _REASON = "a write was logged as a statement; set binlog_format to ROW in every session"
@@ -30,7 +30,7 @@ _JOINS = (",", "JOIN", "STRAIGHT_JOIN", "USING")
 _ENDS = ("SET", "WHERE", "ORDER", "LIMIT", "GROUP", "HAVING", "UNION", "ON DUPLICATE", ")")
 
 
-def write_effects(cursor: Cursor, session: Session) -> list[Effect]:
+def write_effects(cursor: Cursor, session: DdlSession) -> list[Effect]:
     """Also for what is no known write, such as the SELECT that stands for a function's call."""
     with suppress(NotUnderstood):
         targets = dict.fromkeys(_targets(cursor, session))
@@ -46,7 +46,7 @@ def write_effects(cursor: Cursor, session: Session) -> list[Effect]:
     return [Rewritten(None, _REASON)]
 
 
-def query_effects(cursor: Cursor, session: Session) -> list[Effect]:
+def query_effects(cursor: Cursor, session: DdlSession) -> list[Effect]:
     """Those of the query that fills a new table, on other tables."""
     with suppress(NotUnderstood):
         while not cursor.at("SELECT", "TABLE", "VALUES"):
@@ -56,7 +56,7 @@ def query_effects(cursor: Cursor, session: Session) -> list[Effect]:
     return [Rewritten(None, _REASON)]
 
 
-def _may_call_writers(cursor: Cursor, session: Session) -> bool:
+def _may_call_writers(cursor: Cursor, session: DdlSession) -> bool:
     """Whether the rest may call a stored function, by itself or through a view that it reads."""
     tokens = cursor.rest()
     previous: Token | None = None
@@ -76,7 +76,7 @@ def _may_call_writers(cursor: Cursor, session: Session) -> bool:
     )
 
 
-def _targets(cursor: Cursor, session: Session) -> list[TableName]:
+def _targets(cursor: Cursor, session: DdlSession) -> list[TableName]:
     verb = cursor.expect("INSERT", "REPLACE", "UPDATE", "DELETE", "LOAD")
     if verb == "LOAD":
         while not cursor.accept("INTO TABLE"):
@@ -95,7 +95,7 @@ def _targets(cursor: Cursor, session: Session) -> list[TableName]:
     return [session.table_name(cursor)]
 
 
-def _table_references(cursor: Cursor, session: Session) -> list[TableName]:
+def _table_references(cursor: Cursor, session: DdlSession) -> list[TableName]:
     """The tables of a join. Those of a subquery in it follow a FROM of their own."""
     names, expected = [], True
     while not (cursor.done or cursor.at("FROM", "TABLE", *_ENDS)):

@@ -30,7 +30,7 @@ from cdc_assets.mysql.decode.kernels.locate import (
     WRITE,
     locate_images,
 )
-from cdc_assets.mysql.decode.table_map import Field, read_table_map
+from cdc_assets.mysql.decode.table_map import FieldType, read_table_map
 
 __all__ = [
     "DELETE",
@@ -58,7 +58,7 @@ class Decoded:
     # Rows by columns: true where the value is not known. None if all are.
     missing: npt.NDArray[np.bool_] | None = None
     # Why the table must be read again, if these rows may not tell all that happened to it.
-    doubt: str | None = None
+    resnapshot_reason: str | None = None
 
 
 def json_quirks(conn: Connection) -> int:
@@ -85,7 +85,7 @@ class RowDecoder:
         self._definition = definition
         self._json_quirks = json_quirks
         self._builder = ColumnBuilder(definition.columns, self._readings, self._json_quirks)
-        is_json = np.array([column.field == Field.JSON for column in logged])
+        is_json = np.array([column.field == FieldType.JSON for column in logged])
         storage = [(column.prefix, column.size, 0) for column in logged]
         self._storage = np.array(storage, np.int64)
         self._storage[is_json, -1] = np.arange(1, is_json.sum() + 1)
@@ -119,7 +119,9 @@ class RowDecoder:
         if partial or unknown:
             self._complete(decoded, buffer, cells, unknown)
         if self._definition.versioned:
-            decoded.doubt = "the log mixes a system-versioned table's history with its rows"
+            decoded.resnapshot_reason = (
+                "the log mixes a system-versioned table's history with its rows"
+            )
         return decoded
 
     def _complete(self, decoded: Decoded, buffer: Bytes, cells: Int64s, unknown: list[int]) -> None:
@@ -137,11 +139,15 @@ class RowDecoder:
                 missing[applied, index] = False
                 if len(applied) < len(diffs):
                     name = columns[index].name
-                    decoded.doubt = f"the log has a change to {name} without the JSON it changes"
+                    decoded.resnapshot_reason = (
+                        f"the log has a change to {name} without the JSON it changes"
+                    )
         for index in unknown:
             is_null = np.from_dlpack(rows.columns[index].is_null().cast(pa.uint8())) == 1
             missing[:, index] |= is_null & (cells[:, index] >= 0)
-            decoded.doubt = f"a row uses a label of {columns[index].name} that is not known"
+            decoded.resnapshot_reason = (
+                f"a row uses a label of {columns[index].name} that is not known"
+            )
         decoded.missing = missing if missing.any() else None
 
     def _set_default(self, rows: Rows, index: int, where: npt.NDArray[np.bool_]) -> None:

@@ -31,7 +31,7 @@ class TooManyCells(Mismatch):
 
 
 @dataclass(frozen=True)
-class Reading:
+class Conversion:
     """How one column's cells are converted. `kernels.fill` explains the numbers."""
 
     conversion: int
@@ -42,10 +42,10 @@ class Reading:
     encoding: str = ""
 
 
-def text_reading(charset: str | None) -> Reading:
+def text_reading(charset: str | None) -> Conversion:
     if charset in (None, "utf8mb4", "utf8mb3", "binary"):
-        return Reading(fill.UTF8)
-    return Reading(fill.DEFERRED, encoding=str(charset))
+        return Conversion(fill.UTF8)
+    return Conversion(fill.DEFERRED, encoding=str(charset))
 
 
 def cells_of(values: Sequence[bytes | None]) -> tuple[Bytes, Int64s]:
@@ -67,7 +67,7 @@ class ColumnBuilder:
     def __init__(
         self,
         columns: Sequence[ColumnDefinition],
-        readings: Sequence[Reading],
+        readings: Sequence[Conversion],
         json_quirks: int = 0,
     ) -> None:
         self._columns = columns
@@ -97,7 +97,7 @@ class ColumnBuilder:
                 array = _array(self._types[index], len(cells), conversion, out, place)
             if place[fill.ODD]:
                 if conversion == fill.UTF8:
-                    array, raw = _mend_utf8(array)
+                    array, raw = _repair_utf8(array)
                 elif conversion == fill.MOMENT:
                     raw = self._impossible_moments(index, buffer, cells)
                 else:
@@ -146,7 +146,7 @@ class ColumnBuilder:
             outputs = offsets, np.frombuffer(data, np.uint8)
             if encoding == "json":
                 stack, quirks = np.empty(documents.STACK_SHAPE, np.int64), self._json_quirks
-                size = documents.spell_documents(buffer, cells, index, quirks, stack, *outputs)
+                size = documents.to_json_text(buffer, cells, index, quirks, stack, *outputs)
             else:
                 table = charsets.table(encoding)
                 size = text.transcode(buffer, cells, index, *table, lossy, *outputs)
@@ -158,7 +158,7 @@ class ColumnBuilder:
         buffers = [_validity(out, place), pa.py_buffer(offsets), data]
         array = pa.Array.from_buffers(pa.string(), count, buffers, place[fill.NULLS])
         if encoding == "json":
-            return _mend_utf8(array)
+            return _repair_utf8(array)
         if not lossy.any():
             return array, None
         originals: list[bytes | None] = [None] * count
@@ -178,7 +178,7 @@ class ColumnBuilder:
             raise self._damaged(index) from None
         column = self._columns[index]
         is_text = column.type.name in TEXT
-        reading = text_reading(column.type.charset) if is_text else Reading(fill.BYTES)
+        reading = text_reading(column.type.charset) if is_text else Conversion(fill.BYTES)
         rows, _ = ColumnBuilder([column], [reading]).build(*cells_of(values))
         return rows.columns[0], rows.raw.get(0)
 
@@ -218,15 +218,15 @@ def _add_labels(labels: bytearray, column: ColumnDefinition) -> int:
     return start
 
 
-def _mend_utf8(array: pa.Array) -> tuple[pa.Array, pa.Array | None]:
+def _repair_utf8(array: pa.Array) -> tuple[pa.Array, pa.Array | None]:
     """Servers accept surrogates as UTF-8, but no reader of the lake would."""
     try:
         array.validate(full=True)
     except pa.ArrowInvalid:
         values = array.view(pa.binary()).to_pylist()
-        mended = [value and value.decode(errors="replace").encode() for value in values]
-        pairs = zip(values, mended, strict=True)
-        return strings(mended), strings([a.hex().encode() if a != b else None for a, b in pairs])
+        repaired = [value and value.decode(errors="replace").encode() for value in values]
+        pairs = zip(values, repaired, strict=True)
+        return strings(repaired), strings([a.hex().encode() if a != b else None for a, b in pairs])
     return array, None
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from cdc_assets.mysql.decode.columns import Mismatch
-from cdc_assets.mysql.decode.table_map import Cursor
+from cdc_assets.mysql.decode.table_map import ByteCursor
 
 REPLACE, INSERT, REMOVE = range(3)
 
@@ -18,7 +18,7 @@ _LEVEL: msgspec.json.Decoder[Any] = msgspec.json.Decoder(dict[str, msgspec.Raw] 
 
 def read_diffs(data: bytes) -> Iterator[tuple[int, bytes, bytes]]:
     """The operation, the path, and the value as binary JSON."""
-    cursor = Cursor(data, "a JSON diff")
+    cursor = ByteCursor(data, "a JSON diff")
     while cursor:
         operation, path = cursor.number(), cursor.sized()
         if operation > REMOVE or not path.startswith(b"$"):
@@ -37,17 +37,19 @@ def apply_diff(document: bytes, operation: int, path: bytes, value: bytes) -> by
 def _apply(document: bytes, operation: int, path: bytes, value: bytes) -> bytes:
     if not path and operation == REPLACE:
         return value
-    leg = _LEG.match(path)
-    if not leg:
+    segment = _LEG.match(path)
+    if not segment:
         raise ValueError
-    level, rest = _LEVEL.decode(document), path[leg.end() :]
-    if isinstance(level, dict) == (leg[3] is None):
+    level, rest = _LEVEL.decode(document), path[segment.end() :]
+    if isinstance(level, dict) == (segment[3] is None):
         raise LookupError
     key: Any
-    if leg[3]:
-        key = msgspec.json.decode(leg[3]) if leg[3].startswith(b'"') else leg[3].decode()
+    if segment[3]:
+        key = (
+            msgspec.json.decode(segment[3]) if segment[3].startswith(b'"') else segment[3].decode()
+        )
     else:
-        key = len(level) - 1 - int(leg[2] or 0) if leg[1] else int(leg[2])
+        key = len(level) - 1 - int(segment[2] or 0) if segment[1] else int(segment[2])
     if rest or operation == REPLACE:
         level[key] = _apply(bytes(level[key]), operation, rest, value)
     elif operation == REMOVE:

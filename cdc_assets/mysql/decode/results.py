@@ -12,18 +12,28 @@ from cdc_assets.model.rows import Rows
 from cdc_assets.model.types import INTEGER_BITS, MOMENTS, TEXT, ColumnType
 from cdc_assets.mysql.decode.columns import (
     ColumnBuilder,
+    Conversion,
     Mismatch,
-    Reading,
     text_reading,
 )
 from cdc_assets.mysql.decode.kernels import fill, moments
 from cdc_assets.mysql.decode.kernels.locate import locate_rows
-from cdc_assets.mysql.decode.table_map import NUMBERS, Field
+from cdc_assets.mysql.decode.table_map import NUMBERS, FieldType
 
-_SIZES = {Field.TINY: 1, Field.SHORT: 2, Field.YEAR: 2, Field.LONGLONG: 8, Field.DOUBLE: 8}
-_SIZES |= {Field.INT24: 4, Field.LONG: 4, Field.FLOAT: 4}
-_FIELDS = NUMBERS | {"decimal": Field.NEWDECIMAL, "bit": Field.BIT, "date": Field.DATE}
-_FIELDS |= {"datetime": Field.DATETIME, "timestamp": Field.TIMESTAMP, "time": Field.TIME}
+_SIZES = {
+    FieldType.TINY: 1,
+    FieldType.SHORT: 2,
+    FieldType.YEAR: 2,
+    FieldType.LONGLONG: 8,
+    FieldType.DOUBLE: 8,
+}
+_SIZES |= {FieldType.INT24: 4, FieldType.LONG: 4, FieldType.FLOAT: 4}
+_FIELDS = NUMBERS | {"decimal": FieldType.NEWDECIMAL, "bit": FieldType.BIT, "date": FieldType.DATE}
+_FIELDS |= {
+    "datetime": FieldType.DATETIME,
+    "timestamp": FieldType.TIMESTAMP,
+    "time": FieldType.TIME,
+}
 _UNSIGNED_FLAG = 32
 
 
@@ -56,19 +66,23 @@ class ResultDecoder:
         return rows
 
 
-def _reading(kind: ColumnType) -> Reading:
+def _reading(kind: ColumnType) -> Conversion:
     name, scale = kind.name, kind.scale or 0
     if name in NUMBERS:
-        return Reading(fill.SIGNED if name in INTEGER_BITS and not kind.unsigned else fill.UNSIGNED)
+        return Conversion(
+            fill.SIGNED if name in INTEGER_BITS and not kind.unsigned else fill.UNSIGNED
+        )
     if name == "bit":
-        return Reading(fill.BITS)
+        return Conversion(fill.BITS)
     if name == "decimal":
         is_text = kind.lake.name == "text"
-        return Reading(
-            fill.UNFILLED if is_text else fill.SPELLED_DECIMAL, 0, kind.precision or 10, scale
+        return Conversion(
+            fill.UNFILLED if is_text else fill.DECIMAL_TEXT, 0, kind.precision or 10, scale
         )
     if name in MOMENTS or name == "time":
-        return Reading(fill.TIME_TEXT if name == "time" else fill.MOMENT, 17, moments.SENT, scale)
+        return Conversion(
+            fill.TIME_TEXT if name == "time" else fill.MOMENT, 17, moments.SENT, scale
+        )
     if name in TEXT or name in ("enum", "set"):
         return text_reading(kind.charset)
-    return Reading(fill.BYTES if kind.lake.name == "binary" else fill.UTF8)
+    return Conversion(fill.BYTES if kind.lake.name == "binary" else fill.UTF8)

@@ -10,13 +10,13 @@ from pymysql.charset import charset_by_id
 from cdc_assets.model.definition import ColumnDefinition, TableDefinition
 from cdc_assets.model.types import BINARY, GEOMETRY, INTEGER_BITS, TEXT, ColumnType
 from cdc_assets.mysql.decode.charsets import max_bytes
-from cdc_assets.mysql.decode.columns import Mismatch, Reading, text_reading
+from cdc_assets.mysql.decode.columns import Conversion, Mismatch, text_reading
 from cdc_assets.mysql.decode.kernels import fill, moments
 from cdc_assets.mysql.decode.kernels.cells import MAX_SIZE
 from cdc_assets.mysql.decode.kernels.numbers import packed_decimal_size
 
 
-class Field(IntEnum):
+class FieldType(IntEnum):
     """The protocol's column types."""
 
     TINY, SHORT, LONG, FLOAT, DOUBLE, NULL, TIMESTAMP, LONGLONG, INT24, DATE = range(1, 11)
@@ -29,35 +29,55 @@ class Field(IntEnum):
 
 
 NUMBERS = {
-    "tinyint": Field.TINY,
-    "smallint": Field.SHORT,
-    "mediumint": Field.INT24,
-    "int": Field.LONG,
-    "bigint": Field.LONGLONG,
-    "float": Field.FLOAT,
-    "double": Field.DOUBLE,
-    "year": Field.YEAR,
+    "tinyint": FieldType.TINY,
+    "smallint": FieldType.SHORT,
+    "mediumint": FieldType.INT24,
+    "int": FieldType.LONG,
+    "bigint": FieldType.LONGLONG,
+    "float": FieldType.FLOAT,
+    "double": FieldType.DOUBLE,
+    "year": FieldType.YEAR,
 }
-_SIZES = {Field.TINY: 1, Field.SHORT: 2, Field.INT24: 3, Field.LONG: 4, Field.LONGLONG: 8}
-_SIZES |= {Field.FLOAT: 4, Field.DOUBLE: 8, Field.YEAR: 1, Field.DATE: 3, Field.NEWDATE: 3}
-_BLOBS = (Field.BLOB, Field.BLOB_COMPRESSED, Field.GEOMETRY, Field.JSON, Field.VECTOR)
-_VARCHARS = (Field.VARCHAR, Field.VARCHAR_COMPRESSED)
+_SIZES = {
+    FieldType.TINY: 1,
+    FieldType.SHORT: 2,
+    FieldType.INT24: 3,
+    FieldType.LONG: 4,
+    FieldType.LONGLONG: 8,
+}
+_SIZES |= {
+    FieldType.FLOAT: 4,
+    FieldType.DOUBLE: 8,
+    FieldType.YEAR: 1,
+    FieldType.DATE: 3,
+    FieldType.NEWDATE: 3,
+}
+_BLOBS = (
+    FieldType.BLOB,
+    FieldType.BLOB_COMPRESSED,
+    FieldType.GEOMETRY,
+    FieldType.JSON,
+    FieldType.VECTOR,
+)
+_VARCHARS = (FieldType.VARCHAR, FieldType.VARCHAR_COMPRESSED)
 # The size without a fraction, and the encoding.
 _TEMPORALS = {
-    Field.TIMESTAMP2: (4, moments.TIMESTAMP),
-    Field.DATETIME2: (5, moments.DATETIME),
-    Field.TIME2: (3, moments.TIME),
+    FieldType.TIMESTAMP2: (4, moments.TIMESTAMP),
+    FieldType.DATETIME2: (5, moments.DATETIME),
+    FieldType.TIME2: (3, moments.TIME),
 }
 # The log does not give their scale. The size at each, and the encoding without and with one.
 _OLD_TEMPORALS = {
-    Field.TIMESTAMP: ((4, 5, 5, 6, 6, 7, 7), moments.OLD_TIMESTAMP, moments.HIRES_TIMESTAMP),
-    Field.DATETIME: ((8, 6, 6, 7, 7, 7, 8), moments.OLD_DATETIME, moments.HIRES_DATETIME),
-    Field.TIME: ((3, 4, 4, 5, 5, 5, 6), moments.OLD_TIME, moments.HIRES_TIME),
+    FieldType.TIMESTAMP: ((4, 5, 5, 6, 6, 7, 7), moments.OLD_TIMESTAMP, moments.HIRES_TIMESTAMP),
+    FieldType.DATETIME: ((8, 6, 6, 7, 7, 7, 8), moments.OLD_DATETIME, moments.HIRES_DATETIME),
+    FieldType.TIME: ((3, 4, 4, 5, 5, 5, 6), moments.OLD_TIME, moments.HIRES_TIME),
 }
 _METADATA_SIZES: dict[int, int] = dict.fromkeys(
-    (Field.FLOAT, Field.DOUBLE, *_BLOBS, *_TEMPORALS), 1
+    (FieldType.FLOAT, FieldType.DOUBLE, *_BLOBS, *_TEMPORALS), 1
 )
-_METADATA_SIZES |= dict.fromkeys((*_VARCHARS, Field.BIT, Field.NEWDECIMAL, Field.STRING), 2)
+_METADATA_SIZES |= dict.fromkeys(
+    (*_VARCHARS, FieldType.BIT, FieldType.NEWDECIMAL, FieldType.STRING), 2
+)
 # MariaDB logs these as BINARY: the size, the conversion and the longest text.
 _ADDRESSES = {
     "uuid": (16, fill.UUID, 36),
@@ -82,7 +102,7 @@ class Logged:
     scale: int = 0
 
 
-class Cursor:
+class ByteCursor:
     def __init__(self, data: bytes, what: str) -> None:
         self._data, self._at, self._what = data, 0, what
 
@@ -106,14 +126,16 @@ class Cursor:
         return self.take(self.packed())
 
 
-def read_table_map(definition: TableDefinition, body: bytes) -> tuple[list[Logged], list[Reading]]:
+def read_table_map(
+    definition: TableDefinition, body: bytes
+) -> tuple[list[Logged], list[Conversion]]:
     """How the log stores each column, hidden ones too, and how to read those of the definition."""
-    event, columns = Cursor(body, "the table map"), definition.columns
+    event, columns = ByteCursor(body, "the table map"), definition.columns
     fields = event.sized()
     if not len(columns) <= len(fields) <= len(columns) + definition.hidden_columns:
         expected = len(columns) + definition.hidden_columns
         raise Mismatch(f"the log has {len(fields)} columns, and the definition {expected}")
-    metadata = Cursor(event.sized(), "the table map")
+    metadata = ByteCursor(event.sized(), "the table map")
     scales = [column.type.scale or 0 for column in columns] + [6] * definition.hidden_columns
     logged = [_read_column(field, metadata, scales[index]) for index, field in enumerate(fields)]
     if metadata:
@@ -134,15 +156,15 @@ def read_table_map(definition: TableDefinition, body: bytes) -> tuple[list[Logge
     return logged, readings
 
 
-def _read_column(field: int, metadata: Cursor, defined_scale: int) -> Logged:
-    if field == Field.TYPED_ARRAY:
+def _read_column(field: int, metadata: ByteCursor, defined_scale: int) -> Logged:
+    if field == FieldType.TYPED_ARRAY:
         # The hidden column of a multi-valued index, which is stored as JSON.
         element = metadata.number()
-        metadata.take(3 if element == Field.VARCHAR else _METADATA_SIZES.get(element, 0))
+        metadata.take(3 if element == FieldType.VARCHAR else _METADATA_SIZES.get(element, 0))
         return Logged(field, 4, MAX_SIZE)
     if field not in (*_SIZES, *_METADATA_SIZES, *_OLD_TEMPORALS):
         raise Mismatch(f"the log has a column of type {field}, which is not supported")
-    field = Field(field)
+    field = FieldType(field)
     second, first = divmod(metadata.number(_METADATA_SIZES.get(field, 0)), 256)
     if field in _SIZES:
         return Logged(field, 0, _SIZES[field])
@@ -154,26 +176,26 @@ def _read_column(field: int, metadata: Cursor, defined_scale: int) -> Logged:
         return Logged(field, first, MAX_SIZE)
     if field in _VARCHARS:
         return Logged(field, 2 if second else 1, second << 8 | first)
-    if field == Field.BIT:
+    if field == FieldType.BIT:
         return Logged(field, 0, second + (first > 0), precision=8 * second + first)
-    if field == Field.NEWDECIMAL and second <= first:
+    if field == FieldType.NEWDECIMAL and second <= first:
         return Logged(field, 0, packed_decimal_size(first, second), first, second)
-    if field == Field.STRING and first in (Field.ENUM, Field.SET) and 1 <= second <= 8:
+    if field == FieldType.STRING and first in (FieldType.ENUM, FieldType.SET) and 1 <= second <= 8:
         return Logged(first, 0, second)
-    if field == Field.STRING and first | 0x30 == Field.STRING:
+    if field == FieldType.STRING and first | 0x30 == FieldType.STRING:
         # Two bits of the type's byte, inverted, hold the size past 255.
         size = (~first & 0x30) << 4 | second
         return Logged(field, 2 if size > 255 else 1, size)
     raise Mismatch(f"the table map has impossible metadata for a column of type {field.name}")
 
 
-def _reading(kind: ColumnType, logged: Logged) -> Reading | None:
+def _reading(kind: ColumnType, logged: Logged) -> Conversion | None:
     """None if a column of that type would not be logged so."""
     name, field, scale = kind.name, logged.field, kind.scale or 0
     if name in NUMBERS:
         signed = name in INTEGER_BITS and not kind.unsigned
         conversion = fill.YEAR if name == "year" else fill.SIGNED if signed else fill.UNSIGNED
-        return Reading(conversion) if field == NUMBERS[name] else None
+        return Conversion(conversion) if field == NUMBERS[name] else None
     if name in TEXT or name in BINARY:
         return _string_reading(kind, logged)
     if name in ("datetime", "timestamp", "time"):
@@ -181,32 +203,32 @@ def _reading(kind: ColumnType, logged: Logged) -> Reading | None:
     if name == "decimal":
         precision = kind.precision or 10
         conversion = fill.PACKED_DECIMAL if kind.lake.name == "decimal" else fill.WIDE_DECIMAL
-        fits = (field, logged.precision, logged.scale) == (Field.NEWDECIMAL, precision, scale)
-        return Reading(conversion, precision + 3, precision, scale) if fits else None
-    if name == "date" and field in (Field.DATE, Field.NEWDATE):
-        return Reading(fill.MOMENT, detail=moments.DATE)
-    if name == "bit" and (field, logged.precision) == (Field.BIT, kind.length or 1):
-        return Reading(fill.BITS)
-    if name == "enum" and (field, logged.size) == (Field.ENUM, 1 + (len(kind.labels) > 255)):
-        return Reading(fill.ENUM)
-    if name == "set" and field == Field.SET:
+        fits = (field, logged.precision, logged.scale) == (FieldType.NEWDECIMAL, precision, scale)
+        return Conversion(conversion, precision + 3, precision, scale) if fits else None
+    if name == "date" and field in (FieldType.DATE, FieldType.NEWDATE):
+        return Conversion(fill.MOMENT, detail=moments.DATE)
+    if name == "bit" and (field, logged.precision) == (FieldType.BIT, kind.length or 1):
+        return Conversion(fill.BITS)
+    if name == "enum" and (field, logged.size) == (FieldType.ENUM, 1 + (len(kind.labels) > 255)):
+        return Conversion(fill.ENUM)
+    if name == "set" and field == FieldType.SET:
         size = (len(kind.labels) + 7) // 8
-        return Reading(fill.SET) if logged.size == (size if size <= 4 else 8) else None
-    if name == "json" and field == Field.JSON:
-        return Reading(fill.DEFERRED, encoding="json")
-    if name in GEOMETRY and field == Field.GEOMETRY:
-        return Reading(fill.BYTES)
-    if name == "vector" and field in (Field.VECTOR, Field.VARCHAR):
-        return Reading(fill.BYTES)
-    if name in _ADDRESSES and (field, logged.size) == (Field.STRING, _ADDRESSES[name][0]):
-        return Reading(*_ADDRESSES[name][1:])
+        return Conversion(fill.SET) if logged.size == (size if size <= 4 else 8) else None
+    if name == "json" and field == FieldType.JSON:
+        return Conversion(fill.DEFERRED, encoding="json")
+    if name in GEOMETRY and field == FieldType.GEOMETRY:
+        return Conversion(fill.BYTES)
+    if name == "vector" and field in (FieldType.VECTOR, FieldType.VARCHAR):
+        return Conversion(fill.BYTES)
+    if name in _ADDRESSES and (field, logged.size) == (FieldType.STRING, _ADDRESSES[name][0]):
+        return Conversion(*_ADDRESSES[name][1:])
     return None
 
 
-def _string_reading(kind: ColumnType, logged: Logged) -> Reading | None:
+def _string_reading(kind: ColumnType, logged: Logged) -> Conversion | None:
     size = (kind.length or 0) * max_bytes(kind.charset)
     if kind.name in ("char", "binary"):
-        fits = (logged.field, logged.size) == (Field.STRING, size)
+        fits = (logged.field, logged.size) == (FieldType.STRING, size)
     elif kind.name in ("varchar", "varbinary"):
         fits = (logged.field, logged.size) == (_VARCHARS[kind.compressed], size + kind.compressed)
     else:
@@ -215,14 +237,14 @@ def _string_reading(kind: ColumnType, logged: Logged) -> Reading | None:
     if not fits:
         return None
     if kind.compressed:
-        return Reading(fill.DEFERRED, encoding="zlib")
+        return Conversion(fill.DEFERRED, encoding="zlib")
     if kind.name in TEXT:
         return text_reading(kind.charset)
-    return Reading(fill.PADDED, size) if kind.name == "binary" else Reading(fill.BYTES)
+    return Conversion(fill.PADDED, size) if kind.name == "binary" else Conversion(fill.BYTES)
 
 
-def _temporal_reading(name: str, logged: Logged) -> Reading | None:
-    field = Field(logged.field)
+def _temporal_reading(name: str, logged: Logged) -> Conversion | None:
+    field = FieldType(logged.field)
     if field.name.rstrip("2") != name.upper():
         return None
     if field in _TEMPORALS:
@@ -230,12 +252,12 @@ def _temporal_reading(name: str, logged: Logged) -> Reading | None:
     else:
         _, whole, fractional = _OLD_TEMPORALS[field]
         encoding = fractional if logged.scale else whole
-    return Reading(fill.TIME_TEXT if name == "time" else fill.MOMENT, 17, encoding, logged.scale)
+    return Conversion(fill.TIME_TEXT if name == "time" else fill.MOMENT, 17, encoding, logged.scale)
 
 
 def _check_optional(kind: int, value: bytes, columns: Sequence[ColumnDefinition]) -> None:
     """Check one of the parts that newer servers add to a table map."""
-    part = Cursor(value, "the table map")
+    part = ByteCursor(value, "the table map")
     if kind == _SIGNEDNESS:
         # Releases differ on whether a YEAR has a bit.
         wrong = [_wrong_signs(value, columns, names) for names in (_SIGNED, (*_SIGNED, "year"))]

@@ -13,25 +13,25 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from cdc_assets.catalog import open_catalog
-from cdc_assets.catalog.base import ExternalTable, Name, Partition
+from cdc_assets.catalog.base import CatalogPartition, ExternalTable, Name
 from cdc_assets.config.envelope import EnvelopeSink
 from cdc_assets.config.mysql import MySQLSource
 from cdc_assets.errors import CdcError, Conflict
 from cdc_assets.lake import Lake, layout
 from cdc_assets.lake.lake import GRACE
-from cdc_assets.lake.log import Log
-from cdc_assets.lake.stores import Store, open_store
-from cdc_assets.lake.stores.check import check_store
 from cdc_assets.model.days import day_of, end_of, now
 from cdc_assets.model.gtid import GtidSet
 from cdc_assets.model.position import BinlogPosition
 from cdc_assets.sinks.base import Erasure, Feed, Position
 from cdc_assets.sinks.envelope.adopt import Ending, adopted_source, as_set, days, ending
+from cdc_assets.storage.log import Log
+from cdc_assets.storage.stores import Store, open_store
+from cdc_assets.storage.stores.check import check_store
 
 if TYPE_CHECKING:
     from cdc_assets.engines import DuckDB
     from cdc_assets.lake.formats.avro import Writer
-    from cdc_assets.sinks.batches import Batch
+    from cdc_assets.sinks.batches import SinkBatch
 
 logger = logging.getLogger(__name__)
 _STATE, _POSITIONS, _LOG_ID = "state", "position/", "envelope"
@@ -58,7 +58,7 @@ def due(feed: Feed) -> bool:
 def publish(feed: Feed) -> None:
     while True:
         with suppress(Conflict):
-            return _Run(feed).run()
+            return _EnvelopeRun(feed).run()
 
 
 def check(lake: Lake, name: str) -> None:
@@ -78,11 +78,11 @@ def erase(feed: Feed, erasures: Sequence[Erasure]) -> list[str]:
 
     if feed.log.get(_LOG_ID, str) is None:
         return []
-    run = _Run(feed)
+    run = _EnvelopeRun(feed)
     return list(erase_rows(feed.lake, run.log, run.zone, erasures))
 
 
-class _Run:
+class _EnvelopeRun:
     def __init__(self, feed: Feed) -> None:
         assert isinstance(feed.settings, EnvelopeSink)
         self.feed, self.lake, self.settings = feed, feed.lake, feed.settings
@@ -138,7 +138,7 @@ class _Run:
         position = self.lake.source_by_id(source_id).position(BinlogPosition)
         return GtidSet.parse(position.gtids or "" if position else "")
 
-    def _add(self, engine: "DuckDB", batch: "Batch") -> None:
+    def _add(self, engine: "DuckDB", batch: "SinkBatch") -> None:
         import numpy as np
         import pyarrow as pa
 
@@ -206,7 +206,7 @@ class _Run:
             listed = catalog.partitions(name)
             new = [day for day in days(self.store) if day >= first and (day,) not in listed]
             catalog.add_partitions(
-                table, [Partition((day,), self.store.url(f"dt={day}")) for day in new]
+                table, [CatalogPartition((day,), self.store.url(f"dt={day}")) for day in new]
             )
 
 

@@ -12,8 +12,8 @@ from cdc_assets.config.envelope import EnvelopeSink
 from cdc_assets.config.mysql import MySQLSource
 from cdc_assets.errors import CdcError, ConfigError, missing_extra
 from cdc_assets.lake import Lake
-from cdc_assets.lake.stores import Store, open_store
 from cdc_assets.model.gtid import GtidSet
+from cdc_assets.storage.stores import Store, open_store
 
 if TYPE_CHECKING:
     import pyarrow as pa

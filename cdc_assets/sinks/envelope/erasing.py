@@ -13,11 +13,11 @@ from cdc_assets.errors import CdcError
 from cdc_assets.lake import Lake, layout
 from cdc_assets.lake.files import laid_out
 from cdc_assets.lake.formats import avro
-from cdc_assets.lake.log import Commit, Log
 from cdc_assets.lake.stream import Stream
 from cdc_assets.sinks.base import Erasure, Keys
 from cdc_assets.sinks.envelope.adopt import data_files, days
 from cdc_assets.sinks.envelope.rows import FIELDS, json_sql
+from cdc_assets.storage.log import Commit, Log
 
 # Which of some events are to go.
 Test = Callable[[pa.Table], pa.ChunkedArray]
@@ -108,7 +108,7 @@ def _rewrite(log: Log, path: str, tests: Sequence[Test]) -> None:
         if len(kept):
             new = layout.data_file(layout.folder_of(path), commit.unique(), "avro")
             log.store.write(commit.stage(new), avro.encode([kept], FIELDS, "micros"))
-        commit.remove([path])
+        commit.delete_now([path])
 
     if len(kept) < len(events):
         log.update(change)

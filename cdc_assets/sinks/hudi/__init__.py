@@ -9,14 +9,14 @@ from cdc_assets.catalog.base import HudiRelation
 from cdc_assets.config.hudi import HudiSink
 from cdc_assets.errors import CdcError, Conflict
 from cdc_assets.lake import Lake
-from cdc_assets.lake.stores import Store, open_store
-from cdc_assets.lake.stores.check import check_store
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.days import now
 from cdc_assets.model.stream import Table
 from cdc_assets.sinks.base import Erasure, Feed
-from cdc_assets.sinks.hudi.shape import META_FIELDS
+from cdc_assets.sinks.hudi.schema import META_FIELDS
 from cdc_assets.sinks.hudi.table import HudiTable
+from cdc_assets.storage.stores import Store, open_store
+from cdc_assets.storage.stores.check import check_store
 
 _PLACE = "place"
 
@@ -94,7 +94,7 @@ def _catch_up(
                 rows[table.id] += count
         except Conflict:
             continue
-        written.mend_properties()
+        written.restore_properties()
         return written
 
 

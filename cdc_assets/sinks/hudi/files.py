@@ -14,11 +14,17 @@ import pyarrow.parquet as pq
 from cdc_assets.errors import DamagedFile
 from cdc_assets.lake.files import laid_out
 from cdc_assets.lake.formats import parquet
-from cdc_assets.lake.stores.remote import RemoteStore
 from cdc_assets.model.arrow import arrow_type, from_numpy, from_strings
 from cdc_assets.model.schema import TEXT
-from cdc_assets.sinks.hudi.shape import COMMIT_SEQNO, COMMIT_TIME, META_FIELDS, RECORD_KEY, Shape
+from cdc_assets.sinks.hudi.schema import (
+    COMMIT_SEQNO,
+    COMMIT_TIME,
+    META_FIELDS,
+    RECORD_KEY,
+    HudiSchema,
+)
 from cdc_assets.sinks.hudi.table import Counts, FileGroup, HudiTable, Write
+from cdc_assets.storage.stores.remote import RemoteStore
 
 # In memory. With wide rows, this ends a file group before the limit of rows does.
 GROUP_BYTES = 128 << 20
@@ -41,7 +47,7 @@ def stamped(rows: pa.Table, write: Write) -> pa.Table:
     return laid_out(columns, [*_ROW_META, *write.shape.fields], len(rows))
 
 
-def read(table: HudiTable, group: FileGroup, shape: Shape) -> pa.Table:
+def read(table: HudiTable, group: FileGroup, shape: HudiSchema) -> pa.Table:
     path = table.path(group.path)
     try:
         data = table.store.read(path)

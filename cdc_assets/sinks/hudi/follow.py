@@ -6,14 +6,14 @@ from contextlib import AbstractContextManager
 
 from cdc_assets.config.hudi import HudiSink
 from cdc_assets.engines import DuckDB
-from cdc_assets.engines.replay import Plan, plan, rows_of
 from cdc_assets.errors import DamagedFile
 from cdc_assets.lake import Lake
 from cdc_assets.lake.stream import Stream
-from cdc_assets.model.stream import ChangeSet, Current
+from cdc_assets.model.stream import ChangeSet, RowSet
 from cdc_assets.sinks.hudi.rows import Upsert, bulk_insert
-from cdc_assets.sinks.hudi.shape import Shape, shape_of
+from cdc_assets.sinks.hudi.schema import HudiSchema, shape_of
 from cdc_assets.sinks.hudi.table import HudiTable, Version, Write
+from cdc_assets.tables.replay import Plan, plan, rows_of
 
 logger = logging.getLogger(__name__)
 # One upsert holds its changes in memory. The bytes are those of the lake's files.
@@ -45,7 +45,7 @@ class Follower:
             logger.warning("%s does not follow this lake's changes: loading it", self._table.url)
             return self.load()
         until, size = self._batch(version.seq)
-        written = Current(version.seq, version.ts, version.schema, (), ())
+        written = RowSet(version.seq, version.ts, version.schema, (), ())
         found = plan(self._stream, written, until)
         assert found
         if found.seq == version.seq and until < self._end:
@@ -80,21 +80,21 @@ class Follower:
             rows = rows_of(engine, stream, found)
             return bulk_insert(engine, write, rows, found.schema, self._settings.file_rows)
 
-    def _upsert(self, found: Plan, shape: Shape) -> int:
-        [leg] = found.legs
+    def _upsert(self, found: Plan, shape: HudiSchema) -> int:
+        [segment] = found.segments
         with self._write(found, shape, overwrite=False) as write:
-            if leg.sets:
+            if segment.sets:
                 with DuckDB(self._stream.lake) as engine:
-                    Upsert(engine, write, self._stream, leg, self._settings.file_rows).run()
-        return sum(changes.rows for changes in leg.sets)
+                    Upsert(engine, write, self._stream, segment, self._settings.file_rows).run()
+        return sum(changes.rows for changes in segment.sets)
 
     def _write(
-        self, found: Plan, shape: Shape, *, overwrite: bool
+        self, found: Plan, shape: HudiSchema, *, overwrite: bool
     ) -> AbstractContextManager[Write]:
         version = Version(found.seq, found.ts, found.schema.version, shape)
         return self._table.write(version, overwrite=overwrite, keep=self._settings.keep_commits)
 
-    def _shape(self, found: Plan) -> Shape:
+    def _shape(self, found: Plan) -> HudiSchema:
         lake = self._stream.lake
         partition_by = lake.config.table(self._stream.table.name).partition_by
         return shape_of(found.schema, partition_by, lake.timestamps)
@@ -131,4 +131,4 @@ def _outdates(found: Plan, version: Version) -> bool:
     """Whether rows that no change touches would be wrong. Hudi reads an absent column as NULL."""
     known = {field.id for field in version.shape.fields}
     added = [column for column in found.schema.columns if column.value and column.id not in known]
-    return bool(found.reset or found.legs[1:]) or any(each.fill is not None for each in added)
+    return bool(found.reset or found.segments[1:]) or any(each.fill is not None for each in added)

@@ -18,14 +18,14 @@ from cdc_assets.engines.sql import as_text, quote, string
 from cdc_assets.errors import CdcError
 from cdc_assets.lake import layout
 from cdc_assets.model.schema import SEQ, TEXT, Column, TableSchema
-from cdc_assets.sinks.hudi.shape import RECORD_KEY, Shape
+from cdc_assets.sinks.hudi.schema import RECORD_KEY, HudiSchema
 
 PARTITION = "_cdc_partition"
 ORDER = f"ORDER BY {PARTITION}, STRLEN({RECORD_KEY.name}), {RECORD_KEY.name}"
 _HASH_LENGTH = 32
 
 
-def identity_sql(schema: TableSchema, shape: Shape) -> str:
+def identity_sql(schema: TableSchema, shape: HudiSchema) -> str:
     """What the images of one row have in common: its record key, or else its hash."""
     if not schema.key:
         columns = [column for column in schema.columns if column.fields]
@@ -38,7 +38,7 @@ def identity_sql(schema: TableSchema, shape: Shape) -> str:
     return " || ',' || ".join(parts)
 
 
-def record_key_sql(schema: TableSchema, shape: Shape) -> str:
+def record_key_sql(schema: TableSchema, shape: HudiSchema) -> str:
     identity = identity_sql(schema, shape)
     if schema.key:
         return identity
@@ -46,7 +46,7 @@ def record_key_sql(schema: TableSchema, shape: Shape) -> str:
     return f"{identity} || PRINTF('_%010d', {copy})"
 
 
-def partition_sql(schema: TableSchema, shape: Shape) -> str:
+def partition_sql(schema: TableSchema, shape: HudiSchema) -> str:
     """Text that is the same for the rows of one partition, for `by_partition`."""
     stored = {field.id: field for field in schema.fields}
     ids = {field.name: field.id for field in shape.fields}
@@ -55,7 +55,7 @@ def partition_sql(schema: TableSchema, shape: Shape) -> str:
     return " || '/' || ".join(levels) or "''"
 
 
-def by_partition(rows: pa.Table, shape: Shape) -> Iterator[tuple[str, pa.Table]]:
+def by_partition(rows: pa.Table, shape: HudiSchema) -> Iterator[tuple[str, pa.Table]]:
     """Rows that are in ORDER, by partition path."""
     while len(rows):
         first = rows[PARTITION][0].as_py()
@@ -73,7 +73,7 @@ def by_partition(rows: pa.Table, shape: Shape) -> Iterator[tuple[str, pa.Table]]
         rows = rows.slice(end)
 
 
-def identities(record_keys: pa.ChunkedArray, shape: Shape) -> pa.ChunkedArray:
+def identities(record_keys: pa.ChunkedArray, shape: HudiSchema) -> pa.ChunkedArray:
     return record_keys if shape.key else pc.utf8_slice_codeunits(record_keys, 0, _HASH_LENGTH)
 
 

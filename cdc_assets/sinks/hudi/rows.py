@@ -12,13 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cdc_assets.engines import DuckDB
-from cdc_assets.engines.replay import Leg, replay
 from cdc_assets.engines.sql import literal, quote, type_name, union
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.schema import ROW_FIELDS, SEQ, TableSchema
 from cdc_assets.sinks.hudi import files, keys
-from cdc_assets.sinks.hudi.shape import RECORD_KEY, Shape
+from cdc_assets.sinks.hudi.schema import RECORD_KEY, HudiSchema
 from cdc_assets.sinks.hudi.table import Counts, FileGroup, Write
+from cdc_assets.tables.replay import ReplaySegment, replay
 
 # Each holds a file group in memory.
 _THREADS = min(os.cpu_count() or 1, 4)
@@ -49,20 +49,22 @@ def bulk_insert(engine: DuckDB, write: Write, rows: str, schema: TableSchema, ea
 class Upsert:
     """Applies one leg of changes to the file groups that hold, or are to hold, their keys."""
 
-    def __init__(self, engine: DuckDB, write: Write, stream: Stream, leg: Leg, each: int) -> None:
+    def __init__(
+        self, engine: DuckDB, write: Write, stream: Stream, segment: ReplaySegment, each: int
+    ) -> None:
         self._engine = engine
         self._write = write
         self._stream = stream
-        self._leg = leg
+        self._leg = segment
         self._each = each
         self._shape = write.shape
         self._groups = sorted(write.table.groups(), key=lambda group: group.low)
-        identity = keys.identity_sql(leg.schema, self._shape)
-        partition = keys.partition_sql(leg.schema, self._shape)
+        identity = keys.identity_sql(segment.schema, self._shape)
+        partition = keys.partition_sql(segment.schema, self._shape)
         touched = pa.concat_tables(
             engine.tables(
                 f"SELECT DISTINCT {partition} AS {keys.PARTITION}, {identity} AS {RECORD_KEY.name} "
-                f"FROM ({leg.changes(engine, stream)}) {keys.ORDER}"
+                f"FROM ({segment.changes(engine, stream)}) {keys.ORDER}"
             )
         )
         # By partition, the keys that some image places there.
@@ -177,7 +179,7 @@ class Upsert:
         return went
 
 
-def _keyed(rows: str, schema: TableSchema, shape: Shape) -> str:
+def _keyed(rows: str, schema: TableSchema, shape: HudiSchema) -> str:
     """A SELECT of rows under Hudi's names, in order, with their record keys and partitions."""
     stored = {field.id: field.name for field in schema.fields}
     items = [

@@ -22,10 +22,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cdc_assets.errors import CdcError
-from cdc_assets.lake.log import Commit, Log
-from cdc_assets.lake.stores import Store
 from cdc_assets.model.days import now, to_datetime
-from cdc_assets.sinks.hudi.shape import Shape, avro_schema, properties
+from cdc_assets.sinks.hudi.schema import HudiSchema, avro_schema, properties
+from cdc_assets.storage.log import Commit, Log
+from cdc_assets.storage.stores import Store
 
 _INSTANT = "%Y%m%d%H%M%S%f"
 _PROPERTIES = ".hoodie/hoodie.properties"
@@ -41,7 +41,7 @@ class Version(Struct, frozen=True):
     seq: int
     ts: int
     schema: int
-    shape: Shape
+    shape: HudiSchema
 
 
 class FileGroup(Struct, frozen=True):
@@ -147,15 +147,15 @@ class HudiTable:
                 commit.set(_PRUNED, self.log.number)
                 # The name of a folder holds a value, on any level.
                 outermost = next(folder for folder in _folders(path) if folder not in used)
-                commit.remove([self.path(outermost)])
+                commit.delete_now([self.path(outermost)])
             commit.commit()
         self.log.tidy(everything=True)
 
-    def mend_properties(self) -> None:
+    def restore_properties(self) -> None:
         if self.version:
             self._set_properties(self.version.shape, self.partitions(), anew=False)
 
-    def _set_properties(self, shape: Shape, partitions: list[str], *, anew: bool) -> None:
+    def _set_properties(self, shape: HudiSchema, partitions: list[str], *, anew: bool) -> None:
         escaped = any("%" in path for path in partitions)
         # Spark writes the file again in its own way, so only what must hold is compared.
         needed = [f"hoodie.database.name={self.database}\n", "urlencode=true\n" if escaped else ""]

@@ -105,7 +105,7 @@ def fuzz(url, rounds):
             walk.MAX_HELD_BYTES = chance.choice([300, 1 << 20])
             dump = chunks.read_chunks(Recording(conn, damage(events, chance)))
             try:
-                list(walk.Walk(conn, definitions.get, {}, start).over(dump, until))
+                list(walk.TransactionAssembler(conn, definitions.get, {}, start).over(dump, until))
             except (chunks.DamagedLog, Rewind, SourceUnavailable, ServerError) as error:
                 outcomes[f"{type(error).__name__} {str(error)[:50]}"] += 1
             except Exception as error:

@@ -101,7 +101,7 @@ def announce(state: Record, buffer: Bytes, start: int, end: int, kind: int, orig
 
 
 @kernel
-def spell(
+def format_gtids(
     prefixes: Bytes, bounds: Int64s, which: Int64s, numbers: Int64s, text: Bytes, ends: Int32s
 ) -> None:
     """Write each one's prefix, and its number if positive. There must be room for 19 digits."""

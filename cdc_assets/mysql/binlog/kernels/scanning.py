@@ -54,7 +54,7 @@ SCAN = fields(
 IDLE, ANNOUNCED, BEGUN, ENDING = range(4)
 
 # A rows event, or a savepoint's name. `start` and `end` are in the store.
-KEPT = fields("start end kind table nth pos time origin number partial")
+BUFFERED = fields("start end kind table nth pos time origin number partial")
 SAVEPOINT = -1
 # MariaDB logs a REPLACE as an update without the columns that went back to their defaults. So its
 # partial updates are marked: as those of an UPDATE or INSERT that writes one table, or as others.

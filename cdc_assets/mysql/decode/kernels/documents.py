@@ -53,7 +53,7 @@ _ONES = 0x0101010101010101
 
 
 @kernel
-def spell_documents(
+def to_json_text(
     buffer: Bytes,
     cells: Int64s,
     column: int,

@@ -31,14 +31,14 @@ from cdc_assets.mysql.decode.kernels.moments import (
 )
 from cdc_assets.mysql.decode.kernels.numbers import (
     put,
+    put_decimal_text,
     put_packed_decimal,
-    put_spelled_decimal,
+    store_decimal_text,
     store_packed_decimal,
-    store_spelled_decimal,
 )
 
 # Conversions to values of a fixed WIDTH. A float is copied as UNSIGNED.
-SIGNED, UNSIGNED, BITS, YEAR, PACKED_DECIMAL, SPELLED_DECIMAL, MOMENT = range(7)
+SIGNED, UNSIGNED, BITS, YEAR, PACKED_DECIMAL, DECIMAL_TEXT, MOMENT = range(7)
 # Conversions to text and bytes. For those from PADDED on, WIDTH is the most that a value takes.
 BYTES, UTF8, UNFILLED, ENUM, SET = range(7, 12)
 PADDED, WIDE_DECIMAL, TIME_TEXT, IMPOSSIBLE_MOMENT, UUID, INET4, INET6 = range(12, 19)
@@ -117,7 +117,7 @@ def fill(
             sound = True
             if conversion <= YEAR:
                 _fill_integers(buffer, cells, first, last, plan, layout, index, out)
-            elif conversion <= SPELLED_DECIMAL:
+            elif conversion <= DECIMAL_TEXT:
                 sound = _fill_decimals(buffer, cells, first, last, plan, layout, index, out)
             elif conversion == MOMENT:
                 _fill_moments(buffer, cells, first, last, plan, layout, index, out)
@@ -218,9 +218,7 @@ def _fill_decimals(
         elif packed:
             sound &= store_packed_decimal(out, values + row * 16, buffer, at, precision, scale)
         else:
-            sound &= store_spelled_decimal(
-                out, values + row * 16, buffer, at, size, precision, scale
-            )
+            sound &= store_decimal_text(out, values + row * 16, buffer, at, size, precision, scale)
     return sound
 
 
@@ -312,7 +310,7 @@ def _fill_text(
                 store8(out, to + pad, 0)
             to += width
         elif conversion == UNFILLED:
-            to = put_spelled_decimal(out, to, buffer, at, size)
+            to = put_decimal_text(out, to, buffer, at, size)
         elif conversion == WIDE_DECIMAL:
             to = put_packed_decimal(out, to, buffer, at, detail, scale)
         elif conversion == TIME_TEXT:

@@ -106,7 +106,7 @@ def store_packed_decimal(
 
 
 @inline
-def store_spelled_decimal(
+def store_decimal_text(
     out: Bytes, to: int, buffer: Bytes, start: int, size: int, precision: int, scale: int
 ) -> bool:
     point = start + size - scale - 1 if scale else -1
@@ -128,7 +128,7 @@ def store_spelled_decimal(
 
 
 @inline
-def put_spelled_decimal(out: Bytes, to: int, buffer: Bytes, at: int, size: int) -> int:
+def put_decimal_text(out: Bytes, to: int, buffer: Bytes, at: int, size: int) -> int:
     """Copies it without the leading zeros of ZEROFILL."""
     while size > 1 and load8(buffer, at) == ZERO and load8(buffer, at + 1) != POINT:
         at, size = at + 1, size - 1

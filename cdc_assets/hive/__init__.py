@@ -1,0 +1,1 @@
+"""HiveServer2's protocol and HiveQL."""

@@ -1,0 +1,1 @@
+"""Masks, their inheritance, and hashing."""

@@ -1,0 +1,105 @@
+"""The sink that sends changes to Kafka, exactly once for read_committed consumers."""
+
+import secrets
+import time
+from collections import Counter
+from itertools import chain
+
+from msgspec import Struct
+
+from cdc_assets.config.kafka import KafkaSinkSettings
+from cdc_assets.errors import CdcError, Conflict
+from cdc_assets.lake import Lake
+from cdc_assets.sinks.base import Feed, Position
+
+_POSITIONS = "position/"
+_SENDING = "sending"
+_NAME = "name"
+# Well below the time after which a broker aborts a transaction.
+_TRANSACTION_SECONDS = 10
+
+
+class _Sending(Struct):
+    """What a transaction delivers. It is logged just before the transaction is committed."""
+
+    token: str
+    marker: tuple[str, int]
+    positions: dict[str, Position]
+    rows: dict[str, int]
+
+
+def due(feed: Feed) -> bool:
+    return True
+
+
+def check(lake: Lake, name: str) -> None:
+    from cdc_assets.kafka.client import Cluster
+    from cdc_assets.kafka.producer import Transactions
+
+    settings = lake.config.sinks[name]
+    assert isinstance(settings, KafkaSinkSettings)
+    cluster = Cluster(settings)
+    cluster.topics()
+    with Transactions(cluster, f"cdc-assets-{name}-doctor"):
+        pass
+
+
+def publish(feed: Feed) -> None:
+    from cdc_assets.kafka.client import Cluster
+    from cdc_assets.kafka.producer import Transactions
+    from cdc_assets.model.kafka import Partition
+    from cdc_assets.sinks.batches import batches
+    from cdc_assets.sinks.kafka.messages import Sender
+
+    settings = feed.settings
+    assert isinstance(settings, KafkaSinkSettings)
+    cluster = Cluster(settings)
+    sender = Sender(feed.lake, settings, cluster)
+    with Transactions(cluster, _transactional_id(feed)) as transactions:
+        # Read only now that no earlier run can commit any more.
+        feed.log.refresh()
+        if sending := feed.log.get(_SENDING, _Sending):
+            _settle(
+                feed, sending, transactions.committed(Partition(*sending.marker)) == sending.token
+            )
+        positions = dict(feed.log.items(_POSITIONS, Position))
+        pending = batches(feed, positions, snapshot=settings.snapshot)
+        for first in pending:
+            sending = _Sending(secrets.token_hex(8), ("", 0), {}, Counter())
+            deadline = time.monotonic() + _TRANSACTION_SECONDS
+            with transactions.transaction():
+                for batch in chain([first], pending):
+                    sender.send(batch, transactions)
+                    sending.positions |= batch.positions
+                    sending.rows.update(batch.counts())
+                    if batch.slow_next or time.monotonic() > deadline:
+                        break
+                if sender.last_topic:
+                    sending.marker = sender.last_topic, 0
+                    transactions.mark(Partition(*sending.marker), sending.token)
+                    _log(feed, {_SENDING: sending})
+            _settle(feed, sending, True)
+
+
+def _settle(feed: Feed, sending: _Sending, committed: bool) -> None:
+    reached = sending.positions if committed else {}
+    _log(feed, {_SENDING: None} | {_POSITIONS + table: at for table, at in reached.items()})
+    feed.note({table: at.seq for table, at in reached.items()}, sending.rows if committed else {})
+
+
+def _log(feed: Feed, changes: dict[str, object]) -> None:
+    try:
+        with feed.log.begin() as commit:
+            for key, value in changes.items():
+                commit.set(key, value)
+            commit.commit()
+    except Conflict:
+        raise CdcError("Another run of this sink has taken over, and goes on from here.") from None
+
+
+def _transactional_id(feed: Feed) -> str:
+    """Its own for each sink of each lake, or they would fence each other off."""
+    name = f"cdc-assets-{feed.name}-{secrets.token_hex(4)}"
+    if feed.log.get(_NAME, str) is None:
+        feed.log.update(lambda commit: commit.set(_NAME, feed.log.get(_NAME, str) or name))
+    return str(feed.log.get(_NAME, str))

@@ -1,0 +1,1 @@
+"""Sources, the capture loop and the DDL applier."""

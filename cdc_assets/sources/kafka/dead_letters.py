@@ -1,0 +1,226 @@
+"""Setting unreadable messages aside, and reading them once their cause is mended."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from cdc_assets.config.kafka import KafkaSource
+from cdc_assets.engines import DuckDB
+from cdc_assets.engines.sql import same
+from cdc_assets.errors import CdcError
+from cdc_assets.kafka.client import Cluster
+from cdc_assets.kafka.consumer import TopicReader
+from cdc_assets.kafka.formats import format_module
+from cdc_assets.kafka.messages import Ints, Mask, Messages, ints, joined
+from cdc_assets.kafka.offsets import load_state
+from cdc_assets.lake import Lake, layout
+from cdc_assets.lake.files import laid_out, read_file, stored_columns, write_file
+from cdc_assets.lake.stream import Stream
+from cdc_assets.lake.writer import StreamWriter
+from cdc_assets.model.kafka import UNREADABLE, DeadLetterFile, DeadLetters, Partition
+from cdc_assets.model.rows import DELETE, INSERT, UPDATE_BEFORE, Changes
+from cdc_assets.model.schema import FILE, POS, SEQ, SOURCE_TS, TEXT, Field
+from cdc_assets.model.stream import ChangeSet, Reset
+from cdc_assets.model.types import LakeType
+from cdc_assets.sources.kafka.batch import MessageBatch
+from cdc_assets.sources.kafka.recent import load_recent
+from cdc_assets.sources.kafka.statements import Statements
+from cdc_assets.sources.kafka.tables import NEW, Tables, has_masks
+from cdc_assets.storage.log import Commit
+from cdc_assets.tables import select
+
+_NUMBER, _BYTES = LakeType("int64"), LakeType("binary")
+_TYPES = {"topic": TEXT, "partition": _NUMBER, "offset": _NUMBER, "timestamp": _NUMBER}
+_TYPES |= {"reason": TEXT, "key": _BYTES, "value": _BYTES}
+_FIELDS = [Field(number, *pair) for number, pair in enumerate(_TYPES.items(), 1)]
+# The log sums up this many causes of a file's. The last stands for the rest.
+_CAUSES = 20
+Texts = npt.NDArray[np.object_]
+
+
+def keep(writer: StreamWriter, messages: Messages, faults: dict[int, str], seq: int) -> None:
+    if not faults:
+        return
+    chosen = np.array(sorted(faults))
+    messages, reasons = messages[chosen], np.array([faults[each] for each in chosen], object)
+    # Nothing could mask a message that cannot be read.
+    masked = messages.oversized | has_masks(writer.lake)
+    _write(writer.lake, writer.attempt, writer.source.id, messages, reasons, seq, masked)
+
+
+def blank_kept(
+    lake: Lake,
+    commit: Commit,
+    source: str,
+    entry: str,
+    kept: DeadLetterFile,
+    keys: Sequence[Sequence[str]],
+) -> int:
+    """Keep just the offsets of the messages that have each part of any of these keys as a word.
+
+    Returns how many others there are.
+    """
+    messages, reasons = _stored(lake, kept)
+    found = np.zeros(len(messages), np.bool_)
+    for key in keys:
+        found |= np.all([_mentions(messages, part) for part in key], axis=0)
+    if found.any():
+        _write(lake, commit, source, messages, reasons, kept.seq, found)
+        commit.set(UNREADABLE + entry, None)
+        commit.delete_after_grace([kept.file.path])
+    return int((~found).sum())
+
+
+def _mentions(messages: Messages, text: str) -> Mask:
+    """As it is or as JSON may spell it. The bytes need not be UTF-8."""
+    spelt = {text, *(json.dumps(text, ensure_ascii=each)[1:-1] for each in (False, True))}
+    either = b"|".join(re.escape(each.encode()) for each in spelt)
+    word = re.compile(rb"(?<!\w)(?:%s)(?!\w)" % either, re.IGNORECASE)
+    pairs = zip(messages.key.to_pylist(), messages.value.to_pylist(), strict=True)
+    return np.array([any(map(word.search, filter(None, pair))) for pair in pairs], np.bool_)
+
+
+def _write(
+    lake: Lake,
+    commit: Commit,
+    source: str,
+    messages: Messages,
+    reasons: Texts,
+    seq: int,
+    masked: Mask,
+) -> None:
+    """Those that are `masked` go to a file of their own, without their bytes."""
+    for bare, which in ((True, masked), (False, ~masked)):
+        if which.any():
+            name, chosen, why = commit.unique(), messages[which], reasons[which].tolist()
+            path = f"{layout.source_log(source)}/unreadable/{name}.parquet"
+            file = write_file(
+                lake, [_table(chosen, why, bare)], _FIELDS, 0, path, commit.stage(path)
+            )
+            commit.set(UNREADABLE + name, DeadLetterFile(file, seq, _summary(chosen, why), bare))
+
+
+def _table(messages: Messages, reasons: list[str], masked: bool) -> pa.Table:
+    numbers = np.array([number for _, number in messages.partitions])[messages.partition]
+    columns = {"topic": messages.topics(), "reason": pa.array(reasons)}
+    columns |= {"partition": numbers, "offset": messages.offset, "timestamp": messages.timestamp}
+    if not masked:
+        columns |= {"key": messages.key, "value": messages.value}
+    return pa.table(columns)
+
+
+def _summary(messages: Messages, reasons: list[str]) -> tuple[DeadLetters, ...]:
+    causes = list(zip(messages.partition.tolist(), reasons, strict=True))
+    counts = Counter(causes)
+    named = list(counts)[:_CAUSES]
+    counts[named[-1]] += len(causes) - sum(counts[cause] for cause in named)
+    firsts = (causes.index(cause) for cause in named)
+    return tuple(
+        DeadLetters(*messages.place(at), int(messages.offset[at]), reasons[at], counts[causes[at]])
+        for at in firsts
+    )
+
+
+def read_kept(writer: StreamWriter, name: str, entry: str, kept: DeadLetterFile) -> None:
+    """Take in what can now be read of one file, and keep the rest."""
+    lake = writer.lake
+    settings = lake.config.sources[name]
+    assert isinstance(settings, KafkaSource)
+    stored = _stored(lake, kept)[0]
+    if kept.masked:
+        stored = _fetched(Cluster(settings), settings.group_of(name), stored)
+    memory = load_recent(lake, load_state(writer.source)).memory
+    memory.deleting = set()
+    reader = format_module(settings.format).TopicReader(lake.config, name, memory)
+    tables = Tables(writer, settings)
+    for messages, parsed in reader.read(stored):
+        wanted = partial(_not_overtaken, writer, messages, parsed.source_ts, kept.seq)
+        batch = MessageBatch(
+            tables, Statements(tables), reader, messages, parsed, frozenset(), frozenset(), wanted
+        )
+        batch.write(np.zeros(len(messages), np.bool_))
+        if settings.snapshot_from:
+            names = {each.table for each in parsed.images}
+            tables.doubt(names, "unreadable messages were replayed")
+        keep(writer, messages, parsed.faults, kept.seq)
+    writer.attempt.set(UNREADABLE + entry, None)
+    writer.attempt.delete_after_grace([kept.file.path])
+
+
+def _stored(lake: Lake, kept: DeadLetterFile) -> tuple[Messages, Texts]:
+    table = read_file(lake, kept.file, _FIELDS)
+    topic, number, offset, timestamp, reason, key, value = (
+        each.combine_chunks() for each in table.columns
+    )
+    places = list(map(Partition, topic.to_pylist(), number.to_pylist()))
+    index = {place: at for at, place in enumerate(dict.fromkeys(places))}
+    partition = np.array([index[place] for place in places])
+    parts = ints(offset), ints(timestamp), key, value, np.zeros(len(places), np.bool_)
+    return Messages(list(index), partition, *parts), np.array(reason.to_pylist(), object)
+
+
+def _fetched(cluster: Cluster, group: str, wanted: Messages) -> Messages:
+    pieces = []
+    with TopicReader(cluster, group) as reader:
+        for stretch in wanted.stretches():
+            index, offsets = int(wanted.partition[stretch.start]), wanted.offset[stretch]
+            partition, count = wanted.partitions[index], 0
+            first = max(int(offsets[0]), cluster.offsets([partition], "earliest")[partition])
+            for batch in reader.read({partition: first}, {partition: int(offsets[-1]) + 1}):
+                pieces.append(batch[np.isin(batch.offset, offsets)])
+                pieces[-1].partitions, pieces[-1].partition[:] = wanted.partitions, index
+                count += len(pieces[-1])
+            if count < len(offsets):
+                raise CdcError(
+                    f"Kafka no longer has offset {offsets[0]} of {partition.topic} partition "
+                    f"{partition.number}, and the lake kept no copy. "
+                    "Give these messages up with: cdc-assets unreadable --discard"
+                )
+    return joined(pieces)
+
+
+def _not_overtaken(
+    writer: StreamWriter, messages: Messages, times: Ints, since: int, changes: Changes
+) -> Mask:
+    """An old message must not undo what later ones did to its key."""
+    lake, table = writer.lake, writer.source.table(writer.tables[changes.table].id)
+    wanted = np.ones(len(changes.op), np.bool_)
+    if table is None:
+        return wanted
+    stream, schema = Stream(lake, table), writer.schema(changes.table)
+    entries = stream.entries(since)
+    for entry in entries:
+        if isinstance(entry, Reset) and entry.reason not in (NEW, "created"):
+            wanted &= times[changes.event] > entry.ts
+    sets = [entry for entry in entries if isinstance(entry, ChangeSet)]
+    if not schema.key or not sets:
+        return wanted
+    own = {
+        SEQ.name: pa.array(np.arange(len(wanted))),
+        FILE.name: messages.places().take(changes.event),
+        POS.name: pa.array(messages.offset[changes.event]),
+        SOURCE_TS.name: pa.array(times[changes.event], pa.timestamp("us", "UTC")),
+    }
+    fields = [SEQ, FILE, POS, SOURCE_TS, *schema.key_fields]
+    rows = laid_out(stored_columns(lake, schema, changes.rows) | own, fields, len(wanted))
+    with DuckDB(lake) as engine:
+        overtaken = engine.rows(
+            f"SELECT old._cdc_seq FROM {engine.load([rows], fields)} AS old "
+            f"SEMI JOIN ({select.changes(engine, stream, sets, schema, since)}) AS new "
+            f"ON {same(schema.key_fields, 'old', 'new')} "
+            "AND CASE WHEN old._cdc_file = new._cdc_file "
+            "THEN new._cdc_pos > old._cdc_pos ELSE new._cdc_source_ts > old._cdc_source_ts END"
+        )
+    wanted[[row for (row,) in overtaken]] = False
+    # Half an update, which moved a key, is a delete or an insert.
+    before = np.flatnonzero(changes.op == UPDATE_BEFORE)
+    halved = before[wanted[before] != wanted[before + 1]]
+    changes.op = changes.op.copy()
+    changes.op[halved], changes.op[halved + 1] = DELETE, INSERT
+    return wanted

@@ -1,0 +1,49 @@
+"""Adding a comparison's changes to the stream, as repair rows."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cdc_assets.engines import DuckDB
+from cdc_assets.lake.files import source_rows
+from cdc_assets.model.arrow import from_strings
+from cdc_assets.model.definition import TableName
+from cdc_assets.model.position import BinlogPosition
+from cdc_assets.model.rows import OPS, Block, Changes
+from cdc_assets.model.schema import OP
+from cdc_assets.model.stream import RepairRequest
+from cdc_assets.sources.mysql.batch import Batch
+
+
+def append_repairs(
+    batch: Batch,
+    engine: DuckDB,
+    name: TableName,
+    changes: str,
+    cause: RepairRequest,
+    at: BinlogPosition,
+) -> None:
+    writer = batch.writer
+    schema = writer.schema(name)
+    for piece in _in_pairs(engine.tables(changes)):
+        count = len(piece)
+        op = pc.index_in(piece[OP.name], from_strings(OPS)).to_numpy().astype(np.int8)
+        rows = source_rows(schema.columns, piece)
+        images = Changes(name, rows, op, np.arange(count), np.zeros(count, np.int32))
+        batch.cascades.note(images, schema.definition, cause.seq, cause.ts)
+        gtid, file = pa.nulls(1, pa.string()), from_strings([at.file])
+        block = Block(
+            count, [images], np.array([cause.ts]), gtid, file, np.array([at.offset]), repair=True
+        )
+        writer.append(block, writer.ts)
+
+
+def _in_pairs(pieces: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    """The same rows, in pieces that do not part an update's two images."""
+    held: list[pa.Table] = []
+    for piece in filter(len, pieces):
+        end = len(piece) - (piece[OP.name][-1].as_py() == "update_before")
+        yield pa.concat_tables([*held, piece.slice(0, end)])
+        held = [piece.slice(end)]

@@ -1,0 +1,1 @@
+"""Stores, commit logs and the one retry loop, and Kerberos."""

@@ -1,0 +1,327 @@
+"""A commit log: a map from keys to JSON values, changed by numbered records.
+
+Whoever creates the next record has committed, and everyone else starts again. Two more kinds of
+file only save time: `N.state` holds the whole map now and then, and `head` what has changed since.
+So a log opens in three reads at any age, and any one of its files can be lost.
+"""
+
+import itertools
+import secrets
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from datetime import timedelta
+from types import TracebackType
+from typing import Any, Self, TypeVar
+
+import msgspec
+from msgspec import Raw, Struct
+
+from cdc_assets.errors import CdcError, Conflict, DamagedFile, Denied
+from cdc_assets.model.days import now
+from cdc_assets.storage import documents
+from cdc_assets.storage.stores import Store
+from cdc_assets.storage.uploads import Uploads
+
+T = TypeVar("T")
+STATE_EVERY = 32
+_DELETED = Raw(b"null")
+_DISCARDS = "~discard/"
+_PINS = "~pins"
+
+
+class _Record(Struct, omit_defaults=True):
+    # Makes the record unlike any other writer's, and names the folder of its staged files.
+    token: str
+    changes: dict[str, Raw]
+    moves: list[tuple[str, str]] = []
+    removes: list[str] = []
+
+
+class _Head(Struct):
+    number: int
+    base: int
+    changes: dict[str, Raw]
+
+
+class _Discard(Struct):
+    at: int
+    paths: list[str]
+
+
+class Log:
+    def __init__(self, store: Store, path: str, grace: timedelta) -> None:
+        self.store = store
+        self.path = path
+        self.grace = grace
+        self._start_at(0)
+        self.refresh()
+
+    def get(self, key: str, kind: type[T]) -> T | None:
+        value = self._state.get(key)
+        return None if value is None else msgspec.json.decode(value, type=kind)
+
+    def items(self, prefix: str, kind: type[T]) -> Iterator[tuple[str, T]]:
+        """The values whose keys start with `prefix`, each with the rest of its key."""
+        for key, value in list(self._state.items()):
+            if key.startswith(prefix):
+                yield key.removeprefix(prefix), msgspec.json.decode(value, type=kind)
+
+    def begin(self) -> "Commit":
+        if self._unfinished:
+            # Every attempt would aim at that record's number, and lose for ever.
+            raise self._unfinished
+        return Commit(self)
+
+    def update(self, change: Callable[["Commit"], object]) -> None:
+        """Commit a change that is cheap to work out again if another writer comes first."""
+        while True:
+            with suppress(Conflict), self.begin() as commit:
+                change(commit)
+                return commit.commit()
+            self.refresh()
+
+    def tidy(self, *, everything: bool = False) -> None:
+        """Remove the discarded files that are due, which any commit does too.
+
+        `everything` ignores the grace period, and leaves no trace of earlier states either.
+        """
+        if everything and self.number:
+            # Twice, since the state before the last one is kept as a spare.
+            for _ in range(2):
+                self.update(Commit.purge)
+        elif self._due():
+            self.update(lambda commit: None)
+
+    def pin(self, paths: Iterable[str]) -> None:
+        """Keep these from being removed, short of a purge, until two other sets are pinned.
+
+        Two, since readers go on with one set until they have been told of the next.
+        """
+        pinned = sorted(set(paths))
+        if self._pins()[-1:] != [pinned]:
+            self.update(lambda commit: commit.set(_PINS, [*self._pins()[-1:], pinned]))
+
+    def refresh(self) -> None:
+        head = None
+        self._unfinished: Denied | None = None
+        try:
+            head = documents.load(self.store, f"{self.path}/head", _Head)
+            unchanged = (head.base, head.number) == (self._base, self.number)
+            if not (unchanged and self.store.exists(self._file(head.base, "state"))):
+                self._start_at(head.base)
+                self._apply(head.number, head.changes)
+        except (FileNotFoundError, DamagedFile):
+            self._recover(head.number if head else 0)
+        else:
+            self._catch_up()
+
+    def _file(self, number: int, kind: str) -> str:
+        return f"{self.path}/{number:012}.{kind}"
+
+    def _numbers(self, kind: str) -> list[int]:
+        names = (name.partition(".") for name in self.store.names(self.path))
+        return sorted(int(stem) for stem, _, end in names if end == kind and stem.isdigit())
+
+    def _start_at(self, base: int) -> None:
+        state = (
+            documents.load(self.store, self._file(base, "state"), dict[str, Raw]) if base else {}
+        )
+        self._state: dict[str, Raw] = state
+        self._since_base: dict[str, Raw] = {}
+        self._base: int = base
+        self.number: int = base
+
+    def _apply(self, number: int, changes: dict[str, Raw]) -> None:
+        for key, value in changes.items():
+            if value == _DELETED:
+                self._state.pop(key, None)
+            else:
+                self._state[key] = value
+        self._since_base |= changes
+        self.number = number
+
+    def _catch_up(self) -> None:
+        """Take in the records that the head does not know, and finish the last for its writer."""
+        record = self._record(self.number + 1)
+        while record:
+            # A later record proves that this one was finished, and its paths may be in use again.
+            if not (following := self._record(self.number + 2)):
+                try:
+                    self._finish(record)
+                except Denied as error:
+                    # A reader without write access sees the state before the unfinished record.
+                    self._unfinished = error
+                    return
+            self._apply(self.number + 1, record.changes)
+            record = following
+
+    def _record(self, number: int) -> _Record | None:
+        try:
+            return documents.load(self.store, self._file(number, "json"), _Record)
+        except FileNotFoundError:
+            return None
+
+    def _recover(self, known: int) -> None:
+        newest = max([known, *self._numbers("json")])
+        for base in [*reversed(self._numbers("state")), 0] if newest else [0]:
+            with suppress(FileNotFoundError, DamagedFile):
+                self._start_at(base)
+                if newest:
+                    self._catch_up()
+                if self._unfinished or self.number >= newest:
+                    return
+        raise CdcError(
+            f"Several files of the commit log {self.store.url(self.path)} are damaged or missing, "
+            f"so that record {newest} cannot be reached. Restore that folder from a backup."
+        )
+
+    def _finish(self, record: _Record) -> None:
+        # The last file appears after all others, so that it may be the one that announces them.
+        for moves in (record.moves[:-1], record.moves[-1:]):
+            _each(lambda move: self.store.move(*move), moves)
+        _each(self.store.remove, record.removes)
+
+    def _pins(self) -> list[list[str]]:
+        return self.get(_PINS, list[list[str]]) or []
+
+    def _due(self, *, purging: bool = False) -> list[tuple[str, _Discard, set[str]]]:
+        """Discards with their keys, and those of their paths that may go now."""
+        before = now() - self.grace // timedelta(microseconds=1)
+        pinned = () if purging else {path for paths in self._pins() for path in paths}
+        return [
+            (key, each, going)
+            for key, each in self.items(_DISCARDS, _Discard)
+            if (purging or each.at <= before) and (going := set(each.paths).difference(pinned))
+        ]
+
+    def _append(self, number: int, record: _Record, *, whole_state: bool) -> None:
+        if not self.store.put_if_absent(self._file(number, "json"), documents.encode(record)):
+            raise Conflict(f"Another writer has committed to {self.store.url(self.path)}.")
+        # States are pruned before records. While ours is there, the number was not a pruned one.
+        based = self.store.exists(self._file(self._base, "state"))
+        if not based and self._numbers("json")[-1:] != [number]:
+            raise Conflict(f"Other writers have moved on in {self.store.url(self.path)}.")
+        # Revealed only now: after a crash here, whoever opens the log does it from the record.
+        self._finish(record)
+        self._apply(number, record.changes)
+        if whole_state or not based or number - self._base >= STATE_EVERY:
+            self._save_state()
+        head = _Head(self.number, self._base, self._since_base)
+        self.store.replace(f"{self.path}/head", documents.encode(head))
+        self._sweep()
+
+    def _sweep(self) -> None:
+        """Attempts that aimed at a number which is now taken cannot commit any more."""
+        for attempt in self.store.names(f"{self.path}/staging"):
+            aimed_at = attempt.partition("-")[0]
+            if aimed_at.isdigit() and int(aimed_at) <= self.number:
+                self.store.remove(f"{self.path}/staging/{attempt}")
+
+    def _save_state(self) -> None:
+        path, spare = self._file(self.number, "state"), self._base
+        self.store.replace(path, documents.encode(self._state))
+        if not self.store.exists(self._file(self.number, "json")):
+            # We were paused for so long that this state would lead readers into pruned records.
+            self.store.remove(path)
+            raise Conflict(f"Other writers have moved on in {self.store.url(self.path)}.")
+        self._base, self._since_base = self.number, {}
+        for kind, below in (("state", spare), ("json", spare + 1)):
+            old = [self._file(number, kind) for number in self._numbers(kind) if number < below]
+            _each(self.store.remove, old)
+
+
+class Commit:
+    """An attempt at a log's next record. Use it as a context manager, and call `commit` in it."""
+
+    def __init__(self, log: Log) -> None:
+        self.log = log
+        self._number = log.number + 1
+        self._record = _Record(secrets.token_hex(6), {}, [], [])
+        self._staging = f"{log.path}/staging/{self._number}-{self._record.token}"
+        self._serial = itertools.count()
+        self._discards: list[str] = []
+        self._purging = False
+        self._sent = False
+        self._uploads = Uploads(log.store)
+
+    def unique(self) -> str:
+        """A name that no other file or folder of any attempt has."""
+        return f"{self._number:08}-{self._record.token}-{next(self._serial)}"
+
+    def stage(self, path: str) -> str:
+        """Where to write the file that is to appear at `path` with the commit."""
+        staged = self.scratch()
+        self.add_file(staged, path)
+        return staged
+
+    def upload(self, staged: str, data: bytes | memoryview) -> None:
+        """Write a file that is not read before the commit, while the caller goes on."""
+        self._uploads.add(staged, data)
+
+    def scratch(self) -> str:
+        """A hidden path, for a file or a folder, that is swept once the attempt is over."""
+        return f"{self._staging}/{next(self._serial)}"
+
+    def add_file(self, staged: str, path: str) -> None:
+        self._record.moves.append((staged, path))
+
+    def forget_staged(self) -> None:
+        self._record.moves.clear()
+
+    def set(self, key: str, value: Any) -> None:
+        """None deletes the key."""
+        self._record.changes[key] = documents.raw(value)
+
+    def delete_after_grace(self, paths: Iterable[str]) -> None:
+        """Have files or folders removed once running queries are done with them."""
+        self._discards += paths
+
+    def delete_now(self, paths: Iterable[str]) -> None:
+        """Have files or folders removed with the commit, whoever may be reading them."""
+        self._record.removes += paths
+
+    def purge(self) -> None:
+        self._purging = True
+
+    def commit(self) -> None:
+        """Raises Conflict if another writer came first. Refresh the log then."""
+        self._uploads.wait()
+        for key, discard, going in self.log._due(purging=self._purging):
+            left = [path for path in discard.paths if path not in going]
+            self.set(_DISCARDS + key, _Discard(discard.at, left) if left else None)
+            self._record.removes += sorted(going)
+        if self._discards:
+            self.set(f"{_DISCARDS}{self._number}", _Discard(now(), self._discards))
+        self._sent = True
+        self.log._append(self._number, self._record, whole_state=self._purging)
+
+    def abandon(self) -> None:
+        self._uploads.close()
+        # Once the record was sent it may have landed, whatever the answer was.
+        if not self._sent:
+            with suppress(CdcError):
+                self.log.store.remove(self._staging)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self.abandon()
+        if (
+            isinstance(error, FileNotFoundError | DamagedFile)
+            and not self._sent
+            and self.log.store.exists(self.log._file(self._number, "json"))
+        ):
+            raise Conflict("Another writer has committed, and swept this one's files.") from error
+
+
+def _each(action: Callable[[T], None], items: list[T]) -> None:
+    if len(items) < 4:
+        for item in items:
+            action(item)
+    else:
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(action, items))

@@ -1,0 +1,44 @@
+"""What the stores that are reached over HTTP share."""
+
+import re
+from abc import abstractmethod
+from functools import cached_property
+from typing import Any
+
+from cdc_assets.errors import ConfigError
+from cdc_assets.storage.stores.base import Store
+
+# As many as all of a run's threads ever need.
+CONNECTIONS = 32
+
+
+class RemoteStore(Store):
+    def __init__(self, url: str) -> None:
+        scheme, _, rest = url.partition("://")
+        self.scheme = scheme.lower()
+        self.authority, _, path = rest.partition("/")
+        if "@" in self.authority:
+            raise ConfigError(
+                f"A store's {self.scheme}:// URL is written into the catalog, so it cannot hold an "
+                "account. Give that under lake.s3 or lake.hdfs."
+            )
+        self.root = re.sub("/+", "/", path).strip("/")
+
+    def key(self, path: str) -> str:
+        return f"{self.root}/{path}".strip("/")
+
+    def url(self, path: str = "") -> str:
+        return f"{self.scheme}://{self.authority}/{self.key(path)}"
+
+    @abstractmethod
+    def read_range(self, path: str, start: int, end: int) -> bytes:
+        """The range is within the file, and not empty."""
+
+    def filesystem(self) -> tuple[Any, str]:
+        return self._filesystem, f"{self._filesystem.protocol}://lake"
+
+    @cached_property
+    def _filesystem(self) -> Any:
+        from cdc_assets.storage.stores.filesystem import filesystem_of
+
+        return filesystem_of(self)

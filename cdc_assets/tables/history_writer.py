@@ -1,0 +1,117 @@
+"""Writing a table's history: the key ranges of valid versions that changed, and the past ones."""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from cdc_assets.engines import Engine, engine_for
+from cdc_assets.engines.base import Output
+from cdc_assets.engines.sql import union
+from cdc_assets.lake.stream import Stream
+from cdc_assets.model.schema import TableSchema
+from cdc_assets.model.stream import DataFile, Range, RowSet
+from cdc_assets.storage.log import Commit
+from cdc_assets.tables import ranges, select
+from cdc_assets.tables.as_of import write_folder
+from cdc_assets.tables.derived import HISTORY_FIELDS, history_folder
+from cdc_assets.tables.replay import Plan
+from cdc_assets.tables.resets import split_at_resets
+from cdc_assets.tables.versions import Versions
+
+# Past versions are added to the last folder of them while it is smaller than this.
+_SMALL_BYTES = 8 << 20
+
+
+def advanced(
+    stream: Stream, valid: RowSet | None, past: RowSet | None, commit: Commit
+) -> tuple[RowSet, RowSet] | None:
+    """The valid and the past versions at the stream's end. None if nothing has happened."""
+    steps = split_at_resets(stream, valid, stream.table.seq)
+    if not steps:
+        return None
+    inputs = [*(valid.files if valid else ()), *(file for step in steps for file in step.files)]
+    with engine_for(stream.lake, sum(file.size for file in inputs)) as engine:
+        writer = _Writer(engine, stream, commit, inputs)
+        before = valid.ranges if valid else ()
+        schema = stream.schema(valid.schema) if valid else steps[0].schema
+        touched = writer.touched(before, steps, schema)
+        read = before if touched is None else [before[index] for index in touched]
+        versions = Versions(engine, stream, writer.read(read, schema), schema)
+        for step in steps:
+            if step.reset:
+                versions.reset(step)
+            for segment in [] if step.reset else step.segments:
+                versions.apply(segment)
+        schema = versions.schema
+        if touched is None:
+            after = writer.split(versions.valid, schema)
+        else:
+            after = writer.patched(before, touched, versions.valid, schema)
+        ended = list(past.ranges if past else ())
+        for version, selects in versions.ended.items():
+            writer.add_past(ended, selects, stream.schema(version))
+    after[:1] = [replace(first, low=()) for first in after[:1]]
+    now = RowSet(steps[-1].seq, steps[-1].ts, schema.version, ranges.order_ids(schema), ())
+    return replace(now, ranges=tuple(after)), replace(now, order=(), ranges=tuple(ended))
+
+
+class _Writer:
+    def __init__(
+        self, engine: Engine, stream: Stream, commit: Commit, inputs: Sequence[DataFile]
+    ) -> None:
+        self.engine, self.stream, self.commit, self.inputs = engine, stream, commit, inputs
+        self.rows_each = ranges.rows_each(inputs)
+
+    def read(self, of: Iterable[Range], schema: TableSchema) -> str:
+        files = [file for each in of for file in each.files]
+        return select.stored(self.engine, self.stream, files, schema, HISTORY_FIELDS)
+
+    def touched(
+        self, before: Sequence[Range], steps: list[Plan], schema: TableSchema
+    ) -> list[int] | None:
+        """The indexes of the ranges that have changes. None if all must be written anew."""
+        step, *more = steps
+        if len(before) < 2 or more or step.reset or step.schema.version != schema.version:
+            return None
+        [segment] = step.segments
+        changes = ranges.numbered(segment.changes(self.engine, self.stream), schema, before)
+        found = self.engine.rows(f"SELECT DISTINCT _cdc_range FROM ({changes}) AS changed")
+        return sorted(index for (index,) in found)
+
+    def patched(
+        self, before: Sequence[Range], touched: list[int], versions: str, schema: TableSchema
+    ) -> list[Range]:
+        kept = self.engine.materialize(ranges.numbered(versions, schema, before))
+        counts = dict(self.engine.rows(f"SELECT _cdc_range, COUNT(*) FROM {kept} GROUP BY 1"))
+
+        def after(index: int) -> list[Range]:
+            if index not in counts:
+                return [] if index in touched else [before[index]]
+            rows = f"SELECT * FROM {kept} WHERE _cdc_range = {index}"
+            if counts[index] <= 2 * self.rows_each:
+                return [Range(before[index].low, self.engine.write(rows, self._output(schema)))]
+            order = ranges.order(schema)
+            return self.engine.write_sorted(rows, order, self.rows_each, self._output(schema))
+
+        return [each for found in self.engine.map(after, range(len(before))) for each in found]
+
+    def split(self, versions: str, schema: TableSchema) -> list[Range]:
+        rows, order = ranges.ordered(versions, schema), ranges.order(schema)
+        return self.engine.write_sorted(rows, order, self.rows_each, self._output(schema))
+
+    def add_past(self, past: list[Range], selects: list[str], schema: TableSchema) -> None:
+        last = past[-1].files if past else ()
+        if last and last[0].schema == schema.version and sum(f.size for f in last) < _SMALL_BYTES:
+            selects = [*selects, self.read([past.pop()], schema)]
+        rows, folder = union(selects, [*HISTORY_FIELDS, *schema.fields]), self._folder()
+        if files := write_folder(
+            self.engine, rows, schema, HISTORY_FIELDS, self.commit, folder, self.inputs
+        ):
+            past.append(Range((), files))
+
+    def _folder(self) -> str:
+        return history_folder(self.stream.table, self.commit.unique())
+
+    def _output(self, schema: TableSchema) -> Output:
+        fields = [*HISTORY_FIELDS, *schema.stored_fields]
+        return Output(self.commit, fields, schema.version, self._folder)

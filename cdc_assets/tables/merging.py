@@ -1,0 +1,221 @@
+"""Writing the key ranges that a table's changes touch."""
+
+import logging
+from datetime import timedelta
+from functools import partial
+from typing import Literal
+
+from msgspec.structs import replace
+
+from cdc_assets.engines import Engine, engine_for
+from cdc_assets.engines.base import Output
+from cdc_assets.engines.sql import names, same
+from cdc_assets.errors import DamagedFile, OutOfMemory
+from cdc_assets.lake import Lake, layout
+from cdc_assets.lake.stream import Stream
+from cdc_assets.model.schema import ROW_FIELDS
+from cdc_assets.model.stream import Range, RowSet, Table
+from cdc_assets.storage.log import Commit
+from cdc_assets.tables import ranges, select
+from cdc_assets.tables.replay import Plan, plan, rows_of
+from cdc_assets.tables.resets import keeping_deleted
+
+log = logging.getLogger(__name__)
+
+
+def merge_table(lake: Lake, table: Table, *, hold: bool, patches: bool) -> RowSet | None:
+    """The current rows afterwards, or None before the first snapshot. May raise Conflict.
+
+    `hold` keeps replaced files past their grace period, for a catalog that still names them.
+    Without `patches`, every range is whole afterwards.
+    """
+    stream = Stream(lake, table)
+    merge_until = partial(_merge_until, stream, hold=hold, patches=patches)
+    try:
+        return merge_until(table.rows_seq)
+    except OutOfMemory:
+        found = plan(stream, lake.current(table), table.rows_seq)
+        if found is None:
+            raise
+    # DuckDB holds 2,048 rows at once, however large. A change set has a bounded size.
+    log.info("The changes of %s are too large to merge at once.", table.name)
+    first = found.reset.seq if found.reset else 0
+    ends = [each.seq for segment in found.segments for each in segment.sets if each.seq > first]
+    step = max(1, len(ends) // 2)
+    while ends:
+        try:
+            merge_until(ends[:step][-1])
+            ends = ends[step:]
+        except OutOfMemory:
+            if step == 1:
+                raise
+            step //= 2
+    return merge_until(table.rows_seq)
+
+
+def _merge_until(stream: Stream, until: int, *, hold: bool, patches: bool) -> RowSet | None:
+    table, current_log = stream.table, stream.lake.current_log(stream.table)
+    if hold:
+        current_log.grace = timedelta(days=3650)
+    current = current_log.get("current", RowSet)
+    if current and current.seq >= until:
+        if patches or not current.patched:
+            return current
+        until = current.seq
+    with current_log.begin() as attempt:
+        try:
+            merged = _merged(stream, current, until, attempt, patches=patches)
+        except DamagedFile as error:
+            if not current or not any(error.path.endswith(file.path) for file in current.files):
+                raise
+            log.warning(
+                "%s is damaged. Building %s again from its changes.", error.path, table.name
+            )
+            attempt.forget_staged()
+            merged = _merged(stream, None, until, attempt, patches=patches)
+        if merged is None or merged == current:
+            return current
+        attempt.delete_after_grace(_replaced(current, merged) if current else ())
+        attempt.set("current", merged)
+        attempt.commit()
+    return merged
+
+
+def _replaced(before: RowSet, after: RowSet) -> set[str]:
+    """Whole folders, but single files in a folder that stays."""
+    kept = {file.path for file in after.files}
+    folders = set(map(layout.folder_of, kept))
+    gone = {file.path: layout.folder_of(file.path) for file in before.files}
+    return {path if at in folders else at for path, at in gone.items() if path not in kept}
+
+
+def _merged(
+    stream: Stream, current: RowSet | None, until: int, attempt: Commit, *, patches: bool
+) -> RowSet | None:
+    found = plan(stream, current, until)
+    folding = current and current.patched and not patches
+    if found is None or (current and found.seq == current.seq and not folding):
+        return current
+    # Each change may cost a range its rewrite, up to the whole table.
+    changed = sum(each.rows for segment in found.segments for each in segment.sets)
+    sizes = sorted((file.size for file in found.files), reverse=True)
+    size = sum(sizes if found.reset or folding else sizes[: changed + 1])
+    with engine_for(stream.lake, size) as engine:
+        merged = _Rewrite(engine, stream, found, attempt).run(current, patches=patches)
+    if merged:
+        merged[0] = replace(merged[0], low=())
+    order = ranges.order_ids(found.schema)
+    return RowSet(found.seq, found.ts, found.schema.version, order, tuple(merged))
+
+
+class _Rewrite:
+    def __init__(self, engine: Engine, stream: Stream, plan: Plan, attempt: Commit) -> None:
+        self.engine, self.stream, self.plan, self.schema = engine, stream, plan, plan.schema
+        self.keep_deleted = stream.lake.config.table(stream.table.name).deletes == "keep"
+        self.rows_each = ranges.rows_each(plan.files)
+        self.output = Output(
+            attempt,
+            [*ROW_FIELDS, *self.schema.stored_fields],
+            self.schema.version,
+            lambda: layout.range_folder(stream.table, attempt.unique()),
+        )
+
+    def run(self, current: RowSet | None, *, patches: bool) -> list[Range]:
+        through_resets = self.keep_deleted and self.plan.reset
+        if through_resets and (
+            kept := keeping_deleted(self.engine, self.stream, current, self.plan.seq)
+        ):
+            return self._split(kept)
+        before = self._ranges_before(current) if len(self.plan.segments) == 1 else None
+        if before is None:
+            rows = rows_of(self.engine, self.stream, self.plan, keep_deleted=self.keep_deleted)
+            return self._split(rows)
+        before = before or [Range((), ())]
+        changes, counts = self._changes(before)
+        may_patch = patches and self.schema.key and not (self.plan.reset or self.keep_deleted)
+
+        def after(index: int) -> list[Range]:
+            old, (changed, added) = before[index], counts.get(index, (0, 0))
+            as_is = all(self._reads_as_is(file.schema) for file in old.files)
+            if as_is and not changed and (patches or not old.patched):
+                return [self._adopted(old) if self.plan.reset else old] if old.files else []
+            decisive = f"SELECT * FROM {changes} WHERE _cdc_range = {index}"
+            if as_is and may_patch and ranges.worth_a_delta(old, changed, len(before)):
+                return [self._patched(old, decisive)]
+            rows = self._rows([old])
+            if changed:
+                rows = select.apply(rows, decisive, self.schema, keep_deleted=self.keep_deleted)
+            if old.rows + added > 2 * self.rows_each:
+                return self._split(rows)
+            files = self.engine.write(rows, self.output)
+            return [Range(old.low, files)] if files else []
+
+        return [each for found in self.engine.map(after, range(len(before))) for each in found]
+
+    def _patched(self, old: Range, decisive: str) -> Range:
+        engine, stream, schema, key = self.engine, self.stream, self.schema, self.schema.key_fields
+        base, removed, added = select.by_kind(old.files)
+        changed = (
+            f"SELECT {names(key)} FROM ({decisive}) AS later "
+            f"UNION ALL {select.keys(engine, stream, removed, schema)}"
+        )
+        selects: dict[Literal["removed", "added"], str] = {
+            "removed": f"SELECT base.* FROM ({select.keys(engine, stream, base, schema)}) AS base "
+            f"SEMI JOIN ({changed}) AS changed ON {same(key, 'base', 'changed')}",
+            "added": select.apply(select.rows(engine, stream, added, schema), decisive, schema),
+        }
+        patches = [
+            replace(file, patch=kind)
+            for kind, rows in selects.items()
+            for file in engine.write(rows, self.output)
+        ]
+        return Range(old.low, (*base, *patches))
+
+    def _ranges_before(self, current: RowSet | None) -> list[Range] | None:
+        """None if the rows must be sorted anew."""
+        if self.plan.reset:
+            files = [file for file in self.plan.base if file.rows]
+            selects = [self._rows([Range((), (file,))]) for file in files]
+            return ranges.as_ranges(self.engine, files, selects, self.schema)
+        assert current
+        return list(current.ranges) if current.order == ranges.order_ids(self.schema) else None
+
+    def _changes(self, before: list[Range]) -> tuple[str, dict[int, tuple[int, int]]]:
+        """The decisive changes with `_cdc_range`. By range, how many they are and how many add."""
+        [segment] = self.plan.segments
+        if not segment.sets:
+            return "", {}
+        changes = segment.changes(self.engine, self.stream)
+        if segment.partial:
+            numbered = ranges.numbered(changes, self.schema, before)
+            touched = self.engine.rows(f"SELECT DISTINCT _cdc_range FROM ({numbered}) AS changed")
+            rows = self._rows([before[index] for (index,) in touched])
+            changes = segment.whole_changes(self.engine, self.stream, rows)
+        decisive = ranges.numbered(select.latest_per_key(changes, self.schema), self.schema, before)
+        kept = self.engine.materialize(decisive)
+        adding = f"COUNT(CASE WHEN {select.ADDS} THEN 1 END)"
+        counts = self.engine.rows(f"SELECT _cdc_range, COUNT(*), {adding} FROM {kept} GROUP BY 1")
+        return kept, {index: (changed, added) for index, changed, added in counts}
+
+    def _rows(self, of: list[Range]) -> str:
+        files = [file for each in of for file in each.files]
+        rows = select.rows(self.engine, self.stream, files, self.schema)
+        return rows if self.keep_deleted else select.live(rows)
+
+    def _split(self, rows: str) -> list[Range]:
+        rows, order = ranges.ordered(rows, self.schema), ranges.order(self.schema)
+        return self.engine.write_sorted(rows, order, self.rows_each, self.output)
+
+    def _adopted(self, snapshot: Range) -> Range:
+        [file], attempt = snapshot.files, self.output.attempt
+        path = layout.data_file(self.output.folder(), attempt.unique())
+        self.stream.lake.store.copy(file.path, attempt.stage(path))
+        return Range(snapshot.low, (replace(file, path=path),))
+
+    def _reads_as_is(self, version: int) -> bool:
+        """Outside readers go by stored name, and take a column that a file lacks for NULL."""
+        old = self.stream.schema(version)
+        return all(
+            column.id in old.ids or (column.fill is None and column.replaces is None)
+            for column in self.schema.columns
+        )

@@ -1,0 +1,104 @@
+"""How a table's rows are split into key ranges."""
+
+from collections.abc import Sequence
+
+from cdc_assets.engines.base import Engine
+from cdc_assets.engines.sql import as_text, ascending, at_least, names, quote
+from cdc_assets.model.schema import TEXT, Field, TableSchema
+from cdc_assets.model.stream import DataFile, Range
+
+RANGE_ROWS = 250_000
+_RANGE_BYTES = 16 << 20
+# A large table has larger ranges, so that it does not have more of them than about this.
+_RANGES = 1000
+_MAX_GROWTH = 8
+# Every read of a table pays for its patches, so they may hold only this share of a range's rows
+# and so many rows in all. A range below this size is as quickly written whole.
+DELTA_SHARE, _DELTA_ROWS, DELTA_MIN_BYTES = 1 / 10, 1_000_000, 1 << 20
+_HASH = Field(0, "_cdc_hash", TEXT)
+# Every engine spells these alike.
+_HASHED_TYPES = ("int8", "int16", "int32", "int64", "text")
+
+
+def order(schema: TableSchema) -> list[Field]:
+    return schema.key_fields or [_HASH]
+
+
+def order_ids(schema: TableSchema) -> tuple[int, ...]:
+    """Ranges stay valid for as long as this does."""
+    return tuple(field.id for field in schema.key_fields or [_HASH, *_hashed(schema)])
+
+
+def ordered(select: str, schema: TableSchema) -> str:
+    """The SELECT with the fields of `order`."""
+    if schema.key:
+        return select
+    texts = ", ".join(["''", *map(as_text, _hashed(schema))])
+    return f"SELECT *, MD5(CONCAT_WS(',', {texts})) AS {_HASH.name} FROM ({select}) AS unhashed"
+
+
+def numbered(select: str, schema: TableSchema, ranges: Sequence[Range]) -> str:
+    """The SELECT with `_cdc_range`, the index of each row's range."""
+
+    def search(first: int, end: int) -> str:
+        if end - first <= 1:
+            return str(first)
+        middle = (first + end) // 2
+        beyond = at_least(order(schema), ranges[middle].low)
+        return f"CASE WHEN {beyond} THEN {search(middle, end)} ELSE {search(first, middle)} END"
+
+    index = search(0, len(ranges))
+    return f"SELECT *, {index} AS _cdc_range FROM ({ordered(select, schema)}) AS keyed"
+
+
+def rows_each(files: Sequence[DataFile]) -> int:
+    """The size of a range, for a table that these files make up."""
+    rows, size = sum(file.rows for file in files), sum(file.size for file in files)
+    each = max(1, min(RANGE_ROWS, _RANGE_BYTES * rows // max(size, 1)))
+    return min(max(each, rows // _RANGES), each * _MAX_GROWTH)
+
+
+def worth_a_delta(old: Range, changed: int, ranges: int) -> bool:
+    """Whether so many more changed keys are better kept beside one of a table's ranges."""
+    base = [file for file in old.files if not file.patch]
+    patch_rows = sum(file.rows for file in old.files if file.patch) + 2 * changed
+    allowed = min(DELTA_SHARE * sum(file.rows for file in base), _DELTA_ROWS / ranges)
+    return sum(file.size for file in base) >= DELTA_MIN_BYTES and patch_rows <= allowed
+
+
+def as_ranges(
+    engine: Engine, files: Sequence[DataFile], selects: Sequence[str], schema: TableSchema
+) -> list[Range] | None:
+    """Files as ranges, given a SELECT of each. None if their keys overlap."""
+    if len(files) < 2:
+        return [Range((), (file,)) for file in files]
+    if not schema.key:
+        return None
+    key = schema.key_fields
+    descending = ", ".join(f"{quote(field.name)} DESC NULLS LAST" for field in key)
+    ends = [
+        f"SELECT * FROM (SELECT {index} AS _cdc_range, {names(key)} FROM ({select}) AS part "
+        f"ORDER BY {way} LIMIT 1) AS edge"
+        for index, select in enumerate(selects)
+        for way in (ascending(key), descending)
+    ]
+    kept = [
+        engine.materialize(" UNION ALL ".join(ends[at : at + 100]))
+        for at in range(0, len(ends), 100)
+    ]
+    edges = " UNION ALL ".join(f"SELECT * FROM {name}" for name in kept)
+    texts = ", ".join(f"{as_text(field)} AS _cdc_{at}" for at, field in enumerate(key))
+    found = engine.rows(
+        f"SELECT _cdc_range, {texts} FROM ({edges}) AS edges ORDER BY {ascending(key)}"
+    )
+    lows, highs = found[::2], found[1::2]
+    apart = all(low[0] == high[0] for low, high in zip(lows, highs, strict=True))
+    # A key that moved during the read can end one file and begin the next.
+    if not apart or any(high[1:] == low[1:] for high, low in zip(highs, lows[1:], strict=False)):
+        return None
+    return [Range(tuple(low), (files[index],)) for index, *low in lows]
+
+
+def _hashed(schema: TableSchema) -> list[Field]:
+    fields = (column.value for column in sorted(schema.columns, key=lambda column: column.id))
+    return [field for field in fields if field and field.type.name in _HASHED_TYPES]

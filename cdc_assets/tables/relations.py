@@ -1,0 +1,154 @@
+"""What a name stands for in `sql`, `read` and `export`: one table, or shards joined into one."""
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from cdc_assets.engines import DuckDB
+from cdc_assets.engines.sql import quote, string, type_name, union
+from cdc_assets.errors import CdcError
+from cdc_assets.lake import Lake, shards
+from cdc_assets.lake.stream import Stream
+from cdc_assets.model.definition import TableName
+from cdc_assets.model.schema import ORIGIN, ROW_FIELDS, TEXT, Field, TableSchema
+from cdc_assets.model.stream import Table
+from cdc_assets.tables import derived, select, views
+from cdc_assets.tables.as_of import existed_at, plan_at
+from cdc_assets.tables.replay import rows_of
+
+logger = logging.getLogger(__name__)
+# A SELECT under the source's own column names, and its schema.
+Part = tuple[str, TableSchema]
+
+
+@dataclass(frozen=True)
+class Relation:
+    """Each method gives a SELECT for DuckDB, or None if nothing has been built yet."""
+
+    name: TableName
+    tables: Sequence[Table]
+    joined: bool = False
+
+    def current(self, engine: DuckDB) -> str | None:
+        def part(stream: Stream) -> Part | None:
+            if self.joined and stream.table.retired:
+                return None
+            if current := engine.lake.current(stream.table):
+                return views.current_rows(engine, stream), stream.schema(current.schema)
+            if self.joined:
+                logger.warning(
+                    "%s lacks %s, which is not loaded yet.", self.name, stream.table.name
+                )
+            return None
+
+        return self._select(engine, part)
+
+    def changes(self, engine: DuckDB) -> str | None:
+        return self._select(engine, lambda each: (views.change_rows(engine, each), each.schema()))
+
+    def as_of(self, engine: DuckDB, ts: int) -> str | None:
+        """None if there was no such table then."""
+
+        def part(stream: Stream) -> Part | None:
+            if not existed_at(stream, ts):
+                return None
+            found = plan_at(stream, ts)
+            return _shown(stream, rows_of(engine, stream, found), found.schema)
+
+        return self._select(engine, part)
+
+    def history(self, engine: DuckDB) -> str | None:
+        def part(stream: Stream) -> Part | None:
+            if not (built := derived.history(engine.lake, stream.table)):
+                return None
+            schema, own = stream.schema(built.schema), derived.HISTORY_FIELDS
+            rows = select.stored(engine, stream, built.files, schema, own)
+            return _shown(stream, rows, schema, [field.name for field in own])
+
+        return self._select(engine, part)
+
+    def daily(self, engine: DuckDB) -> str | None:
+        built = {table.id: derived.days(engine.lake, table) for table in self.tables}
+        whole = {dt for days in built.values() for dt in days}
+        for table in self.tables if self.joined else ():
+            whole -= _owed(Stream(engine.lake, table), whole) - built[table.id].keys()
+        name = self.day_column(engine.lake)
+
+        def part(stream: Stream) -> Part | None:
+            if not engine.lake.config.table(stream.table.name).daily and not built[stream.table.id]:
+                return None
+            schema = stream.schema()
+            days = (
+                f"SELECT *, {string(dt)} AS _cdc_dt "
+                f"FROM ({select.rows(engine, stream, rows.files, schema)}) AS day"
+                for dt, rows in built[stream.table.id].items()
+                if dt in whole
+            )
+            rows = union(days, [*ROW_FIELDS, *schema.fields, Field(0, "_cdc_dt", TEXT)])
+            return _shown(stream, rows, schema, [f"_cdc_dt AS {name}"])
+
+        return self._select(engine, part)
+
+    def day_column(self, lake: Lake) -> str:
+        columns = (
+            column for table in self.tables for column in Stream(lake, table).schema().columns
+        )
+        return "_cdc_dt" if any(column.name.lower() == "dt" for column in columns) else "dt"
+
+    def _select(self, engine: DuckDB, part: Callable[[Stream], Part | None]) -> str | None:
+        parts = {
+            shards.origin(table): found
+            for table in self.tables
+            if (found := part(Stream(engine.lake, table)))
+        }
+        if not parts:
+            return None
+        return _united(parts) if self.joined else next(iter(parts.values()))[0]
+
+
+def relations(lake: Lake, tables: Iterable[Table]) -> list[Relation]:
+    """These tables, with a joined table in place of its shards if all the live ones are there."""
+    alone = {table.id: table for table in tables}
+    given, found = set(alone), []
+    for name, members in shards.joined(lake, retired=True).items():
+        ids = {table.id for table in members}
+        if ids & given and {table.id for table in members if not table.retired} <= given:
+            found.append(Relation(name, members, joined=True))
+            alone = {table_id: table for table_id, table in alone.items() if table_id not in ids}
+    return [*(Relation(table.name, [table]) for table in alone.values()), *found]
+
+
+def not_loaded(relation: Relation) -> CdcError:
+    return CdcError(f"{relation.name} has not been loaded yet. Run: cdc-assets sync")
+
+
+def _owed(stream: Stream, days: set[str]) -> set[str]:
+    """Those of the days at whose end a shard was in the lake. Without its rows they are partial."""
+    entries = stream.entries()
+    first, last = stream.archive.dt_of(entries[0]), stream.archive.dt_of(entries[-1])
+    return {dt for dt in days if first <= dt and not (stream.table.retired and dt >= last)}
+
+
+def _shown(stream: Stream, rows: str, schema: TableSchema, own: Sequence[str] = ()) -> Part:
+    items = [*views.shown(schema, raw=stream.table.raw), *own]
+    return f"SELECT {', '.join(items)} FROM ({rows}) AS shown", schema
+
+
+def _united(parts: dict[str, Part]) -> str:
+    columns = shards.union_columns([schema for _, schema in parts.values()])
+    columns = [column for column in columns if not column.label.lower().startswith("_cdc_")]
+    selects = []
+    for index, (origin, (rows, _)) in enumerate(parts.items()):
+        items, own = [], []
+        for column in columns:
+            member, kind = column.members[index], column.type
+            value = quote(member.name) if member else "NULL"
+            own += [value] if member else []
+            if kind.name == "binary" and member and member.value and member.value.type != kind:
+                value = f"ENCODE(CAST({value} AS TEXT))"
+            items.append(f"CAST({value} AS {type_name(kind)}) AS {quote(column.label)}")
+        selects.append(
+            f"SELECT {', '.join(items)}, * EXCLUDE ({', '.join(own)}) "
+            f"FROM (SELECT {string(origin)} AS {ORIGIN.name}, * FROM ({rows}))"
+        )
+    return " UNION ALL BY NAME ".join(selects)

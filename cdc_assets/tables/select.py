@@ -1,0 +1,169 @@
+"""The SELECTs that everything derived is made of.
+
+A SELECT of *rows* gives ROW_FIELDS and then a schema's fields, by stored name. A SELECT of
+*changes* gives CHANGE_FIELDS and then the same.
+"""
+
+import itertools
+from collections.abc import Iterable, Sequence
+
+from cdc_assets.engines.base import Engine
+from cdc_assets.engines.sql import literal, names, quote, same, signs, type_name, union
+from cdc_assets.lake.stream import Stream
+from cdc_assets.model.schema import (
+    CHANGE_FIELDS,
+    DELETED,
+    MISSING,
+    ROW_FIELDS,
+    SEQ,
+    Column,
+    Field,
+    TableSchema,
+)
+from cdc_assets.model.stream import ChangeSet, DataFile
+
+ADDS = "_cdc_op IN ('insert', 'update_after')"
+
+
+def project(
+    source: str,
+    old: TableSchema,
+    new: TableSchema,
+    own: Sequence[Field],
+    columns: Sequence[Column] | None = None,
+) -> str:
+    """Map a FROM item in one schema to any later one: to its columns, or to `columns`."""
+    items = [f"CAST({quote(each.name)} AS {type_name(each.type)}) AS {each.name}" for each in own]
+    for column in columns or new.columns:
+        items += [
+            f"{expression(old, new, column, raw=field is not value)} AS {quote(field.name)}"
+            for value in [column.value]
+            for field in (value, column.raw)
+            if field
+        ]
+    return f"SELECT {', '.join(items)} FROM {source} AS stored"
+
+
+def expression(old: TableSchema, new: TableSchema, column: Column, *, raw: bool) -> str:
+    """The value, or the raw value, of one of `new`'s columns in a row of `old`."""
+    field = column.raw if raw else column.value
+    if field is None:
+        return "NULL"
+    if column.id in old.ids:
+        return f"CAST({quote(field.name)} AS {type_name(field.type)})"
+    if column.replaces:
+        replaced = next(each for each in new.retired if each.id == column.replaces)
+        return f"TRY_CAST({expression(old, new, replaced, raw=raw)} AS {type_name(field.type)})"
+    # A column that came and went before the row was written never had a value in it.
+    fill = column.fill if column.id > old.last_id else None
+    if raw and column.value and fill is not None:
+        unfit = f"{literal(fill, column.value.type)} IS NULL"
+        return f"CASE WHEN {unfit} THEN {literal(fill, field.type)} END"
+    return literal(fill, field.type)
+
+
+def stored(
+    engine: Engine,
+    stream: Stream,
+    files: Iterable[DataFile],
+    schema: TableSchema,
+    own: Sequence[Field],
+    columns: Sequence[Column] | None = None,
+) -> str:
+    """Files of any versions, which begin with the fields `own`, in one schema."""
+    selects = []
+    for version, group in itertools.groupby(sorted(files, key=_version), _version):
+        old = stream.schema(version)
+        source = engine.scan(list(group), [*own, *old.fields])
+        selects.append(project(source, old, schema, own, columns))
+    fields = [field for column in columns or schema.columns for field in column.fields]
+    return union(selects, [*own, *fields])
+
+
+def rows(engine: Engine, stream: Stream, files: Iterable[DataFile], schema: TableSchema) -> str:
+    """Files of a snapshot, or of whole ranges of the current rows."""
+    files = list(files)
+    base, removed, added = by_kind(files)
+    if not removed:
+        return stored(engine, stream, files, schema, ROW_FIELDS)
+    # By the key that the patches were made with, which `schema` may no longer have.
+    keyed = stream.schema(max(map(_version, files)))
+    kept = (
+        f"(SELECT base.* FROM ({stored(engine, stream, base, keyed, ROW_FIELDS)}) AS base "
+        f"ANTI JOIN ({keys(engine, stream, removed, keyed)}) AS removed "
+        f"ON {same(keyed.key_fields, 'base', 'removed')} "
+        f"UNION ALL {stored(engine, stream, added, keyed, ROW_FIELDS)})"
+    )
+    return project(kept, keyed, schema, ROW_FIELDS)
+
+
+def by_kind(files: Sequence[DataFile]) -> list[list[DataFile]]:
+    """The plain files, those of removed keys, and those of added rows."""
+    return [[file for file in files if file.patch == kind] for kind in ("", "removed", "added")]
+
+
+def keys(engine: Engine, stream: Stream, files: Iterable[DataFile], schema: TableSchema) -> str:
+    return stored(engine, stream, files, schema, (), schema.key)
+
+
+def live(rows: str) -> str:
+    return f"SELECT * FROM ({rows}) AS kept WHERE NOT COALESCE(_cdc_deleted, FALSE)"
+
+
+def changes(
+    engine: Engine,
+    stream: Stream,
+    sets: Iterable[ChangeSet],
+    schema: TableSchema,
+    after: int = 0,
+    until: int | None = None,
+) -> str:
+    select = stored(
+        engine, stream, [file for each in sets for file in each.files], schema, CHANGE_FIELDS
+    )
+    limit = "" if until is None else f" AND _cdc_seq <= {until}"
+    return f"SELECT * FROM ({select}) AS changed WHERE _cdc_seq > {after}{limit}"
+
+
+def latest_per_key(changes: str, schema: TableSchema) -> str:
+    """Of some changes, those that decide the rows: the last of each key, or all without a key."""
+    select = f"SELECT _cdc_op, {names([SEQ, MISSING, *schema.fields])} FROM ({changes}) AS changed"
+    if not schema.key:
+        return select
+    last = f"SELECT MAX(_cdc_seq) FROM ({changes}) AS changed GROUP BY {names(schema.key_fields)}"
+    return f"{select} WHERE _cdc_seq IN ({last})"
+
+
+def apply(rows: str, latest: str, schema: TableSchema, *, keep_deleted: bool = False) -> str:
+    """Select the rows after the latest changes. `keep_deleted` flags and keeps deleted ones."""
+    values, fields = names(schema.fields), names([*ROW_FIELDS, *schema.fields])
+    changed = f"SELECT _cdc_seq, _cdc_missing, _cdc_op = 'delete' AS {DELETED.name}, {values}"
+    if schema.key:
+        wanted = "_cdc_op <> 'update_before'" if keep_deleted else ADDS
+        return (
+            f"SELECT {names([*ROW_FIELDS, *schema.fields], 'earlier')} FROM ({rows}) AS earlier "
+            f"ANTI JOIN ({latest}) AS later ON {same(schema.key_fields, 'earlier', 'later')} "
+            f"UNION ALL {changed} FROM ({latest}) AS later WHERE {wanted}"
+        )
+    # Without a key the table is a multiset: a row stays as often as it came more than it went.
+    weighed = (
+        f"SELECT {fields}, 1 AS _cdc_weight FROM ({live(rows)}) AS earlier UNION ALL "
+        f"{changed}, CASE WHEN {ADDS} THEN 1 ELSE -1 END FROM ({latest}) AS later"
+    )
+    alike = ", ".join([values, *signs(schema.fields)])
+    counted = (
+        f"SELECT *, SUM(_cdc_weight) OVER (PARTITION BY {alike}) AS _cdc_count, ROW_NUMBER() OVER "
+        f"(PARTITION BY {alike} ORDER BY _cdc_weight DESC, _cdc_seq DESC) AS _cdc_copy "
+        f"FROM ({weighed}) AS weighed"
+    )
+    select = f"SELECT {fields} FROM ({counted}) AS counted WHERE _cdc_copy <= _cdc_count"
+    if not keep_deleted:
+        return select
+    return (
+        f"{select} UNION ALL SELECT {fields} FROM ({rows}) AS earlier WHERE _cdc_deleted "
+        f"UNION ALL {changed} FROM ({latest}) AS later WHERE _cdc_op = 'delete'"
+    )
+
+
+def _version(file: DataFile) -> int:
+    return file.schema

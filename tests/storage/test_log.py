@@ -1,0 +1,151 @@
+import json
+from contextlib import suppress
+from datetime import timedelta
+
+import pytest
+
+from cdc_assets.errors import CdcError, Conflict, Denied
+from cdc_assets.storage.log import STATE_EVERY, Log
+from cdc_assets.storage.stores.local import LocalStore
+
+
+@pytest.fixture
+def store(tmp_path):
+    return LocalStore(tmp_path)
+
+
+def opened(store, grace=timedelta(hours=1)):
+    return Log(store, "log", grace)
+
+
+def count_to(log, number):
+    while log.number < number:
+        log.update(lambda commit: commit.set("n", log.number + 1))
+
+
+def test_opening_takes_three_reads_and_old_records_go(store, monkeypatch):
+    count_to(opened(store), 5 * STATE_EVERY + 3)
+    assert len(store.names("log")) < 2 * STATE_EVERY
+    paths, read = [], store.read
+    monkeypatch.setattr(store, "read", lambda path: paths.append(path) or read(path))
+    assert opened(store).get("n", int) == 5 * STATE_EVERY + 3
+    assert len(paths) == 3
+
+
+@pytest.mark.parametrize("passed_by", [1, STATE_EVERY, 3 * STATE_EVERY])
+def test_a_paused_writer_never_commits_or_shows_its_file(store, passed_by):
+    slow = opened(store)
+    count_to(slow, 2)
+    with slow.begin() as attempt:
+        attempt.set("n", -1)
+        count_to(opened(store), 2 + passed_by)
+        store.write(attempt.stage("data/late"), b"late")
+        with pytest.raises(Conflict):
+            attempt.commit()
+    assert opened(store).get("n", int) == 2 + passed_by
+    assert store.names("data") == []
+
+
+def test_a_head_that_a_paused_writer_puts_back_hides_nothing(store):
+    log = opened(store)
+    count_to(log, 2)
+    old = store.read("log/head")
+    for number in (5, 4 * STATE_EVERY):
+        count_to(log, number)
+        store.replace("log/head", old)
+        assert opened(store).get("n", int) == number
+
+
+@pytest.mark.parametrize("commits", [1, 3, STATE_EVERY + 1, 2 * STATE_EVERY + 2])
+def test_any_one_file_can_be_lost_or_damaged(store, commits):
+    count_to(opened(store), commits)
+    for path in (store.folder / "log").iterdir():
+        whole = path.read_bytes()
+        for damaged in (None, b"", whole[:-5], whole.replace(b'"n":', b'"m":')):
+            path.unlink(missing_ok=True) if damaged is None else path.write_bytes(damaged)
+            assert opened(store).get("n", int) == commits, path.name
+        path.write_bytes(whole)
+
+
+def test_losing_more_is_an_error_and_not_an_older_state(store):
+    count_to(opened(store), 5)
+    store.remove("log/head")
+    store.remove("log/000000000003.json")
+    with pytest.raises(CdcError, match="Restore that folder from a backup"):
+        opened(store)
+
+
+def test_a_newer_format_is_refused(store):
+    count_to(opened(store), 1)
+    store.replace("log/head", json.dumps({"format": 2}).encode())
+    with pytest.raises(CdcError, match=r"format 2.*Upgrade"):
+        opened(store)
+
+
+def test_a_discarded_file_outlives_the_grace_period(store):
+    store.write("data/old", b"rows")
+    opened(store).update(lambda commit: commit.delete_after_grace(["data/old"]))
+    opened(store).tidy()
+    assert store.exists("data/old")
+    opened(store, timedelta(0)).tidy()
+    assert not store.exists("data/old")
+
+
+def test_a_file_browser_leaves_its_own_file_among_the_staged(store):
+    store.write("log/staging/.DS_Store", b"")
+    count_to(opened(store), 2)
+    assert opened(store).get("n", int) == 2
+
+
+def test_the_last_two_pinned_sets_outlive_their_discards_but_not_a_purge(store):
+    log = opened(store, timedelta(0))
+    for path in ("a", "b", "c", "d"):
+        store.write(f"data/{path}", b"")
+    for path in ("a", "b", "c", "c"):
+        log.pin([f"data/{path}"])
+    log.update(lambda commit: commit.delete_after_grace(f"data/{path}" for path in "abcd"))
+    log.tidy()
+    assert sorted(store.names("data")) == ["b", "c"]
+    log.pin([])
+    log.tidy()
+    assert store.names("data") == ["c"]
+    log.tidy(everything=True)
+    assert store.names("data") == []
+
+
+def test_an_old_record_read_again_removes_nothing(store):
+    log = opened(store)
+    count_to(log, 2)
+    log.update(lambda commit: commit.delete_now(["data"]))
+    log.update(lambda commit: store.write(commit.stage("data/new"), b"rows"))
+    store.remove("log/head")
+    assert opened(store).number == 4
+    assert store.read("data/new") == b"rows"
+
+
+def test_a_record_that_cannot_be_finished_stops_writers_and_not_readers(store, monkeypatch):
+    def deny(*_):
+        raise Denied("Permission denied")
+
+    count_to(opened(store), 2)
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "move", deny)
+        for _ in range(2):
+            with pytest.raises(Denied):
+                opened(store).update(lambda commit: store.write(commit.stage("data/a"), b"rows"))
+        assert opened(store).number == 2
+    assert opened(store).number == 3
+    assert store.read("data/a") == b"rows"
+
+
+def test_a_failed_upload_fails_its_commit(store, monkeypatch):
+    def full(*_):
+        raise CdcError("The disk is full")
+
+    with opened(store).begin() as commit:
+        with monkeypatch.context() as patch, suppress(CdcError):
+            patch.setattr(store, "write", full)
+            commit.upload(commit.stage("data/a"), b"rows")
+        with pytest.raises(CdcError, match="is full"):
+            commit.commit()
+    assert opened(store).number == 0
