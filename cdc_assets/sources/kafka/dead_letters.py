@@ -137,7 +137,7 @@ def read_kept(writer: StreamWriter, name: str, entry: str, kept: DeadLetterFile)
         stored = _fetched(Cluster(settings), settings.group_of(name), stored)
     memory = load_recent(lake, load_state(writer.source)).memory
     memory.deleting = set()
-    reader = format_module(settings.format).TopicReader(lake.config, name, memory)
+    reader = format_module(settings.format).Reader(lake.config, name, memory)
     tables = Tables(writer, settings)
     for messages, parsed in reader.read(stored):
         wanted = partial(_not_overtaken, writer, messages, parsed.source_ts, kept.seq)

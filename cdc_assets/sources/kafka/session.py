@@ -221,7 +221,7 @@ class Session:
 
     @cached_property
     def _format(self) -> FormatReader:
-        kind: type[FormatReader] = format_module(self._settings.format).TopicReader
+        kind: type[FormatReader] = format_module(self._settings.format).Reader
         return kind(self._lake.config, self._name, self._recent.memory)
 
     def _postpone_snapshots(self, tables: Tables, since: int) -> None:
