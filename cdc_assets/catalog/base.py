@@ -1,10 +1,11 @@
-"""What a catalog is told, in no server's dialect, and what every catalog can do with it."""
+"""The catalog interface, and the table definitions that it takes, in no server's dialect."""
 
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 from cdc_assets.model.schema import Field
 from cdc_assets.model.stream import DataFile
@@ -55,7 +56,7 @@ class ExternalTable:
 
 @dataclass(frozen=True)
 class RangeTable:
-    """Rows in folders of Parquet that never change. Readers see one set of folders or the next."""
+    """A table in immutable Parquet folders. Readers see one set of folders or the next."""
 
     name: Name
     location: str
@@ -78,7 +79,7 @@ class Member(NamedTuple):
 
 @dataclass(frozen=True)
 class UnionView:
-    """Shards as one table, with `_cdc_origin` last."""
+    """A view that joins shards as one table, with `_cdc_origin` last."""
 
     name: Name
     format: str
@@ -110,7 +111,7 @@ class Unfit(Exception):
 
 
 class Catalog(ABC):
-    """Every change is safe to repeat. A fault of one table only is a `StatementFailed`."""
+    """A metastore. Each change is safe to repeat, and one table's fault is a `StatementFailed`."""
 
     def __init__(self, lake_url: str, timestamps: str) -> None:
         self.owner = digest(lake_url)
@@ -121,29 +122,29 @@ class Catalog(ABC):
 
     @abstractmethod
     def tables(self, database: str) -> set[str]:
-        """Views too."""
+        """List a database's tables and views."""
 
     @abstractmethod
     def owner_of(self, name: Name) -> str | None:
-        """An existing table's OWNER property. All that this catalog makes has `self.owner`."""
+        """Read an existing table's OWNER property, which is `self.owner` if this lake made it."""
 
     @abstractmethod
     def create_database(self, database: str) -> None: ...
 
     @abstractmethod
     def create(self, table: ExternalTable) -> None:
-        """Without partitions."""
+        """Create the table, without its partitions."""
 
     @abstractmethod
     def add_columns(self, table: ExternalTable) -> None:
-        """Those that the existing table lacks, also for its partitions. May raise Unfit."""
+        """Add the columns that the table and its partitions lack, or raise Unfit."""
 
     @abstractmethod
     def partitions(self, name: Name) -> set[tuple[str, ...]]: ...
 
     @abstractmethod
     def add_partitions(self, table: ExternalTable, partitions: Sequence[CatalogPartition]) -> None:
-        """One that exists stays as it is."""
+        """Add the partitions that do not exist yet."""
 
     @abstractmethod
     def move_partition(self, table: ExternalTable, partition: CatalogPartition) -> None: ...
@@ -160,23 +161,27 @@ class Catalog(ABC):
 
     @abstractmethod
     def sync_hudi(self, table: HudiRelation, *, exists: bool) -> None:
-        """Give it these columns, and these partitions."""
+        """Create or update a Hudi table, so that it has these columns and partitions."""
 
     @abstractmethod
     def drop(self, name: Name) -> None:
         """Remove an existing table or view, and none of its files."""
 
     def helpers(self, name: Name) -> list[str]:
-        """The other tables in its database that a RangeTable needs."""
+        """List the other tables in its database that a RangeTable needs."""
         return []
 
     def rows(self, name: Name) -> list[tuple[Any, ...]] | None:
-        """A small table's rows. None if this catalog runs no queries."""
+        """Select a small table's rows, or return None if this catalog runs no queries."""
         return None
 
     def distortion(self) -> str | None:
-        """How its readers would misread the lake's timestamps, if they would."""
+        """Say how its readers would misread the lake's timestamps, if they would."""
         return None
+
+
+def partition_values(path: str) -> tuple[str, ...]:
+    return tuple(unquote(level.partition("=")[2]) for level in path.split("/"))
 
 
 def digest(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Trying the catalog for `doctor`: a table is written, registered, read back and dropped."""
+"""`doctor`'s check of the catalog: a table is written, registered, read back and dropped."""
 
 import secrets
 from contextlib import ExitStack, suppress
@@ -22,7 +22,7 @@ _WORD, _MOMENT = "naïve 数据", datetime(2001, 2, 3, 4, 5, 6, 789012)
 
 
 def check_catalog(lake: Lake) -> str:
-    """The lake need not exist yet."""
+    """Register a trial table and read it back. The lake need not exist yet."""
     timestamps = lake.timestamps if lake.exists else default_timestamps(lake.config)
     token = secrets.token_hex(4)
     # Hive would skip a folder whose name starts with an underscore.
@@ -44,9 +44,7 @@ def check_catalog(lake: Lake) -> str:
             table = ExternalTable(name, lake.store.url(root), format, _FIELDS, ("dt",))
             catalog.create(table)
             undo.callback(_drop, catalog, name)
-            catalog.add_partitions(
-                table, [CatalogPartition(("1",), lake.store.url(f"{root}/dt=1"))]
-            )
+            catalog.add_partitions(table, [CatalogPartition(("1",), f"{table.location}/dt=1")])
             _read_back(catalog, table, exact=lake.config.lake.timestamps is None)
     return f"registered and dropped a trial table in {database}, with timestamps as {timestamps}"
 

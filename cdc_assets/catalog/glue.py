@@ -1,5 +1,4 @@
-"""AWS Glue, for Trino and Athena. They cannot read Hive's views, so current rows are a table
-whose one file lists the data files, and is replaced at once."""
+"""AWS Glue, for Trino and Athena. They cannot read Hive's views, so current rows use manifests."""
 
 import base64
 import json
@@ -7,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 from cdc_assets.catalog import hudi
 from cdc_assets.catalog.base import (
@@ -20,6 +19,7 @@ from cdc_assets.catalog.base import (
     RangeTable,
     Unfit,
     UnionView,
+    partition_values,
 )
 from cdc_assets.catalog.manifests import write_manifest
 from cdc_assets.engines.sql import quote, string
@@ -107,13 +107,8 @@ class GlueCatalog(Catalog):
         self._add(table.name, self._storage(table.format, "", table.fields), partitions)
 
     def move_partition(self, table: ExternalTable, partition: CatalogPartition) -> None:
-        moved = _partition(self._storage(table.format, "", table.fields), partition)
-        self._call(
-            "update_partition",
-            **_of(table.name),
-            PartitionValueList=moved["Values"],
-            PartitionInput=moved,
-        )
+        storage = self._storage(table.format, "", table.fields)
+        self._call("update_partition", **_of(table.name), **_update(storage, partition))
 
     def drop_partitions(self, table: ExternalTable, values: Sequence[tuple[str, ...]]) -> None:
         self._drop_partitions(table.name, values)
@@ -168,10 +163,8 @@ class GlueCatalog(Catalog):
         known = self._table(table.name) if exists else {}
         keys = self._columns([(field.name, field.type) for field in levels], "hudi")
         # Its partitions would keep an earlier location or type.
-        if known and (known["StorageDescriptor"]["Location"], known["PartitionKeys"]) != (
-            table.location,
-            keys,
-        ):
+        place = (table.location, keys)
+        if known and (known["StorageDescriptor"]["Location"], known["PartitionKeys"]) != place:
             self.drop(table.name)
             known = {}
         if known.get("Parameters", {}).get(hudi.SHAPE) != hudi.shape(table):
@@ -182,10 +175,7 @@ class GlueCatalog(Catalog):
             self._put(table.name, definition | {"Parameters": properties}, exists=bool(known))
         listed = self.partitions(table.name) if levels else set()
         partitions = [
-            CatalogPartition(
-                tuple(unquote(level.partition("=")[2]) for level in path.split("/")),
-                f"{table.location}/{path}",
-            )
+            CatalogPartition(partition_values(path), f"{table.location}/{path}")
             for path in table.partitions
         ]
         self._add(table.name, storage, [each for each in partitions if each.values not in listed])
@@ -249,11 +239,10 @@ class GlueCatalog(Catalog):
         self._batch("batch_delete_partition", name, "PartitionsToDelete", gone, _DROPPED_EACH)
 
     def _retype_partitions(self, name: Name, storage: dict[str, Any]) -> None:
-        """Each partition has its own copy of the columns."""
+        """Update each partition's own copy of the columns."""
         entries = [
-            {"PartitionValueList": each["Values"], "PartitionInput": _partition(storage, known)}
-            for each in self._partitions(name)
-            for known in [CatalogPartition(each["Values"], each["StorageDescriptor"]["Location"])]
+            _update(storage, CatalogPartition(old["Values"], old["StorageDescriptor"]["Location"]))
+            for old in self._partitions(name)
         ]
         self._batch("batch_update_partition", name, "Entries", entries, _ADDED_EACH)
 
@@ -286,6 +275,11 @@ def _of(name: Name) -> dict[str, Any]:
 def _partition(storage: dict[str, Any], partition: CatalogPartition) -> dict[str, Any]:
     storage = storage | {"Location": partition.location}
     return {"Values": list(partition.values), "StorageDescriptor": storage}
+
+
+def _update(storage: dict[str, Any], partition: CatalogPartition) -> dict[str, Any]:
+    new = _partition(storage, partition)
+    return {"PartitionValueList": new["Values"], "PartitionInput": new}
 
 
 @contextmanager

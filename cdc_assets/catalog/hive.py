@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import dropwhile, takewhile
 from typing import Any
-from urllib.parse import unquote
 
 from cdc_assets.catalog import hive_ddl as ddl
 from cdc_assets.catalog import hudi
@@ -19,6 +18,7 @@ from cdc_assets.catalog.base import (
     RangeTable,
     Unfit,
     UnionView,
+    partition_values,
 )
 from cdc_assets.hive.hiveql import StatementFailed, hive_type, quote
 from cdc_assets.hive.hiveserver import HiveSession
@@ -37,7 +37,7 @@ class HiveCatalog(Catalog):
     def tables(self, database: str) -> set[str]:
         # Spark puts the database first.
         rows = self.session.execute(f"SHOW TABLES IN {quote(database)}")
-        return {row[len(row) > 1] for row in rows}
+        return {row[1] if len(row) > 1 else row[0] for row in rows}
 
     def owner_of(self, name: Name) -> str | None:
         return self._property(name, OWNER)
@@ -71,10 +71,8 @@ class HiveCatalog(Catalog):
             self.session.execute(ddl.add_columns(table, new, self.timestamps, self.session.spark))
 
     def partitions(self, name: Name) -> set[tuple[str, ...]]:
-        return {
-            tuple(unquote(level.partition("=")[2]) for level in row[0].split("/"))
-            for row in self.session.execute(f"SHOW PARTITIONS {ddl.named(name)}")
-        }
+        rows = self.session.execute(f"SHOW PARTITIONS {ddl.named(name)}")
+        return {partition_values(row[0]) for row in rows}
 
     def add_partitions(self, table: ExternalTable, partitions: Sequence[CatalogPartition]) -> None:
         self._run(ddl.add_partitions(table, partitions))
@@ -143,10 +141,10 @@ class HiveCatalog(Catalog):
         return next((row[1].strip() for row in rows if row[0].strip() == key), None)
 
     def _view(self, name: Name, select: str, exists: bool) -> None:
-        statement = (
-            ddl.alter_view(name, select) if exists else ddl.create_view(name, select, self.owner)
-        )
-        self.session.execute(statement)
+        if exists:
+            self.session.execute(ddl.alter_view(name, select))
+        else:
+            self.session.execute(ddl.create_view(name, select, self.owner))
 
     def _run(self, statements: Iterable[str]) -> None:
         for statement in statements:

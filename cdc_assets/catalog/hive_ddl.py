@@ -25,12 +25,12 @@ def named(name: Name) -> str:
 
 
 def ranges_name(view: Name) -> Name:
-    """No table of the lake has a name that starts with an underscore."""
+    """Name the table behind a view. No table of the lake starts with an underscore."""
     return Name(view.database, f"_cdc_{view.table}")
 
 
 def ranges_of(table: RangeTable) -> ExternalTable:
-    """Each folder is a partition, and the view picks those that hold the rows now."""
+    """Describe the table behind a view, with each folder as a partition."""
     partitions = [
         CatalogPartition((folder,), f"{table.location}/{folder}") for folder in table.folders
     ]
@@ -135,9 +135,8 @@ def _owned(owner: str) -> str:
 
 def _spec(table: ExternalTable, values: tuple[str, ...]) -> str:
     pairs = zip(table.partition_by, values, strict=True)
-    return (
-        f"PARTITION ({', '.join(f'{quote(level)} = {literal(value)}' for level, value in pairs)})"
-    )
+    items = ", ".join(f"{quote(level)} = {literal(value)}" for level, value in pairs)
+    return f"PARTITION ({items})"
 
 
 def _batches(items: Sequence[T]) -> Iterator[Sequence[T]]:

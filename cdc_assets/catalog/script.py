@@ -13,7 +13,7 @@ from cdc_assets.tables import derived
 
 
 def script(lake: Lake, tables: Collection[Table], dialect: str = "hive") -> Iterator[str]:
-    """Statements that make these tables in "hive" or "spark", and are safe to run again."""
+    """Yield statements for "hive" or "spark" that make these tables, and are safe to repeat."""
     by_id = {table.id: table for table in tables}
     owner, databases = digest(lake.store.url()), set()
     for each in wanted(lake):
@@ -43,7 +43,7 @@ def script(lake: Lake, tables: Collection[Table], dialect: str = "hive") -> Iter
 
 
 def _pin(lake: Lake, table: Table, view: RangeTable) -> None:
-    """A view whose folders had been removed would lack their rows without a word."""
+    """Keep a view's folders from clean-up, or it would silently lack their rows."""
     current = view.name == name_of(lake, table.id)
     log = lake.current_log(table) if current else derived.history_log(lake, table)
     log.pin(layout.folder_of(file.path) for file in view.files)

@@ -1,4 +1,4 @@
-"""A Spark server for large jobs."""
+"""Settings of the Spark server that runs large jobs."""
 
 from typing import Annotated
 

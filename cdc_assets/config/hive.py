@@ -35,7 +35,7 @@ class HiveUrl(Section):
 
 
 def parse_hive_url(url: SecretStr) -> HiveUrl:
-    """Raises a ValueError that does not quote the URL."""
+    """Parse a hive:// URL, or raise a ValueError that does not quote it."""
     found = _URL.fullmatch(url.get_secret_value())
     try:
         servers = [urlsplit(f"//{host}") for host in found["hosts"].split(",")] if found else []

@@ -1,4 +1,4 @@
-"""The lake, and the servers around it."""
+"""Settings of the lake, its stores, its catalog and Kerberos."""
 
 import re
 from datetime import timedelta
@@ -19,7 +19,7 @@ from cdc_assets.config.hive import parse_hive_url
 
 
 class S3Settings(Section):
-    """Whatever is left out comes from boto3's own environment variables, files and roles."""
+    """How to reach S3. What is left out comes from boto3's own variables, files and roles."""
 
     endpoint_url: str | None = None
     region: str | None = None

@@ -105,20 +105,20 @@ class Spark(Engine):
         source = f"({spark_sql.text(tree)}) AS result"
         written = self._write(f"SELECT {hint} {self._items(source, output)} FROM {source}", output)
         folder = output.folder() if written else ""
-        return tuple(self._reveal(file, folder, output) for file in written)
+        return tuple(self._add_to_lake(file, folder, output) for file in written)
 
     def write_sorted(
         self, select: str, order: Sequence[Field], rows_each: int, output: Output
     ) -> list[Range]:
-        kept = self.materialize(select)
-        [(count,)] = self._execute(f"SELECT COUNT(*) FROM {kept}")
+        rows = self.materialize(select)
+        [(count,)] = self._execute(f"SELECT COUNT(*) FROM {rows}")
         if not count:
             return []
         key = ", ".join(quote(field.name) for field in order)
         # Each task sorts one range of the key, and writes one file.
         ranged = (
             f"(SELECT /*+ REPARTITION_BY_RANGE({math.ceil(count / rows_each)}, {key}) */ * "
-            f"FROM {kept} SORT BY {key}) AS ranged"
+            f"FROM {rows} SORT BY {key}) AS ranged"
         )
         stored = {field.name for field in output.fields}
         extra = [field for field in order if field.name not in stored]
@@ -127,7 +127,7 @@ class Spark(Engine):
 
         def finish(file: _Written) -> Range:
             if not extra:
-                return Range(file.low, (self._reveal(file, output.folder(), output),))
+                return Range(file.low, (self._add_to_lake(file, output.folder(), output),))
             # Only the file itself could tell where its range begins. Now it sheds that column.
             view = self._view([file.path], wider.fields)
             return Range(file.low, self.write(f"SELECT * FROM {view}", output))
@@ -149,7 +149,7 @@ class Spark(Engine):
                     self.lake.store.remove(path)
 
     def _check_server(self) -> None:
-        """A local lake, or one under another name there, would look empty or be someone else's."""
+        """Check that Spark sees this lake. A local one would look empty or be someone else's."""
         path, token = f"{self._folder}/token", secrets.token_hex(8)
         self._idle.append(self._connect())
         self.lake.store.write(path, token.encode())
@@ -181,8 +181,8 @@ class Spark(Engine):
             f"{quote(field.name)} {hive_type(field.type, self.lake.timestamps)}"
             for field in (fields if format == "parquet" else ())
         )
-        root = _plain(location(self.lake.store.url()).rstrip("/"))
-        pattern = f"{root}/{{{','.join(map(_plain, paths))}}}"
+        root = _escape_glob(location(self.lake.store.url()).rstrip("/"))
+        pattern = f"{root}/{{{','.join(map(_escape_glob, paths))}}}"
         self._views[name] = (
             f"CREATE TEMPORARY VIEW {name} {f'({columns})' if columns else ''} USING {format} "
             f"OPTIONS (path {literal(pattern)}, recursiveFileLookup 'true')"
@@ -199,12 +199,13 @@ class Spark(Engine):
         )
 
     def _write(self, sql: str, output: Output, key: Sequence[Field] = ()) -> list[_Written]:
-        """The files that have rows, in order."""
+        """Write a query's result to scratch, and return the files that have rows, in order."""
         folder = output.attempt.scratch()
         self._insert(folder, sql)
         raw = [f'COUNT("{each.name}")' for each in output.fields if "_cdc_raw_" in each.name]
         items = [_FILE, "COUNT(*) AS _cdc_rows", f"{' + '.join(raw) or 0} > 0 AS _cdc_raw"]
-        items += [f"MIN(STRUCT({names(key)})) AS _cdc_low"] if key else []
+        if key:
+            items.append(f"MIN(STRUCT({names(key)})) AS _cdc_low")
         view = self._view([folder], output.fields)
         files = (
             f"SELECT {', '.join(items)} FROM (SELECT *, INPUT_FILE_NAME() AS {_FILE} FROM {view}) "
@@ -219,7 +220,7 @@ class Spark(Engine):
         in_order = sorted(named, key=lambda name: int(name.split("-")[1]))
         return [_Written(f"{folder}/{name}", *named[name]) for name in in_order]
 
-    def _reveal(self, file: _Written, folder: str, output: Output) -> DataFile:
+    def _add_to_lake(self, file: _Written, folder: str, output: Output) -> DataFile:
         path = layout.data_file(folder, output.attempt.unique(), output.format)
         if output.format == "parquet":
             output.attempt.add_file(file.path, path)
@@ -273,7 +274,7 @@ class Spark(Engine):
 
 
 def check_engine(lake: Lake) -> str:
-    """Raises a CdcError with the fix if Spark could not do a job."""
+    """Have Spark read and write a file in the lake, for `doctor`."""
     with Spark(lake) as engine:
         [(version,)] = engine.rows(
             f"SELECT * FROM {engine.materialize('SELECT VERSION() AS name')}"
@@ -281,6 +282,6 @@ def check_engine(lake: Lake) -> str:
     return f"Spark {version.split()[0]} reads and writes the lake"
 
 
-def _plain(path: str) -> str:
-    """Hadoop takes every path for a pattern."""
+def _escape_glob(path: str) -> str:
+    """Escape a path, since Hadoop takes each one for a pattern."""
     return re.sub(r"[][{}*?,\\]", r"\\\g<0>", path)

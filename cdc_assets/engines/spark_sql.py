@@ -23,7 +23,7 @@ def text(tree: exp.Expr) -> str:
 
 
 def encoded(field: Field, value: str, timestamps: str) -> str:
-    """An item of a SELECT that gives the value as the lake's files hold it."""
+    """Build the SELECT item that gives the value as the lake's files hold it."""
     value = f"CAST({value} AS {hive_type(field.type, 'micros')})"
     if timestamps == "text" and field.type.name in ("datetime", "timestamp"):
         value = f"DATE_FORMAT({value}, 'yyyy-MM-dd HH:mm:ss.SSSSSS')"

@@ -1,4 +1,4 @@
-"""Names, values and types, as both Hive and Spark SQL spell them."""
+"""Identifiers, literals and types in the SQL that Hive and Spark share."""
 
 import re
 
@@ -32,12 +32,12 @@ def literal(text: str) -> str:
 
 
 def location(url: str) -> str:
-    """Hadoop's own name for S3 is s3a."""
+    """Convert a store's URL to Hadoop's, which calls S3 s3a."""
     return re.sub("^s3://", "s3a://", url)
 
 
 def hive_type(type: LakeType, timestamps: str, format: str = "parquet") -> str:
-    """What to declare for a column of the lake's files."""
+    """Return the type to declare for a column of the lake's files."""
     if type.name in MOMENTS and (timestamps == "text" or (timestamps, format) == ("int96", "avro")):
         return "string"
     name = _TYPES.get(type.name, str(type))

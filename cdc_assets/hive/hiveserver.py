@@ -37,7 +37,7 @@ _RUNNING = (_State.INITIALIZED_STATE, _State.PENDING_STATE, _State.RUNNING_STATE
 
 
 class HiveSession:
-    """For one thread at a time. A broken connection is a CdcError."""
+    """A logged-in session, for one thread at a time. A broken connection is a CdcError."""
 
     def __init__(self, url: HiveUrl, kerberos: KerberosSettings | None) -> None:
         self._url = url
@@ -56,7 +56,7 @@ class HiveSession:
         raise CdcError(" ".join(faults))
 
     def execute(self, sql: str) -> list[tuple[Any, ...]]:
-        """It may run for any time. If the caller is interrupted, the query is cancelled."""
+        """Run a statement, for however long it takes. An interrupt cancels it on the server."""
         cursor = self._connection.cursor(arraysize=10_000)
         with self._explained(sql):
             cursor.execute(sql, async_=True)
@@ -96,7 +96,7 @@ class HiveSession:
         return str(value.stringValue if value else "")
 
     def interrupt(self) -> None:
-        """From another thread: make `execute` cancel its query and fail."""
+        """Make another thread's `execute` cancel its query and fail."""
         with suppress(OSError, AttributeError):
             self._socket.handle.shutdown(SHUT_RDWR)
 
@@ -203,7 +203,7 @@ def connect(url: SecretStr, kerberos: KerberosSettings | None) -> Iterator[HiveS
 
 
 def _reason(error: object) -> str:
-    """The server's message, without its stack."""
+    """Extract the server's message, without its stack."""
     if isinstance(error, exc.Error):
         status = getattr(error.args[0], "status", None)
         error = status.errorMessage if status else error

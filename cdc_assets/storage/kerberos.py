@@ -34,7 +34,7 @@ _FIXES = {
 
 
 def begin(settings: KerberosSettings, service: str, host: str) -> tuple[Any, bytes]:
-    """A security context with service/host, and its first token. It renews an expired ticket."""
+    """Return a security context with service/host and its first token, renewing the ticket."""
     target = gssapi.Name(f"{service}@{host}", gssapi.NameType.hostbased_service)
     with _lock, _explained(settings, f"{service}/{host}"):
         context = gssapi.SecurityContext(name=target, creds=_credentials(settings))
@@ -42,7 +42,7 @@ def begin(settings: KerberosSettings, service: str, host: str) -> tuple[Any, byt
 
 
 def check_kerberos(settings: KerberosSettings) -> str:
-    """For `doctor`: get a ticket."""
+    """Get a ticket, for `doctor`."""
     with _lock, _explained(settings, "the KDC"):
         minutes = _credentials(settings).lifetime // 60
     renewal = "is renewed from the keytab" if settings.keytab else "must be renewed with kinit"

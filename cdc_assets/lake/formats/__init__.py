@@ -14,10 +14,10 @@ class Format(Protocol):
     def encode(
         self, tables: Iterable["pa.Table"], fields: Sequence[Field], timestamps: str
     ) -> memoryview:
-        """The tables have exactly these fields. Text may come as a dictionary array."""
+        """Encode tables of exactly these fields as one file. Text may be a dictionary array."""
 
     def decode(self, data: bytes, fields: Sequence[Field]) -> "pa.Table":
-        """These fields, in their lake types, whatever the encoding of timestamps."""
+        """Read these fields in their lake types, whatever the encoding of timestamps."""
 
 
 def format_of(path: str) -> Format:

@@ -45,7 +45,7 @@ _KINDS = {
 
 
 class Writer:
-    """One file, in memory."""
+    """Builds one Avro file in memory."""
 
     def __init__(self, fields: Sequence[Field], timestamps: str = "micros") -> None:
         # Hive shifts Avro's old dates and misreads its microseconds, and Avro has no INT96.
@@ -165,7 +165,7 @@ def _array(kind: int, type: pa.DataType, block: Bytes, numbers: Int64s, starts: 
 
 
 def _header(file: Bytes) -> tuple[list[Any], int]:
-    """The fields of a file that `Writer` made, and where its first block starts."""
+    """Return the fields of a file that `Writer` made, and where its first block starts."""
     at, parts = len(_MAGIC) + 1, []
     for _ in range(4):
         size, at = kernels.read_long(file, at)
@@ -196,7 +196,7 @@ def _blocks(file: Bytes, at: int) -> Iterator[tuple[int, Bytes]]:
 
 
 def _long(value: int) -> bytes:
-    """For a value that is not negative."""
+    """Encode a value that is not negative as Avro's long."""
     groups = [(2 * value >> shift) & 127 for shift in range(0, value.bit_length() + 1, 7)]
     return bytes([*(group | 128 for group in groups[:-1]), groups[-1]])
 

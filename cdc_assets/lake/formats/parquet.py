@@ -87,7 +87,7 @@ def _writer(
 
 
 def _repeats(column: pa.ChunkedArray) -> bool:
-    """Whether a dictionary pays. Parquet only finds out after it has built a large one."""
+    """Guess whether a dictionary pays. Parquet finds out only after building a large one."""
     if pa.types.is_dictionary(column.type):
         return True
     if len(column) < 8 * _SAMPLE or not pa.types.is_string(column.type):

@@ -44,7 +44,7 @@ def _long(data: Bytes, at: int) -> tuple[int, int]:
 
 @inline
 def _decimal_size(data: Bytes, row: int) -> int:
-    """Without the leading bytes that only repeat the sign."""
+    """Count a decimal's bytes, without the leading ones that only repeat the sign."""
     top = 16 * row + 15
     while top > 16 * row and load8(data, top) == 255 * (load8(data, top - 1) >> 7):
         top -= 1
@@ -98,13 +98,13 @@ def write(
 
 @kernel
 def read_long(data: Bytes, at: int) -> tuple[int, int]:
-    """The value, and where it ends. That is past the data if it is cut short."""
+    """Return a long and where it ends, which is past the data if it is cut short."""
     return _long(data, at)
 
 
 @kernel
 def scan(data: Bytes, kinds: Int64s, numbers: Int64s, starts: Int64s) -> int:
-    """By column and row: the integer or the size, and where the bytes start, or -1 for null.
+    """Find each value's integer or size, and where its bytes start, or -1 for null.
 
     Returns 0 if the data is not exactly these rows.
     """

@@ -28,7 +28,7 @@ def open_store(url: str, config: Config) -> Store:
 
 
 def with_s3_client(config: Config, client: Any) -> Config:
-    """The same settings, with a boto3 client for the lake and for every sink on S3."""
+    """Copy the settings, with a boto3 client for the lake and for every sink on S3."""
     s3 = config.lake.s3.model_copy()
     s3._client = client
     return config.model_copy(update={"lake": config.lake.model_copy(update={"s3": s3})})

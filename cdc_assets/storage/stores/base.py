@@ -1,11 +1,11 @@
-"""What the lake asks of a place to keep files."""
+"""The interface of a store: a place to keep files."""
 
 from abc import ABC, abstractmethod
 from pathlib import Path
 
 
 class Store(ABC):
-    """Paths are relative, with forward slashes. Folders come into being as needed.
+    """A tree of files. Paths are relative, with forward slashes, and folders are made as needed.
 
     A missing file is a FileNotFoundError, and a refused write a `Denied`. Any other fault is a
     CdcError that names the fix. Every method may be called from several threads.
@@ -16,7 +16,7 @@ class Store(ABC):
 
     @abstractmethod
     def url(self, path: str = "") -> str:
-        """As Hive and Spark name the path."""
+        """Return the URL by which Hive and Spark know the path."""
 
     @abstractmethod
     def read(self, path: str) -> bytes: ...
@@ -35,8 +35,7 @@ class Store(ABC):
 
     @abstractmethod
     def move(self, source: str, target: str) -> None:
-        """Show a whole file under a new name. Safe to repeat and to race: with no source it does
-        nothing."""
+        """Rename a whole file. It is safe to repeat and to race: with no source it does nothing."""
 
     def copy(self, source: str, target: str) -> None:
         """Copy to a file that nobody reads yet."""
@@ -48,11 +47,11 @@ class Store(ABC):
 
     @abstractmethod
     def remove_if_empty(self, folder: str) -> None:
-        """It never takes a file with it, even one that is being moved there."""
+        """Remove an empty folder, and never a file, even one that is being moved there."""
 
     @abstractmethod
     def names(self, path: str) -> list[str]:
-        """The names in a folder, in no order. None if it is missing."""
+        """List the names in a folder, in no order. A missing folder has none."""
 
     @abstractmethod
     def size(self, path: str) -> int: ...

@@ -1,4 +1,4 @@
-"""Trying a store for `doctor`, with each kind of call that a commit makes."""
+"""`doctor`'s check of a store, with each kind of call that a commit makes."""
 
 import secrets
 from contextlib import suppress

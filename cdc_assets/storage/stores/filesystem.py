@@ -1,5 +1,6 @@
 """A remote store as a read-only fsspec filesystem, through the store's own login and errors."""
 
+import os
 import secrets
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -16,7 +17,7 @@ _LEAST = 256 << 10
 
 
 class _File:
-    """DuckDB seeks and reads in one file from several threads, so each has its own place."""
+    """An open file with a position for each thread, since DuckDB shares it between threads."""
 
     closed = False
 
@@ -26,7 +27,8 @@ class _File:
         self._last = 0, b""
 
     def seek(self, place: int, whence: int = 0) -> None:
-        self._places[get_ident()] = place + (0, self.tell(), self._size)[whence]
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self.tell(), os.SEEK_END: self._size}
+        self._places[get_ident()] = place + origins[whence]
 
     def tell(self) -> int:
         return self._places.get(get_ident(), 0)
@@ -47,7 +49,7 @@ class _File:
 
 
 class _FileSystem(AbstractFileSystem):  # type: ignore[misc]
-    """Data files never change, and the lake names each one that it reads."""
+    """A filesystem that lists nothing and caches sizes, since data files never change."""
 
     cachable = False
 

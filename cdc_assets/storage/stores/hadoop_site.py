@@ -46,7 +46,7 @@ class Site:
         return default.removeprefix("hdfs://").strip("/")
 
     def web_addresses(self, scheme: str, authority: str) -> list[str]:
-        """The base URLs of the NameNodes that a URL's scheme and authority stand for."""
+        """List the base URLs of the NameNodes that a URL's scheme and authority stand for."""
         secure = self.get("dfs.http.policy").upper() in ("HTTPS_ONLY", "HTTP_AND_HTTPS")
         web = "https" if scheme == "swebhdfs" or (secure and scheme == "hdfs") else "http"
         host, _, port = authority.partition(":")

@@ -21,7 +21,7 @@ def open_store(url: str, config: Config) -> "HdfsStore":
 
 
 class HdfsStore(RemoteStore):
-    """A file's name is there before its bytes are, so whole files appear by a rename."""
+    """A store on HDFS. A name is there before its bytes are, so whole files come by a rename."""
 
     def __init__(self, url: str, settings: HdfsSettings, kerberos: KerberosSettings | None) -> None:
         super().__init__(url)
@@ -102,7 +102,7 @@ class HdfsStore(RemoteStore):
         return draft
 
     def _rename(self, source: str, target: str, *, overwrite: bool = False) -> bool:
-        """False if the source or the target's folder is missing, or the target is in the way."""
+        """Rename a file. False if it or the target's folder is missing, or the target exists."""
 
         def rename(client: Any, file: str) -> bool:
             # The public `rename` has no options.

@@ -1,4 +1,4 @@
-"""What the stores that are reached over HTTP share."""
+"""The base class of the stores that are reached over HTTP."""
 
 import re
 from abc import abstractmethod
@@ -32,7 +32,7 @@ class RemoteStore(Store):
 
     @abstractmethod
     def read_range(self, path: str, start: int, end: int) -> bytes:
-        """The range is within the file, and not empty."""
+        """Read a range of bytes, which is within the file and not empty."""
 
     def filesystem(self) -> tuple[Any, str]:
         return self._filesystem, f"{self._filesystem.protocol}://lake"

@@ -50,18 +50,19 @@ def aws_client(service: str, config: Config, region: str | None = None) -> Any:
 
 
 def _code(error: BaseException) -> str:
-    is_answer = isinstance(error, exceptions.ClientError)
-    return str(error.response["Error"].get("Code")) if is_answer else ""  # type: ignore[attr-defined]
+    if isinstance(error, exceptions.ClientError):
+        return str(error.response["Error"].get("Code"))
+    return ""
 
 
-def _passing(error: BaseException) -> bool:
-    """What boto3 does not try again by itself: two puts at once, and a body that breaks off."""
+def _transient(error: BaseException) -> bool:
+    """Match the faults that boto3 does not retry: two puts at once, and a broken body."""
     broken = exceptions.ResponseStreamingError, exceptions.IncompleteReadError
     return isinstance(error, broken) or _code(error) == "ConditionalRequestConflict"
 
 
-_again = retry(
-    retry=retry_if_exception(_passing),
+_retried = retry(
+    retry=retry_if_exception(_transient),
     stop=stop_after_attempt(8),
     wait=wait_random_exponential(0.05),
     reraise=True,
@@ -113,7 +114,7 @@ class S3Store(RemoteStore):
                 self.client.delete_object(Bucket=self.authority, Key=key)
 
     def remove_if_empty(self, folder: str) -> None:
-        """A folder is only the prefix of its files."""
+        """Do nothing, since a folder is only the prefix of its files."""
 
     def names(self, path: str) -> list[str]:
         with self._explained(path):
@@ -135,12 +136,12 @@ class S3Store(RemoteStore):
         pages = self.client.get_paginator("list_objects_v2")
         return pages.paginate(Bucket=self.authority, Prefix=prefix, **options)
 
-    @_again
+    @_retried
     def _get(self, path: str, **options: str) -> bytes:
         data: bytes = self.client.get_object(**self._object(path), **options)["Body"].read()
         return data
 
-    @_again
+    @_retried
     def _create(self, path: str, data: bytes) -> bool:
         try:
             self.client.put_object(**self._object(path), Body=data, IfNoneMatch="*")
@@ -168,9 +169,8 @@ class S3Store(RemoteStore):
         try:
             yield
         except exceptions.ClientError as error:
-            raise self._refusal(
-                path, _code(error), error.response["Error"].get("Message")
-            ) from None
+            message = error.response["Error"].get("Message")
+            raise self._refusal(path, _code(error), message) from None
         except exceptions.NoCredentialsError:
             raise CdcError(f"There are no AWS credentials for {self.url()}. {_LOGIN}") from None
         except exceptions.ParamValidationError:

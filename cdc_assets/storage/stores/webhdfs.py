@@ -81,7 +81,7 @@ class WebHdfs:
                 try:
                     result = action(self._clients[index % count])
                 except _Answer as answer:
-                    faults.append(self._passing(url, answer))
+                    faults.append(self._describe_transient(url, answer))
                     waiting = waiting or bool(_NOT_ACTIVE.search(str(answer)))
                 except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
                     faults.append(self._unreachable(error))
@@ -94,7 +94,7 @@ class WebHdfs:
                 break
             time.sleep(min(0.1 * 2**round, 2))
         raise CdcError(
-            f"HDFS failed for {url}. {' '.join(dict.fromkeys(faults))} Mend that {_INTACT}"
+            f"HDFS failed for {url}. {' '.join(dict.fromkeys(faults))} Fix that {_INTACT}"
         )
 
     def _log_in(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
@@ -147,7 +147,7 @@ class WebHdfs:
             return found
         return f"{found} This machine must reach every DataNode, or lake.hdfs.gateway an HttpFS."
 
-    def _passing(self, url: str, answer: _Answer) -> str:
+    def _describe_transient(self, url: str, answer: _Answer) -> str:
         """Describe a refusal that another try may not get. Raises for the others."""
         said = f"{self._named(answer.request)} said {answer}."
         if answer.kind == "FileNotFoundException":
