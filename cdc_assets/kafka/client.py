@@ -55,7 +55,7 @@ class Cluster:
         self.id = ""
 
     def client(self, kind: Callable[[dict[str, Any]], T], defaults: Mapping[str, Any]) -> T:
-        """A consumer, producer or admin client. The user's properties win over `defaults`."""
+        """Make a consumer, producer or admin client. The user's properties win over `defaults`."""
         causes = self._causes
 
         def note(error: KafkaError) -> None:
@@ -94,7 +94,7 @@ class Cluster:
         )
 
     def topics(self) -> dict[str, int]:
-        """How many partitions each has."""
+        """List the topics, with how many partitions each has."""
         deadline, wait = time.monotonic() + self.timeout, 1.0
         while True:
             try:
@@ -111,7 +111,7 @@ class Cluster:
                 return {name: len(topic.partitions) for name, topic in found.topics.items()}
 
     def topic_ids(self, topics: Collection[str]) -> dict[str, str]:
-        """They tell a topic from a later one of its name. Brokers before 2.8 have none."""
+        """Fetch the ids that tell a topic from a later one of its name, from Kafka 2.8 on."""
         with self.explained():
             asked = self.admin.describe_topics(
                 TopicCollection(list(topics)), request_timeout=self.timeout
@@ -120,7 +120,7 @@ class Cluster:
         return {name: each for name, each in ids.items() if each != _NO_TOPIC_ID}
 
     def offsets(self, partitions: Collection[Partition], at: str | int) -> dict[Partition, int]:
-        """The offsets at "earliest", at "latest", or at a time in microseconds.
+        """Find the offsets at "earliest", at "latest", or at a time in microseconds.
 
         "latest" stops before any open transaction.
         """
@@ -152,7 +152,7 @@ class Cluster:
     def create(
         self, topics: Collection[str], partitions: int | None, copies: int | None, config: Any
     ) -> dict[str, int]:
-        """Returns `topics()`, once that has them all."""
+        """Create the topics, and return `topics()` once it has them all."""
         new = [NewTopic(name, partitions or -1, copies or -1, config=config) for name in topics]
         for answer in self.admin.create_topics(new, request_timeout=self.timeout).values():
             error = answer.exception()

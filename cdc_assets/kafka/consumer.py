@@ -41,7 +41,7 @@ _NEVER = np.iinfo(np.int64).max
 
 
 class TopicReader:
-    """A context manager. The group only mirrors offsets: nothing is ever read from it."""
+    """A consumer, as a context manager. Its group only mirrors offsets, and is never read."""
 
     def __init__(self, cluster: Cluster, group: str) -> None:
         self.batch_bytes = BATCH_BYTES
@@ -57,7 +57,7 @@ class TopicReader:
     def read(
         self, start: Mapping[Partition, int], end: Mapping[Partition, int]
     ) -> Iterator[Messages]:
-        """The messages from `start` up to before `end`. No batch has one that is later, by
+        """Yield the messages from `start` up to before `end`. No batch has one that is later, by
         Kafka's timestamps, than one that another partition has still to give."""
         partitions = [each for each in start if start[each] < end[each]]
         merge = _PartitionMerge(partitions, np.array([end[each] for each in partitions], np.int64))
@@ -81,11 +81,11 @@ class TopicReader:
             yield merge.take(self.batch_bytes)
 
     def expect(self, tables: int) -> None:
-        """Each table costs a batch as much as some hundred messages, so more need larger ones."""
+        """Size the batches for so many tables, since each costs a batch some hundred messages."""
         self.batch_bytes = BATCH_BYTES * min(4, 1 + tables // 16)
 
     def mirror(self, offsets: Mapping[Partition, int]) -> None:
-        """For lag monitors. The lake holds the offsets that count, so a failure only warns."""
+        """Commit offsets for lag monitors. Those in the lake count, so a failure only warns."""
         wanted = [TopicPartition(*each, offset) for each, offset in offsets.items()]
         try:
             self._consumer.commit(offsets=wanted, asynchronous=False)
@@ -142,12 +142,12 @@ class _PartitionMerge:
         return self._held_bytes > HELD_BYTES
 
     def reached(self, partition: Partition, offset: int) -> None:
-        """A partition may end in offsets that hold no message, such as a transaction's marker."""
+        """Note a partition's end, which may lie past its last message, as after a transaction."""
         if offset >= self._ends[self._index[partition]]:
             self._reached.add(self._index[partition])
 
     def add(self, polled: list[Any]) -> set[int]:
-        """Returns the partitions that are now at their end."""
+        """Take in polled messages, and return the partitions that are now at their end."""
         messages = self._columns(polled)
         if polled:
             self.poll_size = max(1, min(_POLL_MESSAGES, len(polled) * (4 << 20) // messages.bytes))
@@ -169,7 +169,7 @@ class _PartitionMerge:
         return done
 
     def waiting(self, paused: set[int]) -> set[int]:
-        """The partitions to fetch nothing more from for now."""
+        """Choose the partitions to fetch nothing more from for now."""
         ahead = self.open & self._held.keys()
         if self.full:
             return ahead

@@ -18,7 +18,7 @@ TOO_MANY = f"it is over the limit of {MAX_ROWS:,} rows or names, or of {MAX_VALU
 
 
 class TooMuch(CdcError):
-    """Fewer messages at a time may fit."""
+    """A batch is past a limit, though fewer messages at a time may fit."""
 
 
 def check_size(rows: int, columns: int = 1) -> None:

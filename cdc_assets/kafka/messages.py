@@ -19,7 +19,7 @@ _BYTES_EACH = 200
 
 @dataclass
 class Messages:
-    """Each partition's messages are neighbours, in the order of their offsets."""
+    """A batch, in which each partition's messages are neighbours, in offset order."""
 
     partitions: Sequence[Partition]
     # Indices into those.
@@ -51,23 +51,23 @@ class Messages:
         return self.place(message).topic
 
     def places(self) -> pa.Array:
-        """Each one's partition as text."""
+        """Name each message's partition."""
         return from_strings(map(str, self.partitions)).take(from_numpy(self.partition))
 
     def topics(self) -> pa.Array:
         return from_strings(each.topic for each in self.partitions).take(from_numpy(self.partition))
 
     def stretches(self) -> list[slice]:
-        """One for each partition."""
+        """Find the slice of the batch that each partition has."""
         return runs(self.partition)
 
     def ends(self) -> dict[Partition, int]:
-        """The offset that follows each partition's last."""
+        """Find the offset that follows each partition's last message."""
         lasts = (stretch.stop - 1 for stretch in self.stretches())
         return {self.place(last): int(self.offset[last]) + 1 for last in lasts}
 
     def halves(self) -> tuple["Messages", "Messages"]:
-        """The earlier and the later."""
+        """Split the batch into its earlier and its later half."""
         times = [np.maximum.accumulate(self.timestamp[stretch]) for stretch in self.stretches()]
         first, second = np.array_split(np.argsort(np.concatenate(times), kind="stable"), 2)
         return self[np.sort(first)], self[np.sort(second)]
@@ -88,7 +88,7 @@ def joined(pieces: Sequence[Messages]) -> Messages:
 
 
 def pick(values: pa.Array, which: slice | npt.NDArray[Any]) -> pa.Array:
-    """By a slice, a mask or indices."""
+    """Select values by a slice, a mask or indices."""
     if isinstance(which, slice):
         return values[which]
     if which.dtype == np.bool_:
@@ -97,12 +97,12 @@ def pick(values: pa.Array, which: slice | npt.NDArray[Any]) -> pa.Array:
 
 
 def subset(values: pa.Array, rows: Ints) -> pa.Array:
-    """`rows` rise, so if there are as many as values they are all."""
+    """Select rows by rising indices, with no copy if they are all there are."""
     return values if len(rows) == len(values) else pick(values, rows)
 
 
 def mask(values: pa.Array) -> Mask:
-    """Null counts as false."""
+    """Convert Arrow booleans to NumPy's, with null as false."""
     found = _bits(values, 1)
     return found & _bits(values, 0) if values.null_count else found
 
@@ -120,13 +120,13 @@ def _bits(values: pa.Array, buffer: int) -> Mask:
 
 
 def runs(codes: npt.NDArray[Any]) -> list[slice]:
-    """The stretches of equal values."""
+    """Find the stretches of equal values."""
     edges = [0, *(np.flatnonzero(codes[1:] != codes[:-1]) + 1).tolist(), len(codes)]
     return list(map(slice, edges, edges[1:])) if len(codes) else []
 
 
 def grouped(among: Mask, *columns: pa.Array) -> list[Ints]:
-    """The indices of the rows that `among` marks, for each combination of the columns' values."""
+    """Group the indices of the rows that `among` marks by the columns' values."""
     rows = np.flatnonzero(among)
     codes = np.zeros(len(rows), np.int64)
     for column in columns:

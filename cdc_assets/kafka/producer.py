@@ -39,7 +39,7 @@ _TOO_LARGE = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE)
 
 
 class Transactions:
-    """A context manager. Entering it fences off any earlier producer of the same name.
+    """A transactional producer. Entering it fences off any earlier one of the same name.
 
     A transaction's token is stored with an offset of a consumer group of that name. So after a
     crash the broker can tell whether the last one was committed, and no extra topic is needed.
@@ -68,7 +68,7 @@ class Transactions:
         self._group.close()
 
     def committed(self, marker: Partition) -> str | None:
-        """The token of the last transaction that was committed with this marker."""
+        """Fetch the token of the last transaction that was committed with this marker."""
         with self._cluster.explained():
             [found] = self._group.committed([TopicPartition(*marker)], self._cluster.timeout)
         return found.metadata if found.offset >= 0 else None
@@ -95,7 +95,7 @@ class Transactions:
         self._producer.send_offsets_to_transaction(offsets, group, self._cluster.timeout)
 
     def send(self, size: int, *columns: Iterable[Any]) -> None:
-        """Messages of `size` bytes in all, as their topics, values, keys and partitions."""
+        """Queue messages of `size` bytes in all, given as topics, values, keys and partitions."""
         before = len(self._producer)
         try:
             deque(map(self._producer.produce, *columns), 0)

@@ -24,14 +24,13 @@ Marks = npt.NDArray[np.uint64]
 
 
 def marks_of(known: Mask, parts: list[pa.Array], *, batched: bool = False) -> Marks:
-    """`known` are the messages whose `parts`, which is text, has their position in the source.
+    """Hash the `known` messages, whose `parts` are text that includes their source position.
 
-    With `batched`, the parts begins with the producer's batch and the database.
+    With `batched`, the parts begin with the producer's batch and the database.
     """
     hashes = np.zeros((3, len(known)), np.int64)
-    for own, columns in zip(
-        hashes, [parts, parts[:1], parts[1:2]][: 1 + 2 * batched], strict=False
-    ):
+    hashed = [parts, parts[:1], parts[1:2]] if batched else [parts]
+    for own, columns in zip(hashes, hashed, strict=False):
         for column in columns:
             add_column(*content(column), own)
         own |= 1
@@ -48,7 +47,7 @@ class Redeliveries:
         return {name: marks.tobytes() for name, marks in self._windows.items() if len(marks)}
 
     def find(self, messages: Messages, marks: Marks, counted: Mask) -> Mask:
-        """Which of the messages that count are repeats. The others are remembered."""
+        """Mark the repeats among the messages that count, and remember the others."""
         repeats = np.zeros(len(messages), np.bool_)
         for stretch in messages.stretches():
             rows = stretch.start + np.flatnonzero(counted[stretch])

@@ -25,7 +25,7 @@ class Registry:
         self._schemas: dict[int, Any] = {}
 
     def schema(self, number: int) -> Any:
-        """None if the registry has no Avro schema of that number."""
+        """Fetch the Avro schema of that number, or None if the registry has none."""
         if number not in self._schemas:
             found = self._call(f"schemas/ids/{number}")
             avro = (
@@ -68,5 +68,5 @@ def framed(number: int) -> bytes:
 
 
 def unframed(data: bytes) -> tuple[int | None, bytes]:
-    """The schema's number, and the record."""
+    """Split a message into its schema's number and its record."""
     return (int.from_bytes(data[1:5]), data[5:]) if len(data) >= 5 and not data[0] else (None, data)

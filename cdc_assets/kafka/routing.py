@@ -24,7 +24,7 @@ _REGEX_SIGNS = frozenset("*?+|(){}[]\\$^")
 
 
 def topic_of(sink: KafkaSinkSettings, source: str, name: TableName) -> tuple[str, bool]:
-    """A table's topic, and whether other tables may have the same one."""
+    """Name a table's topic, and tell whether other tables may have the same one."""
     if sink.canal and (topic := _canal_topic(sink.canal.dynamic_topic, name)):
         return _legal(topic), True
     rules = (rule.topic for rule in sink.topics if matches(rule.match, name))
@@ -71,13 +71,13 @@ class Router:
 
     @property
     def home(self) -> int:
-        """For DDL: the table's partition if it has just one, and else the first, as with Canal."""
+        """The partition for DDL: the table's only one, or else the first, as with Canal."""
         if self._canal or self._rule.by != "table":
             return 0 if self._canal else self._rule.number or 0
         return int(self._spread(java_hash(pa.array([str(self.target.name)])))[0])
 
     def partitions(self, images: ChangeRows, seqs: Ints) -> Ints:
-        """One for each image."""
+        """Choose a partition for each image."""
         rule, count = self._rule, len(images.rows)
         if self._canal:
             return np.broadcast_to(self._spread(self._canal_hash(images)), count)
@@ -130,7 +130,7 @@ class Router:
 
 
 def java_hash(text: pa.Array) -> npt.NDArray[np.int32]:
-    """String.hashCode: the sum of each UTF-16 unit times 31 to the number of those after it."""
+    """Compute String.hashCode: each UTF-16 unit times 31 to the number of those after it."""
     data, bounds = content(text)
     units = np.frombuffer(data.tobytes().decode().encode("utf-16-le"), "<u2").astype(np.uint32)
     # A byte that starts a character gives one unit, or two if it starts one of four bytes.
@@ -144,7 +144,7 @@ def java_hash(text: pa.Array) -> npt.NDArray[np.int32]:
 
 
 def _canal_rules(rules: str) -> list[str]:
-    """A properties file doubles each backslash."""
+    """Split a list of rules, in which a properties file has doubled each backslash."""
     return [rule.strip() for rule in re.split("[,;]", rules.replace("\\\\", "\\")) if rule.strip()]
 
 

@@ -20,7 +20,7 @@ _FLOAT_DIGITS = {"float": 7, "double": 15}
 
 
 def wider(old: ColumnType, new: ColumnType) -> ColumnType:
-    """A type never narrows, since messages of before and after a change may come in any order."""
+    """Find a type that holds both. None narrows, since messages may come in any order."""
     if _holds(old, new):
         return old
     if _holds(new, old):
@@ -65,7 +65,7 @@ def _holds(big: ColumnType, small: ColumnType) -> bool:
 
 
 def _digits(kind: ColumnType) -> tuple[int, int] | None:
-    """Of an exact number, before and after the point."""
+    """Count an exact number's digits before and after the point."""
     if kind.name == "decimal":
         return (kind.precision or 10) - (kind.scale or 0), kind.scale or 0
     if kind.name in INTEGER_BITS:

@@ -120,7 +120,7 @@ class Reader(plain.Reader):
             self.add(parsed, messages, np.array(holders, np.int64), cells, wires)
 
     def _reading(self, data: bytes) -> Callable[[], tuple[Any, list[Any]]] | str:
-        """How to read a message, or why it cannot be."""
+        """Choose how to read a message, or say why it cannot be read."""
         if data.startswith(_FILE):
             return lambda: _file(data)
         schema = self._given
@@ -144,7 +144,7 @@ class Reader(plain.Reader):
 
 
 def _json(record: dict[str, Any]) -> bytes:
-    """NaN and the infinities go as text, or they would become null."""
+    """Encode a record as JSON. NaN and the infinities go as text, or they would become null."""
     odd = {
         name: str(value)
         for name, value in record.items()
@@ -175,7 +175,7 @@ def _record(data: bytes, schema: Any) -> tuple[Any, list[Any]]:
 
 
 class Writer(writing.FormatWriter):
-    """Fields go by the columns' names in the lake, which Avro allows."""
+    """Writes records whose fields have the columns' names in the lake, which Avro allows."""
 
     sends_deletes = False
 
@@ -243,7 +243,7 @@ def _avro_type(kind: LakeType) -> Any:
 
 
 def _counted(values: pa.Array) -> pa.Array:
-    """Times as numbers, which fastavro takes as they are."""
+    """Turn times into numbers, which fastavro takes as they are."""
     if pa.types.is_temporal(values.type):
         return values.view(pa.int32() if values.type == pa.date32() else pa.int64())
     return values

@@ -11,6 +11,8 @@ from cdc_assets.kafka.formats import writing
 from cdc_assets.kafka.formats.columns import each, join, to_latin1, utf8
 from cdc_assets.kafka.formats.documents import Documents
 from cdc_assets.kafka.formats.reading import (
+    IDLE,
+    TRUNCATE,
     FormatReader,
     Images,
     Notice,
@@ -40,10 +42,9 @@ _FIELDS = {
     **dict.fromkeys(("data", "old", "_tidb"), "json"),
 }
 _TRUE = {"true": 1, "1": 1}
-_TRUNCATE, _IDLE = 10, 11
 _TYPES = {"insert": INSERT, "init": INSERT, "update": UPDATE_AFTER, "delete": DELETE}
-_TYPES |= {"truncate": _TRUNCATE}
-_TYPES |= dict.fromkeys(("query", "xacommit", "xarollback", "tidb_watermark", "mheartbeat"), _IDLE)
+_TYPES |= {"truncate": TRUNCATE}
+_TYPES |= dict.fromkeys(("query", "xacommit", "xarollback", "tidb_watermark", "mheartbeat"), IDLE)
 # java.sql.Types, as Canal gives them for a value that is not null.
 _SQL_TYPES = {
     "tinyint": -6,
@@ -102,7 +103,7 @@ class Reader(FormatReader):
         def name_of(message: int) -> list[str | None]:
             return [found["database"][message].as_py(), found["table"][message].as_py()]
 
-        for message in np.flatnonzero((stated & ddl) | (op == _TRUNCATE)).tolist():
+        for message in np.flatnonzero((stated & ddl) | (op == TRUNCATE)).tolist():
             name = self.table(messages.topic(message), *name_of(message))
             said = Notice(message, name.database, found["sql"][message].as_py())
             parsed.notices.append(said if stated[message] else truncation(message, name))
@@ -143,7 +144,7 @@ class _Rows:
         self._starts, self._old_starts = (np.cumsum(n) - n for n in (self.counts, self.olds))
 
     def of(self, messages: Ints) -> tuple[Ints, Ints, Ints]:
-        """Each row's message, and its index into `data`, and into `old` or else -1."""
+        """Find each row's message, and its index into `data`, and into `old` or else -1."""
         counts = self.counts[messages]
         holder = np.repeat(messages, counts)
         within = np.arange(len(holder)) - np.repeat(np.cumsum(counts) - counts, counts)
@@ -163,19 +164,19 @@ def _coding(kind: ColumnType) -> str:
 def _shape(
     types: str | None, names: str | None
 ) -> tuple[dict[str, tuple[Wire, bool]], tuple[str, ...]]:
-    """Each column's wire and whether its type is complete, and the key."""
+    """Parse each column's wire and whether its type is complete, and the key."""
     try:
-        spelt, key = json.loads(types or "{}"), json.loads(names or "[]")
+        given, key = json.loads(types or "{}"), json.loads(names or "[]")
     except RecursionError:
-        spelt = key = None
+        given = key = None
     if not isinstance(key, list) or not all(isinstance(name, str) for name in key):
         raise ValueError("its pkNames is not a list of names")
-    if not isinstance(spelt, dict) or not all(isinstance(each, str) for each in spelt.values()):
+    if not isinstance(given, dict) or not all(isinstance(each, str) for each in given.values()):
         raise ValueError("its mysqlType does not give a type for each name")
-    if len({name.lower() for name in spelt}) < len(spelt) or len(spelt) > MAX_COLUMNS:
+    if len({name.lower() for name in given}) < len(given) or len(given) > MAX_COLUMNS:
         raise ValueError(f"its mysqlType names a column twice, or has over {MAX_COLUMNS} columns")
     wires = {}
-    for name, text in spelt.items():
+    for name, text in given.items():
         kind = parse_column_type(text) or ANY_TEXT
         sized = "(" in text or kind.name not in ("decimal", "bit")
         wires[name] = Wire(kind, _coding(kind)), sized
@@ -183,7 +184,7 @@ def _shape(
 
 
 def _key_only(extension: pa.Array) -> Mask:
-    """TiCDC's handle-key-only and claim-check, whose messages look like whole rows."""
+    """Mark TiCDC's handle-key-only and claim-check messages, which look like whole rows."""
     if extension.null_count == len(extension):
         return np.zeros(len(extension), np.bool_)
     found = Documents(extension).fields({"onlyHandleKey": "text", "claimCheckLocation": "text"})
@@ -264,7 +265,7 @@ class Writer(writing.FormatWriter):
 
 
 def _number(kind: ColumnType, value: str) -> str:
-    """An ENUM's index, or a SET's mask. A label that the type has lost goes as it is."""
+    """Find an ENUM's index or a SET's mask. A label that the type has lost goes as it is."""
     if kind.name == "enum":
         return str(kind.labels.index(value) + 1) if value in kind.labels else value or "0"
     chosen = value.split(",") if value else []

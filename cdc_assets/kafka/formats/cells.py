@@ -46,7 +46,7 @@ class Cell:
         return cls(text, np.zeros(len(text), np.bool_), np.ones(len(text), np.bool_))
 
     def inferred(self) -> ColumnType:
-        """The narrowest type that keeps each value as it was sent."""
+        """Find the narrowest type that keeps each value as it was sent."""
         values = self.text.drop_null()
         if not len(values):
             return widening.UNDECIDED
@@ -70,7 +70,7 @@ Cells = dict[str, Cell]
 
 
 def _rounds(numbers: pa.Array) -> bool:
-    """Whether a double would lose any of their digits. It is sure to hold 15."""
+    """Tell whether a double would lose any of their digits. It is sure to hold 15."""
     long = numbers.filter(pc.match_substring_regex(numbers, r"[\d.]{17}|[eE][-+]?\d{3}"))
-    respelt = long.filter(pc.not_equal(long, long.cast(pa.float64()).cast(pa.string())))
-    return any(Decimal(repr(float(text))) != Decimal(text) for text in respelt.unique().to_pylist())
+    changed = long.filter(pc.not_equal(long, long.cast(pa.float64()).cast(pa.string())))
+    return any(Decimal(repr(float(text))) != Decimal(text) for text in changed.unique().to_pylist())

@@ -18,7 +18,7 @@ UNFIT = (ValueError, ArithmeticError, LookupError, TypeError, RecursionError)
 
 
 def checked(convert: Conversion, values: pa.Array) -> tuple[pa.Array, Mask | None]:
-    """Null for the values that `convert` refuses, and a mask of those, if there are any."""
+    """Convert values, with null for those that `convert` refuses, and a mask of any such."""
     try:
         return convert(values), None
     except UNFIT:
@@ -42,13 +42,13 @@ def checked(convert: Conversion, values: pa.Array) -> tuple[pa.Array, Mask | Non
 
 
 def each(convert: Callable[[Any], Any], values: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Python for each distinct value: for the conversions that are rare and awkward."""
+    """Convert each distinct value in Python: for the conversions that are rare and awkward."""
     encoded = values.dictionary_encode()
     return pa.array(list(map(convert, encoded.dictionary.to_pylist())), kind).take(encoded.indices)
 
 
 def join(*pieces: pa.Array | str) -> pa.Array:
-    """Null where any piece is."""
+    """Concatenate text row by row. A row is null where any piece is."""
     merged: list[pa.Array | str] = []
     for piece in pieces:
         if isinstance(piece, str) and merged and isinstance(merged[-1], str):
@@ -59,19 +59,19 @@ def join(*pieces: pa.Array | str) -> pa.Array:
 
 
 def only(values: pa.Array, where: Mask) -> pa.Array:
-    """Null elsewhere."""
+    """Keep the marked values, with null elsewhere."""
     return values if where.all() else pc.if_else(where, values, pa.scalar(None, values.type))
 
 
 def content(values: pa.Array) -> tuple[npt.NDArray[np.uint8], npt.NDArray[np.int32]]:
-    """The bytes of text or binary values, and where each value starts in them and the last ends."""
+    """View the bytes of text or binary values, and the bounds of each value in them."""
     _, offsets, data = values.buffers()
     bounds = np.frombuffer(offsets, np.int32, len(values) + 1, 4 * values.offset)
     return np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]], bounds - bounds[0]
 
 
 def utf8(values: pa.Array) -> pa.Array:
-    """Null for what is not UTF-8."""
+    """Decode bytes as text, with null for what is not UTF-8."""
     text, _ = checked(lambda values: values.cast(pa.string()), values)
     marked = pc.any(pc.starts_with(text, "\ufeff")).as_py()
     return pc.utf8_ltrim(text, "\ufeff") if marked else text
@@ -86,7 +86,7 @@ def to_base64(values: pa.Array) -> pa.Array:
 
 
 def from_latin1(text: pa.Array) -> pa.Array:
-    """A byte for each character."""
+    """Encode text with a byte for each character."""
     data = content(text)[0].tobytes().decode().encode("latin-1")
     return _cut(data, ints(pc.utf8_length(text)), text, pa.binary())
 

@@ -16,7 +16,9 @@ from cdc_assets.kafka.formats.columns import UNFIT, join, only, utf8
 from cdc_assets.kafka.formats.debezium_types import schema_of
 from cdc_assets.kafka.formats.documents import Documents
 from cdc_assets.kafka.formats.reading import (
+    IDLE,
     KEY_ONLY,
+    TRUNCATE,
     FormatReader,
     Images,
     Notice,
@@ -43,8 +45,7 @@ _OWN_VERSION = "cdc-assets"
 # What Debezium's topic routing adds to a key.
 _TABLE_IN_KEY = "__dbz__physicalTableIdentifier"
 _UNAVAILABLE = ["__debezium_unavailable_value", "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="]
-_TRUNCATE, _IDLE = 10, 11
-_OPS = {"c": INSERT, "r": INSERT, "u": UPDATE_AFTER, "d": DELETE, "t": _TRUNCATE, "m": _IDLE}
+_OPS = {"c": INSERT, "r": INSERT, "u": UPDATE_AFTER, "d": DELETE, "t": TRUNCATE, "m": IDLE}
 _SOURCE = {
     **dict.fromkeys(("db", "schema", "table", "version", "snapshot"), "text"),
     **dict.fromkeys(("gtid", "file", "sequence"), "text"),
@@ -103,7 +104,7 @@ class Reader(FormatReader):
             first = self.memory.schemas.setdefault(str(name), schema) == schema
             return name if first else TableName(name.database, f"{schema}_{name.table}")
 
-        for message in np.flatnonzero(stated | (op == _TRUNCATE)).tolist():
+        for message in np.flatnonzero(stated | (op == TRUNCATE)).tolist():
             database = found["databaseName"][message].as_py() or table_of(message).database
             said = Notice(message, database, found["ddl"][message].as_py(), bool(snapshot[message]))
             parsed.notices.append(
@@ -114,16 +115,8 @@ class Reader(FormatReader):
         new, old = Documents(row), Documents(found["before"])
         bare = genuine & mask(outer["schema"].is_null())
         columns = only(new.names(), bare) if bare.any() else pa.nulls(len(text), pa.string())
-        shape = (
-            source["db"],
-            source["schema"],
-            source["table"],
-            messages.topics(),
-            outer["schema"],
-            columns,
-            key_names,
-        )
-        for group in grouped(rows, *shape):
+        names = source["db"], source["schema"], source["table"], messages.topics()
+        for group in grouped(rows, *names, outer["schema"], columns, key_names):
             first, topic = group[0], messages.topic(group[0])
             name = table_of(first)
             self.memory.tables[topic] = (
@@ -165,7 +158,7 @@ class Reader(FormatReader):
         parsed.marks = marks_of(placed, [each.cast(pa.string()) for each in content])
 
     def _keys(self, messages: Messages) -> tuple[pa.Array, pa.Array]:
-        """Each Kafka key as an object, and its names."""
+        """Read each Kafka key as an object, and list its names."""
         text = utf8(messages.key)
         if text.null_count == len(text):
             return text, text
@@ -186,7 +179,7 @@ class Reader(FormatReader):
         return after
 
     def _tombstones(self, parsed: Parsed, messages: Messages, keys: pa.Array) -> None:
-        """Those whose delete was never seen, as when compaction has removed it."""
+        """Add the deletes that only a tombstone tells of, as after compaction."""
         if keys.null_count == len(keys):
             return
         documents = Documents(keys)
@@ -206,7 +199,7 @@ class Reader(FormatReader):
 
 
 def _idle(documents: Documents, found: dict[str, Any]) -> Mask:
-    """Heartbeats, the begins and ends of transactions, and schema changes without a statement.
+    """Mark heartbeats, transaction boundaries, and schema changes without a statement.
 
     A row without its envelope may have a status or a ts_ms too.
     """
@@ -227,7 +220,7 @@ def _key(names: str | None) -> tuple[str, ...]:
 
 
 def _available(cells: Cells) -> Cells:
-    """Debezium has a placeholder for the values that its source did not log."""
+    """Mark as absent the placeholders for values that Debezium's source did not log."""
     for cell in cells.values():
         if (unknown := mask(pc.is_in(cell.text, pa.array(_UNAVAILABLE)))).any():
             cell.text, cell.absent = only(cell.text, ~unknown), cell.absent | unknown
@@ -306,23 +299,13 @@ class Writer(writing.FormatWriter):
         source = self._source(ts_ms=str(ts // 1000), sequence=f'"{seq}"')
         database = {"databaseName": literal(self.target.name.database)}
         payload = {"source": source, "ts_ms": str(now() // 1000), **database, "ddl": literal(sql)}
-        name, named = (
-            "io.debezium.connector.mysql.SchemaChange",
-            schema_of("string", True, "databaseName"),
-        )
-        fields = [
-            types.SOURCE_SCHEMA,
-            schema_of("int64", False, "ts_ms"),
-            named,
-            schema_of("string", True, "ddl"),
-        ]
-        key = self._wrapped(
-            schema_of("struct", False, fields=[named], name=f"{name}Key"), members(database)
-        )
-        value = self._wrapped(
-            schema_of("struct", False, fields=fields, name=f"{name}Value"), members(payload)
-        )
-        return "".join(key), "".join(value)
+        name = "io.debezium.connector.mysql.SchemaChange"
+        named, ddl = (schema_of("string", True, each) for each in ("databaseName", "ddl"))
+        fields = [types.SOURCE_SCHEMA, schema_of("int64", False, "ts_ms"), named, ddl]
+        key = schema_of("struct", False, fields=[named], name=f"{name}Key")
+        value = schema_of("struct", False, fields=fields, name=f"{name}Value")
+        pieces = self._wrapped(key, members(database)), self._wrapped(value, members(payload))
+        return "".join(pieces[0]), "".join(pieces[1])
 
     def _source(self, **given: Any) -> list[Any]:
         fields = {each["field"]: "null" for each in types.SOURCE_FIELDS}
@@ -332,11 +315,9 @@ class Writer(writing.FormatWriter):
         return members(fields | {"server_id": "0", "file": '""', "pos": "0", "row": "0"} | given)
 
     def _wrapped(self, schema: types.Field, payload: list[Any]) -> list[Any]:
-        return (
-            members({"schema": literal(schema), "payload": payload})
-            if self.sink.schemas
-            else payload
-        )
+        if not self.sink.schemas:
+            return payload
+        return members({"schema": literal(schema), "payload": payload})
 
     @cached_property
     def _envelope(self) -> types.Field:
@@ -345,23 +326,17 @@ class Writer(writing.FormatWriter):
             schema_of("struct", True, name, fields=row, name=f"{self._prefix}.Value")
             for name in ("before", "after")
         ]
+        block: types.Field = {"fields": types.TRANSACTION_FIELDS, "name": "event.block"}
         fields += [
             types.SOURCE_SCHEMA,
-            schema_of(
-                "struct",
-                True,
-                "transaction",
-                fields=types.TRANSACTION_FIELDS,
-                name="event.block",
-                version=1,
-            ),
+            schema_of("struct", True, "transaction", **block, version=1),
             schema_of("string", False, "op"),
             *(schema_of("int64", True, name) for name in ("ts_ms", "ts_us", "ts_ns")),
         ]
         return schema_of("struct", False, fields=fields, name=f"{self._prefix}.Envelope", version=2)
 
     def _field(self, column: Column, *, plain: bool) -> types.Field:
-        """Only a plain one has a default, which Kafka Connect would put in the place of NULL."""
+        """Describe a column. Only a plain one has a default, which Connect would put for NULL."""
         kind, lossy = self.target.type(column), self.sink.debezium_defaults
         defined = self.target.schema.definition.columns[self.target.schema.columns.index(column)]
         optional = defined.nullable or (not plain and kind.name in MOMENTS)

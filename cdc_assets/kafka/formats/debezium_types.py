@@ -93,7 +93,7 @@ TRANSACTION_FIELDS = [
 
 
 def coding(kind: ColumnType) -> str:
-    """With Debezium's default settings."""
+    """Name the encoding that Debezium's default settings give a type."""
     if kind.name == "decimal" or (kind.name == "bigint" and kind.unsigned):
         return "unscaled"
     if kind.name == "bit":
@@ -108,13 +108,13 @@ def coding(kind: ColumnType) -> str:
 
 
 def wire(field: Field) -> Wire:
-    """Raises what `columns.UNFIT` lists, for a field that is none."""
+    """Read a field of a schema. One that is malformed raises what `columns.UNFIT` lists."""
     found = _wire(field)
     given = field.get("parameters") or {}
     name, *attributes = str(given.get(_DECLARED + "type", "")).split() or [""]
     size = [str(given[key]) for key in (_DECLARED + "length", _DECLARED + "scale") if key in given]
-    spelt = f"{name}({','.join(size)})" if size else name
-    kind = parse_column_type(" ".join([spelt, *attributes])) if name else None
+    sql = f"{name}({','.join(size)})" if size else name
+    kind = parse_column_type(" ".join([sql, *attributes])) if name else None
     if kind and kind.name in found.also and (size or kind.name != "decimal"):
         return Wire(replace(kind, labels=found.type.labels), found.coding)
     return found
@@ -135,8 +135,8 @@ def _wire(field: Field) -> Wire:
         length = min(64, max(2, int(given.get("length", 64))))
         return Wire(ColumnType("bit", length=length), "bits", frozenset({"bit"}))
     if logical in _LOGICAL:
-        kind, spelt = _LOGICAL[logical]
-        return Wire(kind, spelt, GEOMETRY if spelt == "geometry" else frozenset({kind.name}))
+        kind, coded = _LOGICAL[logical]
+        return Wire(kind, coded, GEOMETRY if coded == "geometry" else frozenset({kind.name}))
     kind, also = _PLAIN.get(field["type"], (ColumnType("json"), set()))
     if logical in ("Enum", "EnumSet"):
         listed = re.findall(r"((?:\\.|[^,])*)(?:,|$)", str(given.get("allowed", "")), re.DOTALL)
@@ -147,7 +147,7 @@ def _wire(field: Field) -> Wire:
 
 
 def field(kind: ColumnType, optional: bool, *, lossy: bool, declared: bool) -> Field:
-    """`declared` adds the MySQL type, as column.propagate.source.type does."""
+    """Describe a type. `declared` adds MySQL's own, as column.propagate.source.type does."""
     connect, name, given = _connect_type(kind, lossy)
     found: Field = {"type": connect}
     if connect == "struct":
@@ -161,14 +161,14 @@ def field(kind: ColumnType, optional: bool, *, lossy: bool, declared: bool) -> F
     if connect == "struct":
         found["doc"] = "Geometry (POINT)" if kind.name == "point" else "Geometry"
     if declared and kind != BOOLEAN:
-        given[_DECLARED + "type"] = kind.name.upper() + " UNSIGNED" * kind.unsigned
+        given[_DECLARED + "type"] = kind.name.upper() + (" UNSIGNED" if kind.unsigned else "")
         names = (_DECLARED + "length", _DECLARED + "scale")
         given |= dict(zip(names, map(str, sizes(kind)), strict=False))
     return found | ({"parameters": given} if given else {})
 
 
 def _connect_type(kind: ColumnType, lossy: bool) -> tuple[str, str | None, dict[str, str]]:
-    name, spelt = kind.name, coding(kind)
+    name, coded = kind.name, coding(kind)
     if name in _INTEGERS:
         return f"int{_INTEGERS[name][kind.unsigned]}", None, {}
     if name == "bigint":
@@ -177,9 +177,9 @@ def _connect_type(kind: ColumnType, lossy: bool) -> tuple[str, str | None, dict[
     if name == "decimal":
         given = {"scale": str(kind.scale or 0), "connect.decimal.precision": str(kind.precision)}
         return "bytes", _DECIMAL, given
-    if spelt == "bits":
+    if coded == "bits":
         return "bytes", "data.Bits", {"length": str(kind.length)}
-    if spelt == "geometry":
+    if coded == "geometry":
         return "struct", "data.geometry." + ("Point" if name == "point" else "Geometry"), {}
     if name in ("enum", "set"):
         allowed = ",".join(map(escaped, kind.labels))
@@ -195,24 +195,24 @@ def _connect_type(kind: ColumnType, lossy: bool) -> tuple[str, str | None, dict[
         "json": ("string", "data.Json"),
         "date": ("int32", "time.Date"),
         "time": ("int64", "time.MicroTime"),
-        "datetime": ("int64", "time.Timestamp" if spelt == "millis" else "time.MicroTimestamp"),
+        "datetime": ("int64", "time.Timestamp" if coded == "millis" else "time.MicroTimestamp"),
         "timestamp": ("string", "time.ZonedTimestamp"),
-    }.get(name, ("bytes" if spelt == "base64" else "string", None))
+    }.get(name, ("bytes" if coded == "base64" else "string", None))
     return connect, logical, {}
 
 
 def literals(values: pa.Array, kind: ColumnType, lossy: bool) -> pa.Array:
-    """Values as JSON."""
-    spelt = coding(kind)
-    if spelt == "unscaled" and lossy and kind.name == "bigint":
+    """Encode values as JSON."""
+    coded = coding(kind)
+    if coded == "unscaled" and lossy and kind.name == "bigint":
         return numbers(values.cast(pa.uint64()).view(pa.int64()))
-    if spelt == "unscaled":
+    if coded == "unscaled":
         digits = values.cast(pa.string())
         values = each(lambda number: _unscaled(number, kind.scale or 0), digits, pa.binary())
-    elif spelt == "bits":
+    elif coded == "bits":
         size = ((kind.length or 1) + 7) // 8
         values = each(lambda n: n.to_bytes(size, "little"), values.cast(pa.uint64()), pa.binary())
-    elif spelt == "geometry":
+    elif coded == "geometry":
         return each(lambda data: _geometry(data, kind), values, pa.string()).fill_null("null")
     elif kind.name == "time":
         return numbers(each(_micros, values, pa.int64()))
@@ -223,7 +223,7 @@ def literals(values: pa.Array, kind: ColumnType, lossy: bool) -> pa.Array:
     elif kind.name == "date":
         values = values.view(pa.int32())
     elif kind.name == "datetime":
-        values = pc.divide(values.view(pa.int64()), 1000 if spelt == "millis" else 1)
+        values = pc.divide(values.view(pa.int64()), 1000 if coded == "millis" else 1)
     if values.type == pa.binary():
         return quoted(to_base64(values))
     return quoted(values) if values.type == pa.string() else numbers(values)

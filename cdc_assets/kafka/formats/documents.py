@@ -24,13 +24,13 @@ from cdc_assets.model.arrow import allocate, from_numpy, from_strings
 
 @dataclass(frozen=True)
 class _Names:
-    spellings: list[str]
-    # For each name that the kernel met, its index into `spellings`.
+    distinct: list[str]
+    # For each name that the kernel met, its index into `distinct`.
     codes: Ints
 
 
 class Documents:
-    """Each is checked whole. One that is null or not JSON has no members."""
+    """JSON documents, each checked whole. One that is null or not JSON has no members."""
 
     def __init__(self, text: pa.Array) -> None:
         self._data, bounds = content(text)
@@ -51,10 +51,10 @@ class Documents:
     @property
     def spellings(self) -> set[str]:
         """The names of all the objects' members."""
-        return set(self._names.spellings)
+        return set(self._names.distinct)
 
     def fields(self, wanted: Mapping[str, str]) -> dict[str, pa.Array]:
-        """Members by their exact names, each as "text", "integer", "json" or "shared".
+        """Get members by their exact names, each as "text", "integer", "json" or "shared".
 
         That is JSON which many documents have in common, such as a schema, as a dictionary.
         One that is missing or of another type is null.
@@ -66,61 +66,59 @@ class Documents:
         return {name: self._field(kind, members) for (name, kind), members in pairs}
 
     def items(self) -> tuple[pa.Array, Ints]:
-        """The JSON of all the arrays' items, and how many each document has."""
+        """Get the JSON of all the arrays' items, and how many each document has."""
         counts = self._counts * self.arrays
         check_size(counts.sum())
         text = self._values(self._spans, self._members(counts), as_sent=True).text
         return text, counts.astype(np.int64)
 
     def names(self) -> pa.Array:
-        """Each object's, with a NUL between them."""
+        """List each object's names, with a NUL between them."""
         counts = self._counts * self.objects
         codes = self._names.codes[self._spans[self._members(counts), kernels.NAME]]
-        names = from_strings(self._names.spellings).take(codes)
+        names = from_strings(self._names.distinct).take(codes)
         lists = pa.ListArray.from_arrays(np.append(0, np.cumsum(counts)).astype(np.int32), names)
         return only(pc.binary_join(lists, "\0"), self.objects)
 
     def cells(self, rows: Ints | None = None) -> tuple[Cells, Mask]:
-        """Some documents as rows, by column, and which of them cannot be one. -1 is a null."""
+        """Read some documents as rows, by column, and mark those that are none. -1 is a null."""
         rows = np.arange(len(self.given)) if rows is None else rows
         whole = self.objects[rows] & (rows >= 0)
         refused = self.given[rows] & (rows >= 0) & ~whole
         rows = np.where(whole, rows, len(self.given))
-        spellings, codes = self._names.spellings, self._column_codes
-        slots, first = np.full(len(spellings), -1, np.int32), np.empty(MAX_COLUMNS, np.int32)
+        distinct, codes = self._names.distinct, self._column_codes
+        slots, first = np.full(len(distinct), -1, np.int32), np.empty(MAX_COLUMNS, np.int32)
         width = kernels.list_names(self._firsts, self._spans, rows, codes, slots, first)
         check_size(len(rows), width)
         places, left = self._places(rows, codes, slots, width)
         if left:
             refused |= (places >= 0).sum(axis=0) != self._firsts[rows + 1] - self._firsts[rows]
-        names = (spellings[code] for code in self._names.codes[first[:width]])
+        names = (distinct[code] for code in self._names.codes[first[:width]])
         cells = (self._values(self._spans, members) for members in places)
         return dict(zip(names, cells, strict=True)), refused
 
     def _split(self, bounds: Int32s, room: int) -> bool:
-        """False if there are more members than `room`."""
+        """Find the members, or return False if there are more than `room`."""
         spans, names = allocate((2, room, 3), np.int32)
         stack = np.empty(MAX_DEPTH - 1, np.uint8)
         named = kernels.split(self._data, bounds, stack, self._kinds, self._firsts, spans, names)
         if named >= 0:
-            self._spans, self._met = (
-                spans,
-                self._values(names, np.arange(named, dtype=np.int32)).text,
-            )
+            self._spans = spans
+            self._met = self._values(names, np.arange(named, dtype=np.int32)).text
         return named >= 0
 
     @cached_property
     def _names(self) -> _Names:
         coded = self._met.dictionary_encode()
         check_size(len(coded.dictionary))
-        spellings = [name.replace("\0", "_") or "_" for name in coded.dictionary.to_pylist()]
-        return _Names(spellings, ints(coded.indices))
+        distinct = [name.replace("\0", "_") or "_" for name in coded.dictionary.to_pylist()]
+        return _Names(distinct, ints(coded.indices))
 
     @cached_property
     def _column_codes(self) -> Int32s:
-        """As in MySQL, a name is the same one in any letter case."""
+        """A code for each name, which is the same in any letter case, as in MySQL."""
         first: dict[str, int] = {}
-        codes = [first.setdefault(name.lower(), n) for n, name in enumerate(self._names.spellings)]
+        codes = [first.setdefault(name.lower(), n) for n, name in enumerate(self._names.distinct)]
         return np.array(codes, np.int32)[self._names.codes]
 
     def _members(self, counts: Any) -> Int32s:

@@ -9,6 +9,7 @@ from cdc_assets.kafka.formats.cells import Cell
 from cdc_assets.kafka.formats.columns import utf8
 from cdc_assets.kafka.formats.documents import Documents
 from cdc_assets.kafka.formats.reading import (
+    TRUNCATE,
     FormatReader,
     Images,
     Parsed,
@@ -29,8 +30,7 @@ _FIELDS = {
     **dict.fromkeys(("before", "after"), "json"),
     "primary_keys": "shared",
 }
-_TRUNCATE = 10
-_OPERATIONS = {"insert": INSERT, "update": UPDATE_AFTER, "delete": DELETE, "truncate": _TRUNCATE}
+_OPERATIONS = {"insert": INSERT, "update": UPDATE_AFTER, "delete": DELETE, "truncate": TRUNCATE}
 _OPERATIONS |= {word[0]: number for word, number in _OPERATIONS.items()}
 
 
@@ -51,7 +51,7 @@ class Reader(FormatReader):
         row = pc.if_else(op == DELETE, found["before"], found["after"])
         rows = (op >= 0) & (op <= DELETE) & mask(row.is_valid())
         parsed.refuse(
-            sent & ~rows & (op != _TRUNCATE),
+            sent & ~rows & (op != TRUNCATE),
             "it is no ogg-json: it lacks its row, or an op_type of I, U, D or T",
         )
 
@@ -59,7 +59,7 @@ class Reader(FormatReader):
             database, table = f".{found['table'][message].as_py() or ''}".split(".")[-2:]
             return self.table(messages.topic(message), database, table)
 
-        truncated = np.flatnonzero(op == _TRUNCATE).tolist()
+        truncated = np.flatnonzero(op == TRUNCATE).tolist()
         parsed.notices = [truncation(message, table_of(message)) for message in truncated]
         keys = found["primary_keys"]
         new, old = Documents(row), Documents(found["before"])
@@ -74,6 +74,6 @@ class Reader(FormatReader):
 
 
 def _key(names: str | None) -> tuple[str, ...]:
-    """A name that is no text is kept, so that the messages are refused for lacking that column."""
+    """Parse the key. A name that is no text stays, so that the rows are refused for its lack."""
     listed = json.loads(names or "[]", parse_int=str)
     return tuple(map(str, filter(None, listed if isinstance(listed, list) else [listed])))

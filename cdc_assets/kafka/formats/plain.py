@@ -80,7 +80,7 @@ class Reader(FormatReader):
             parsed.images.append(Images(name, wires, (), message, ops, cells, whole=op == INSERT))
 
     def records(self, parsed: Parsed, messages: Messages, group: Ints) -> None:
-        """A message is an object, or an array of them."""
+        """Read messages that are each an object, or an array of them."""
         text = utf8(subset(messages.value, group))
         objects, holder = Documents(text), group
         parsed.refuse(group[objects.too_deep], TOO_DEEP)
@@ -109,7 +109,7 @@ class Reader(FormatReader):
         return Cell.of(to_base64(values) if binary else utf8(values))
 
     def _csv(self, parsed: Parsed, messages: Messages, group: Ints) -> None:
-        """Arrow's reader cannot say which message a line came from, nor stop a quote at its end."""
+        """Read CSV. Arrow's reader cannot tell a line's message, nor stop a quote at its end."""
         names = [name.lower() for name in self.declared]
         holders, rows = [], []
         csv.field_size_limit(1 << 30)
@@ -126,9 +126,10 @@ class Reader(FormatReader):
             elif any(len(row) != len(names) for row in found):
                 parsed.faults[message] = f"a line of it does not have the {len(names)} columns"
             else:
-                header = bool(found) and [name.strip().lower() for name in found[0]] == names
-                rows += found[header:]
-                holders += [message] * len(found[header:])
+                if found and [name.strip().lower() for name in found[0]] == names:
+                    del found[0]
+                rows += found
+                holders += [message] * len(found)
                 check_size(len(rows), len(names))
         cells = {}
         for (name, wire), values in zip(
@@ -142,7 +143,7 @@ class Reader(FormatReader):
         self.add(parsed, messages, np.array(holders, np.int64), cells, {})
 
     def _keys(self, messages: Messages, group: Ints, key: tuple[str, ...]) -> Cells:
-        """A tombstone's key is a JSON object of the key's columns, or the value of its only one."""
+        """Read tombstones' keys: a JSON object of the key's columns, or the only one's value."""
         keys = subset(messages.key, group)
         if self.source.format == "raw":
             return {"key": self._bytes("key", keys)}
@@ -159,7 +160,7 @@ class Reader(FormatReader):
 
 
 class Writer(writing.FormatWriter):
-    """A row's columns, and the change's own as `_cdc_*`."""
+    """Writes a row's columns, and the change's own as `_cdc_*`."""
 
     sends_deletes = False
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import numpy.typing as npt
@@ -26,6 +26,8 @@ NOT_JSON = "it is not a JSON object in UTF-8"
 NOT_A_ROW = f"its row is no JSON object, names a column twice, or has over {MAX_COLUMNS} columns"
 # A tombstone's key is read as the table's type, and never widens it.
 KEY_ONLY = Wire(UNDECIDED, inferred=True)
+# What a message may be beside a change of a row.
+TRUNCATE, IDLE = 10, 11
 _LAST_MILLISECOND = 253_402_300_799_999
 
 
@@ -49,10 +51,7 @@ class Images:
 
     def __getitem__(self, which: slice | Mask | Ints) -> "Images":
         cells = {name: cell[which] for name, cell in self.cells.items()}
-        rows = self.message[which], self.op[which], cells
-        return Images(
-            self.table, self.wires, self.key, *rows, self.whole, self.lists_all, self.begins
-        )
+        return replace(self, message=self.message[which], op=self.op[which], cells=cells)
 
 
 @dataclass(frozen=True)
@@ -96,7 +95,7 @@ class Parsed:
         self.refuse(sent & ~documents.objects, NOT_JSON)
 
     def telling(self) -> Mask:
-        """The messages that change something, unlike a heartbeat or another table's."""
+        """Mark the messages that change something, unlike a heartbeat or another table's."""
         found = np.zeros(len(self.source_ts), np.bool_)
         found[[*self.faults, *(notice.message for notice in self.notices)]] = True
         for images in self.images:
@@ -104,7 +103,7 @@ class Parsed:
         return found
 
     def take_times(self, millis: pa.Array) -> None:
-        """Where the messages give one."""
+        """Take the source's times from the messages that give one."""
         given = ints(millis)
         sound = (given > 0) & (given <= _LAST_MILLISECOND)
         self.source_ts = np.where(sound, given * 1000, self.source_ts)
@@ -134,7 +133,7 @@ class FormatReader(ABC):
         self.memory = memory
 
     def read(self, messages: Messages) -> Iterator[tuple[Messages, Parsed]]:
-        """In as few pieces as fit in memory."""
+        """Parse messages in as few pieces as fit in memory."""
         waiting = [messages]
         while waiting:
             messages = waiting.pop()
@@ -150,14 +149,14 @@ class FormatReader(ABC):
 
     @abstractmethod
     def parse(self, messages: Messages) -> Parsed:
-        """Whatever the messages hold, it raises nothing but TooMuch."""
+        """Parse a batch. Whatever the messages hold, it raises nothing but TooMuch."""
 
     def coding(self, kind: ColumnType) -> str:
-        """How this format spells the values of a type that the message does not name."""
+        """Name the encoding of a type's values, where the message does not."""
         return "base64" if kind.lake.name == "binary" else "text"
 
     def table(self, topic: str, database: str | None = None, table: str | None = None) -> TableName:
-        """The table that a message goes to, given what it says."""
+        """Name the table that a message goes to, given what it says."""
         if self.source.table:
             return TableName(*self.source.table.split(".", 1))
         return TableName(database or self.name, table or topic)
@@ -172,7 +171,7 @@ def row_images(
     *,
     changed_only: bool = False,
 ) -> tuple[Ints, npt.NDArray[np.int8], Cells]:
-    """Images, from each change's own row and from the old rows of those that are updates.
+    """Build images from each change's own row, and from the old rows of the updates.
 
     With `changed_only`, what an old row leaves out is as in the new one.
     """
@@ -207,7 +206,7 @@ def row_images(
 def described(
     cells: Cells, declared: Mapping[str, Wire], count: int
 ) -> tuple[dict[str, Wire], Cells]:
-    """A wire and a cell for each column that either has."""
+    """Pair a wire and a cell for each column that either has."""
     left = {name.lower(): (name, cell) for name, cell in cells.items()}
     found = {
         name: left.pop(name.lower())[1] if name.lower() in left else Cell.lacking(count)
@@ -218,7 +217,7 @@ def described(
 
 
 def operations(words: pa.Array, known: Mapping[str, int]) -> npt.NDArray[np.int8]:
-    """Each word's number, in any letter case, or -1."""
+    """Look up each word's number, in any letter case, with -1 for an unknown one."""
     encoded = words.dictionary_encode(null_encoding="encode")
     numbers = [known.get((word or "").lower(), -1) for word in encoded.dictionary.to_pylist()]
     return np.array(numbers, np.int8)[ints(encoded.indices)]

@@ -1,4 +1,4 @@
-"""MySQL's spelling of a type, and the DDL that leads from one schema to the next."""
+"""A type as MySQL's SQL has it, and the DDL that leads from one schema to the next."""
 
 from cdc_assets.kafka.formats.writing import Target
 from cdc_assets.model.schema import Column, TableSchema
@@ -13,11 +13,11 @@ def sql_type(kind: ColumnType) -> str:
     if kind.name in ("varchar", "varbinary") and kind.length is None:
         return "longtext" if kind.name == "varchar" else "longblob"
     size = ",".join(map(str, sizes(kind)))
-    return kind.name + (f"({size})" if size else "") + " unsigned" * kind.unsigned
+    return kind.name + (f"({size})" if size else "") + (" unsigned" if kind.unsigned else "")
 
 
 def sizes(kind: ColumnType) -> list[int]:
-    """What follows the type's name in parentheses."""
+    """List the numbers that follow the type's name in parentheses."""
     if kind.name in INTEGER_BITS:
         return []
     if kind.precision is not None:
@@ -28,12 +28,13 @@ def sizes(kind: ColumnType) -> list[int]:
 
 
 def statement(target: Target, previous: TableSchema | None) -> str | None:
-    """The lake keeps no statements, so this one is made from the schemas. None if they agree."""
+    """Make the DDL between two schemas, since the lake keeps none. None if they agree."""
     table = f"{_name(target.name.database)}.{_name(target.name.table)}"
     key = ", ".join(_name(column.name) for column in target.schema.key)
     if previous is None:
         clauses = [_column(target, column) for column in target.columns]
-        return f"CREATE TABLE {table} ({', '.join(clauses + [f'PRIMARY KEY ({key})'] * bool(key))})"
+        clauses += [f"PRIMARY KEY ({key})"] if key else []
+        return f"CREATE TABLE {table} ({', '.join(clauses)})"
     before = {column.id: column for column in previous.columns if column.fields}
     clauses = []
     for index, column in enumerate(target.columns):
@@ -49,7 +50,8 @@ def statement(target: Target, previous: TableSchema | None) -> str | None:
     if len(was) != len(now) or any(
         old not in (new.id, new.replaces) for old, new in zip(was, now, strict=True)
     ):
-        clauses += ["DROP PRIMARY KEY"] * bool(was) + [f"ADD PRIMARY KEY ({key})"] * bool(key)
+        clauses += ["DROP PRIMARY KEY"] if was else []
+        clauses += [f"ADD PRIMARY KEY ({key})"] if key else []
     return f"ALTER TABLE {table} {', '.join(clauses)}" if clauses else None
 
 

@@ -36,7 +36,7 @@ class Wire:
     """What a message says of a column."""
 
     type: ColumnType
-    # How the values are spelt: "text", or one of the others that `_convert` knows.
+    # How the values are encoded: "text", or one of the others that `_convert` knows.
     coding: str = "text"
     # Names of the MySQL types that the producer would also describe this way.
     also: frozenset[str] = frozenset()
@@ -54,7 +54,7 @@ class Values:
 
 
 def decode(cell: Cell, kind: ColumnType, coding: str, zone: str) -> Values:
-    """`zone` is that of a TIMESTAMP that names none."""
+    """Convert a column to its type. `zone` is that of a TIMESTAMP that names none."""
     text, unfit = cell.text, None
     if coding == "unscaled":
         # Kafka Connect sends the same schema whether its decimals are numbers or bytes.
@@ -72,7 +72,7 @@ def decode(cell: Cell, kind: ColumnType, coding: str, zone: str) -> Values:
 
 
 def recast(values: pa.Array, kind: ColumnType) -> Values:
-    """Values of a narrower type, in the one that `widening.wider` gave."""
+    """Convert values of a narrower type to the one that `widening.wider` gave."""
     target = arrow_type(kind.lake)
     if (values.type, target) == (pa.float32(), pa.float64()):
         return Values(values.cast(target), None, None)
@@ -82,11 +82,13 @@ def recast(values: pa.Array, kind: ColumnType) -> Values:
 
 
 def either(first: Mask | None, second: Mask | None) -> Mask | None:
-    return second if first is None else first if second is None else first | second
+    if first is None or second is None:
+        return second if first is None else first
+    return first | second
 
 
 def as_text(values: pa.Array, scale: int | None = None) -> pa.Array:
-    """As MySQL spells them. `scale` is the number of digits after a time's seconds."""
+    """Format values as MySQL does. `scale` is the number of digits after a time's seconds."""
     if pa.types.is_timestamp(values.type):
         text = values.cast(pa.timestamp("us")).cast(pa.string())
         size = 26 if scale is None else 19 + scale + bool(scale)
@@ -110,9 +112,7 @@ def _convert(kind: ColumnType, coding: str, zone: str, text: pa.Array) -> pa.Arr
         return each(partial(_labels, kind, coding), text, target)
     if coding == "escaped":
         # From the binlog, Debezium sends a label as its schema lists it.
-        labels = {escaped(label): label for label in kind.labels} | {
-            own: own for own in kind.labels
-        }
+        labels = {escaped(each): each for each in kind.labels if escaped(each) not in kind.labels}
         return each(lambda label: labels.get(label, label), text, target)
     if coding == "json":
         return each(_spaced, text, target)
@@ -134,9 +134,8 @@ def _convert(kind: ColumnType, coding: str, zone: str, text: pa.Array) -> pa.Arr
         return text.cast(target)
     except pa.ArrowInvalid:
         # BOOL is a TINYINT.
-        return pc.replace_substring(pc.replace_substring(text, "true", "1"), "false", "0").cast(
-            target
-        )
+        digits = pc.replace_substring(pc.replace_substring(text, "true", "1"), "false", "0")
+        return digits.cast(target)
 
 
 def escaped(label: str) -> str:
@@ -144,7 +143,7 @@ def escaped(label: str) -> str:
 
 
 def _spaced(document: str) -> str:
-    """As MySQL prints it. From the binlog, Debezium leaves out the spaces."""
+    """Format JSON as MySQL does. From the binlog, Debezium leaves out the spaces."""
     try:
         return msgspec.json.format(document, indent=0)
     except msgspec.DecodeError:
@@ -174,7 +173,7 @@ def _geometry(text: str) -> bytes:
 
 
 def _scaled(text: str) -> str:
-    """A decimal that comes with a scale of its own."""
+    """Decode a decimal that comes with a scale of its own."""
     number = dict(json.loads(text))
     return _digits(number["scale"], base64.b64decode(number["value"], validate=True))
 
@@ -244,7 +243,7 @@ def _in_range(values: pa.Array) -> pa.Array:
 
 
 def _times(micros: pa.Array, scale: int | None) -> pa.Array:
-    """Without a scale, a fraction is shown only where there is one."""
+    """Format TIME values. Without a scale, a fraction is shown only where there is one."""
     signed = micros.fill_null(0).to_numpy()
     seconds, fraction = np.divmod(np.abs(signed), 1_000_000)
     hours, minutes, seconds, digits = (

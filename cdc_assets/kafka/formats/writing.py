@@ -37,7 +37,7 @@ class Target:
 
     @cached_property
     def columns(self) -> list[Column]:
-        """A dropped column of the key leaves its hash, without which rows would merge."""
+        """The stored columns, with a dropped key column's hash, without which rows would merge."""
         return [column for column in self.schema.columns if column.fields]
 
     def type(self, column: Column) -> ColumnType:
@@ -58,7 +58,7 @@ class ChangeRows:
         return self[column.fields[0].name]
 
     def text(self, column: Column) -> pa.Array:
-        """As MySQL spells the values, zero dates included. Bytes are in base64."""
+        """Format a column as MySQL does, zero dates included. Bytes are in base64."""
         values = self.values(column)
         if values.type == pa.binary():
             return to_base64(values)
@@ -89,7 +89,7 @@ class MessageChanges:
 
     @cached_property
     def image(self) -> Ints:
-        """The newer of the two."""
+        """Each message's newer image."""
         return np.where(self.after < 0, self.before, self.after)
 
 
@@ -105,27 +105,27 @@ class FormatWriter(ABC):
 
     @abstractmethod
     def values(self, changes: MessageChanges) -> pa.Array:
-        """One for each message. Those of tombstones are not looked at."""
+        """Encode each message's value. Those of tombstones are not looked at."""
 
     def keys(self, images: ChangeRows) -> pa.Array:
-        """One for each image of a table that has a key."""
+        """Encode the Kafka key of each image of a table that has a key."""
         fields = {column.name: self.literals(images, column) for column in self.target.schema.key}
         if self.target.shared and self.sink.upsert:
             fields["_cdc_table"] = literal(str(self.target.name))
         return join(*members(fields))
 
     def statement_topic(self) -> str | None:
-        """The name or template of the topic for DDL, if it is sent."""
+        """Give the name or template of the topic for DDL, if it is sent."""
         return self.target.topic
 
     def statement(
         self, sql: str, created: bool, seq: int, ts: int
     ) -> tuple[str | None, str] | None:
-        """The key and value of the message for DDL, if the format has one."""
+        """Encode the key and value of the message for DDL, if the format has one."""
         return None
 
     def literals(self, images: ChangeRows, column: Column) -> pa.Array:
-        """A column's values as JSON."""
+        """Encode a column's values as JSON."""
         kind = self.target.type(column)
         text = images.text(column)
         if kind.lake.name == "timestamp":
@@ -135,7 +135,7 @@ class FormatWriter(ABC):
         return numbers(text) if bare else quoted(text)
 
     def objects(self, images: ChangeRows) -> pa.Array:
-        """Each image as a JSON object."""
+        """Encode each image as a JSON object."""
         columns = self.target.columns
         fields = {column.name: self.literals(images, column) for column in columns}
         return sparse(fields, [images.absent(column) for column in columns], len(images.rows))
@@ -160,7 +160,7 @@ def quoted(text: pa.Array) -> pa.Array:
 
 
 def members(fields: Mapping[str, pa.Array | str | list[pa.Array | str]]) -> list[pa.Array | str]:
-    """The pieces of an object, to be joined. Each field is JSON already, or pieces of it."""
+    """List the pieces of an object, to be joined. Each field is JSON already, or pieces of it."""
     pieces: list[pa.Array | str] = []
     for name, value in fields.items():
         pieces += [",", f"{literal(name)}:", *(value if isinstance(value, list) else [value])]
@@ -168,7 +168,7 @@ def members(fields: Mapping[str, pa.Array | str | list[pa.Array | str]]) -> list
 
 
 def sparse(fields: Mapping[str, pa.Array], absent: Sequence[Mask | None], count: int) -> pa.Array:
-    """Objects that each leave out the fields that are marked absent for them."""
+    """Build objects that each leave out the fields that are marked absent for them."""
     if not fields:
         return pa.repeat("{}", count)
     if all(where is None for where in absent):
@@ -181,12 +181,12 @@ def sparse(fields: Mapping[str, pa.Array], absent: Sequence[Mask | None], count:
 
 
 def at(values: pa.Array, indices: Ints) -> pa.Array:
-    """JSON values by index, and null for -1."""
+    """Take JSON values by index, with null for -1."""
     if len(indices) == len(values) and (indices == np.arange(len(values))).all():
         return values
     return values.take(pa.array(indices, mask=indices < 0)).fill_null("null")
 
 
 def words(kinds: npt.NDArray[np.int8], *choices: str) -> pa.Array:
-    """For insert, update before, update after, delete and update."""
+    """Name each kind, given words for insert, update before, update after, delete and update."""
     return pa.array([*map(literal, choices), "null"]).take(kinds)

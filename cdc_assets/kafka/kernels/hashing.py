@@ -7,7 +7,7 @@ _FIRST, _SECOND = 0xFF51AFD7ED558CCD - 2**64, 0xC4CEB9FE1A85EC53 - 2**64
 
 @inline
 def _mix(value: int) -> int:
-    """MurmurHash3's finalizer, which is one to one."""
+    """Apply MurmurHash3's finalizer, which is one to one."""
     value = (value ^ shift_right(value, 33)) * _FIRST
     value = (value ^ shift_right(value, 33)) * _SECOND
     return value ^ shift_right(value, 33)

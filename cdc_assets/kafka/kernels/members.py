@@ -28,7 +28,7 @@ START, END, NAME = 0, 1, 2
 
 @inline
 def _repeat_end(data: Bytes, at: int, end: int, spans: Int32s, index: int) -> int:
-    """Where the bytes of that span end if they come again here, or else 0."""
+    """Find where the bytes of that span end if they come again here, or else return 0."""
     start = spans[index, START]
     size = int(spans[index, END] - start)
     if at + size > end:
@@ -51,7 +51,7 @@ def split(
     spans: Int32s,
     names: Int32s,
 ) -> int:
-    """Gives each document's first byte or fault, and first member. Returns how many names there
+    """Find each document's first byte or fault, and first member. Return how many names there
     are, or -1 if `spans` or `names` is too short.
 
     A name, object or array that the document before has in the same place is not read again, and
@@ -127,7 +127,7 @@ def list_names(
 def place(
     firsts: Int32s, spans: Int32s, rows: Int64s, codes: Int32s, slots: Int32s, places: Int32s
 ) -> int:
-    """By slot and row, the member of that name. Returns how many found no place of their own."""
+    """Find the member of each slot and row. Return how many found no place of their own."""
     left = 0
     for index in range(len(rows)):
         for member in range(firsts[rows[index]], firsts[rows[index] + 1]):
@@ -141,7 +141,7 @@ def place(
 
 @kernel
 def measure(data: Bytes, spans: Int32s, members: Int32s, kinds: Bytes) -> int:
-    """Each value's first byte, or 0 for member -1. Returns the size of them all.
+    """Note each value's first byte, or 0 for member -1. Return the size of them all.
 
     In a loop this short the cache misses overlap, which spares `gather` most of its time.
     """
@@ -157,7 +157,7 @@ def measure(data: Bytes, spans: Int32s, members: Int32s, kinds: Bytes) -> int:
 
 @inline
 def _put_content(out: Bytes, to: int, data: Bytes, at: int, end: int) -> int:
-    """A string's, from after its opening quote."""
+    """Copy a string's content, from after its opening quote."""
     while True:
         stop = plain_end(data, at, len(data))
         copy(out, to, data, at, stop - at)
@@ -174,7 +174,7 @@ def _put_content(out: Bytes, to: int, data: Bytes, at: int, end: int) -> int:
 
 @inline
 def _put_compact(out: Bytes, to: int, data: Bytes, at: int, end: int) -> int:
-    """JSON without spaces, and with no escapes for characters beyond ASCII."""
+    """Copy JSON without spaces, and with no escapes for characters beyond ASCII."""
     quoted = False
     while at < end:
         byte = load8(data, at)
@@ -199,7 +199,7 @@ def gather(
     ends: Int32s,
     out: Bytes,
 ) -> int:
-    """Each value's text. A null has none."""
+    """Copy each value's text. A null has none."""
     to = 0
     ends[0] = 0
     for index in range(len(members)):

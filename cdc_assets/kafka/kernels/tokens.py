@@ -30,7 +30,7 @@ def skip_space(data: Bytes, at: int, end: int) -> int:
 
 @inline
 def plain_end(data: Bytes, at: int, end: int) -> int:
-    """Eight bytes at a time, up to a quote, backslash or control character. It may stop early."""
+    """Skip 8 bytes at a time, to a quote, backslash or control character, or a little short."""
     while at + 8 <= end:
         word = load64(data, at)
         low = word & 127 * _ONES
@@ -44,7 +44,7 @@ def plain_end(data: Bytes, at: int, end: int) -> int:
 
 @routine
 def _unit(data: Bytes, at: int, end: int) -> int:
-    """That of a \\u escape, or -1."""
+    """Read the code unit of a \\u escape, or return -1."""
     if at + 6 > end or load8(data, at) != BACKSLASH or load8(data, at + 1) != _U:
         return -1
     unit = 0
@@ -61,7 +61,7 @@ def _unit(data: Bytes, at: int, end: int) -> int:
 
 @routine
 def escape(data: Bytes, at: int, end: int) -> tuple[int, int]:
-    """The character that an escape stands for, or -1, and where the escape ends."""
+    """Read the character that an escape stands for, or -1, and where the escape ends."""
     byte = peek(data, at + 1, end)
     if byte in (QUOTE, BACKSLASH, _SLASH):
         return byte, at + 2
@@ -102,7 +102,7 @@ def _digits_end(data: Bytes, start: int, end: int) -> int:
 
 @routine
 def _bare_end(data: Bytes, at: int, end: int) -> int:
-    """Of a number or a word. NaN and Infinity count, since Python's producers write them."""
+    """Skip a number or a word. NaN and Infinity count, since Python's producers write them."""
     word = load32(data, at) if at + 4 <= end else 0
     if word in (_NULL, _TRUE):
         return at + 4
@@ -123,7 +123,7 @@ def _bare_end(data: Bytes, at: int, end: int) -> int:
 
 @inline
 def after_name(data: Bytes, name_end: int, end: int) -> int:
-    """Where a member's value starts."""
+    """Find where a member's value starts."""
     if name_end < 0:
         return name_end
     at = skip_space(data, name_end, end)
@@ -132,7 +132,7 @@ def after_name(data: Bytes, name_end: int, end: int) -> int:
 
 @routine
 def value_end(data: Bytes, at: int, end: int, stack: Bytes) -> int:
-    """`stack` has room for each bracket that may be open at once."""
+    """Skip a value. `stack` has room for each bracket that may be open at once."""
     depth = 0
     while True:
         byte, opened = peek(data, at, end), False

@@ -188,7 +188,7 @@ class Sender:
 def _with_tombstones(
     kind: npt.NDArray[np.int8], writer: FormatWriter, wanted: bool
 ) -> tuple[Ints, npt.NDArray[np.int8]]:
-    """Each message's row and kind."""
+    """Add the tombstones, and return each message's row and kind."""
     ending = (kind == DELETE) & wanted
     row = np.repeat(np.arange(len(kind)), (kind >= 0).astype(int) + (ending & writer.sends_deletes))
     kinds = kind[row]
@@ -197,7 +197,7 @@ def _with_tombstones(
 
 
 def _ranks(part: Part, op: Ints) -> Ints:
-    """Each image's number among the rows of its event. An update's two images share one."""
+    """Number each image among the rows of its event. An update's two images share a number."""
     pos = ints(part.rows[POS.name].combine_chunks())
     counted = np.cumsum(op != UPDATE_AFTER)
     first = np.concatenate([[True], (pos[1:] != pos[:-1]) | (pos[1:] == 0)])
