@@ -33,7 +33,7 @@ def list_tables(conn: Connection) -> list[TableName]:
 
 
 def database_defaults(conn: Connection) -> dict[str, str]:
-    """Each database's default collation."""
+    """Get each database's default collation."""
     rows = conn.query("SELECT schema_name, default_collation_name FROM information_schema.schemata")
     return {name: modern_name(collation) for name, collation in rows}
 
@@ -41,7 +41,7 @@ def database_defaults(conn: Connection) -> dict[str, str]:
 def describe(
     conn: Connection, names: Collection[TableName], *, exact: bool = True
 ) -> dict[TableName, TableDefinition]:
-    """The definitions of those that exist.
+    """Read the definitions of those of the tables that exist.
 
     Without `exact` no row is read, and the labels and defaults that the server prints
     inexactly are left marked as not known. That is enough for `same_rows`.
@@ -86,7 +86,7 @@ def describe(
 
 
 def same_rows(followed: TableDefinition, described: TableDefinition) -> bool:
-    """Whether the two decode and identify rows alike, and follow the same cascades."""
+    """Tell whether two definitions decode and identify rows alike, and have the same cascades."""
     if len(followed.columns) != len(described.columns):
         return False
     for ours, theirs in zip(followed.columns, described.columns, strict=True):
@@ -142,7 +142,7 @@ def _create_statements(
 
 
 def _tables_with_triggers(conn: Connection) -> set[TableName] | None:
-    """None if the account cannot see them all."""
+    """List the tables that have triggers, or return None if the account cannot see them all."""
     with conn.unconverted():
         grants = b"\n".join(grant for (grant,) in conn.query("SHOW GRANTS"))
     everywhere = rb"^GRANT [A-Z ,]*\b(ALL PRIVILEGES|TRIGGER)\b[A-Z ,]* ON \*\.\* "
@@ -198,7 +198,7 @@ def _with_stored_labels(
 def _labelled_values(
     conn: Connection, name: TableName, column: ColumnDefinition
 ) -> list[tuple[Any, ...]]:
-    """Numbers and their texts, for as many of the unsure labels as can be had."""
+    """Ask the server for the numbers and texts of as many unsure labels as it can give."""
     enum, table, value = column.type.name == "enum", quote_table(name), quote(column.name)
     numbers = [place + 1 if enum else 1 << place for place in column.unsure_labels]
     if conn.mariadb:

@@ -102,7 +102,7 @@ class Connection:
             socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
 
     def another(self) -> "Connection":
-        """A second session on the same host."""
+        """Open a second session on the same host."""
         return Connection(self.source, self.address)
 
     def query(self, sql: str, *args: object) -> list[tuple[Any, ...]]:
@@ -115,7 +115,7 @@ class Connection:
 
     @contextlib.contextmanager
     def unconverted(self) -> Iterator[None]:
-        """Meanwhile, text comes as bytes in its own character set."""
+        """Make the server send text as bytes in its own character set, within the block."""
         self.query("SET character_set_results = binary")
         try:
             yield
@@ -156,7 +156,7 @@ class Connection:
         return payload
 
     def packet_error(self, payload: bytes) -> CdcError:
-        """The error to raise for the payload of an error packet."""
+        """Turn the payload of an error packet into an exception."""
         text = payload[9:] if payload[3:4] == b"#" else payload[3:]
         return self._error(int.from_bytes(payload[1:3], "little"), text.decode(errors="replace"))
 
@@ -200,7 +200,8 @@ def _is_passing(code: int) -> bool:
 
 def _log_in(source: MySQLSource, address: Address) -> Any:
     tls = source.tls
-    mode = tls.mode or ("verify_ca" if tls.ca else "required" if tls.cert else "preferred")
+    implied = "required" if tls.cert else "preferred"
+    mode = tls.mode or ("verify_ca" if tls.ca else implied)
     # Within one machine TLS only costs time, so there it is the second choice.
     local = re.fullmatch(r"localhost|::1|127\.\d+\.\d+\.\d+", address.host) is not None
     choices = [not local, local] if mode == "preferred" else [mode != "disabled"]

@@ -39,7 +39,7 @@ def dump_after_gtids(conn: Connection, gtids: str) -> None:
 
 
 def fingerprint(conn: Connection, file: str, offset: int = FIRST_OFFSET) -> tuple[int, int]:
-    """When a file was begun, and the CRC-32 of its event at `offset`. Zeros if there is none."""
+    """Get a file's creation time, and the CRC-32 of its event at `offset`, or else zeros."""
     with conn.another() as probe:
         dump_from_offset(probe, file, offset)
         try:

@@ -32,7 +32,7 @@ class Statement:
 
 @dataclass(frozen=True)
 class Undecodable:
-    """Changes that the reader had to pass over."""
+    """Changes that the reader could not decode, and skipped."""
 
     # None if any table may be concerned.
     table: TableName | None

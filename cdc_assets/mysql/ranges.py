@@ -56,7 +56,7 @@ class KeyRanges:
                 self._steps = range(least - 1, most, step)
 
     def after(self, conn: Connection, low: Bound) -> Bound:
-        """The last key of the range that follows `low`."""
+        """Find the last key of the range that follows `low`."""
         if self._steps is not None:
             high = max(int(low[0]), self._steps.start) if low else self._steps.start
             high += self._steps.step
@@ -77,7 +77,7 @@ class KeyRanges:
         return ()
 
     def where(self, low: Bound, high: Bound) -> str:
-        """The condition for the keys above `low`, up to and with `high`."""
+        """Build the condition for the keys above `low`, up to and with `high`."""
         sides = ((low, ">", ">"), (high, "<", "<="))
         return " AND ".join(self._beyond(*side) for side in sides if side[0])
 
@@ -102,7 +102,7 @@ class KeyRanges:
         )
 
     def _sorted_columns(self, conn: Connection) -> list[ColumnDefinition]:
-        """The first key columns that an index gives in order: not a prefix of one, nor a hash."""
+        """List the first key columns that an index gives in order: no prefix, and no hash."""
         columns = list(takewhile(lambda column: column.type.name not in _UNCUT, self._key))
         while columns:
             names = ", ".join(quote(column.name) for column in columns)
@@ -116,7 +116,7 @@ class KeyRanges:
 def key_ranges(
     conn: Connection, name: TableName, definition: TableDefinition, rows_each: int
 ) -> list[str]:
-    """Conditions for `read_rows` that cover the table."""
+    """List conditions for `read_rows` that together cover the table."""
     ranges = KeyRanges(conn, name, definition, rows_each)
     conditions: list[str] = []
     low: Bound = ()
@@ -128,7 +128,7 @@ def key_ranges(
 
 
 def _statistics(conn: Connection, name: TableName) -> tuple[int, int]:
-    """The server's guess of the rows, and of the size of one."""
+    """Get the server's estimate of the number of rows, and of the size of one."""
     if not conn.mariadb and conn.version >= (8,):
         conn.query("SET information_schema_stats_expiry = 0")
     found = conn.query(
@@ -151,5 +151,5 @@ def _compare(column: ColumnDefinition, value: str, operator: str) -> str:
     if operator == ">":
         numbers = range(int(value) + 1, len(column.type.labels) + 1)
     else:
-        numbers = range(int(value) + (operator == "<="))
+        numbers = range(int(value) + 1 if operator == "<=" else int(value))
     return f"{quote(column.name)} IN ({', '.join(map(str, numbers))})" if numbers else "FALSE"

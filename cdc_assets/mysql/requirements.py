@@ -24,7 +24,7 @@ class Finding(NamedTuple):
 
 
 def faults(conn: Connection) -> list[Finding]:
-    """Why changes on this server cannot be captured, or would be missed."""
+    """List the reasons why changes on this server cannot be captured, or would be missed."""
     at = conn.address
     if conn.version < ((10, 2) if conn.mariadb else (5, 7)):
         version = ".".join(map(str, conn.version))
@@ -69,7 +69,7 @@ def faults(conn: Connection) -> list[Finding]:
 
 
 def warnings(conn: Connection) -> list[Finding]:
-    """What works, at a cost or a risk. For a server that has no faults."""
+    """List the settings that work at a cost or a risk, on a server that has no faults."""
     at = conn.address
     settings = _settings(conn)
     found = []
@@ -98,7 +98,7 @@ def warnings(conn: Connection) -> list[Finding]:
 
 
 def retention(conn: Connection) -> tuple[float | None, str]:
-    """The hours of binlog that the server keeps (None for all), and how to keep more."""
+    """Get the hours of binlog that the server keeps (None for all), and how to keep more."""
     try:
         rds = conn.query(
             "SELECT value FROM mysql.rds_configuration WHERE name = 'binlog retention hours'"
@@ -151,7 +151,7 @@ def _is_replica(conn: Connection) -> bool:
 
 
 def log_status(conn: Connection) -> list[tuple[Any, ...]]:
-    """File, offset, the two filters and MySQL's GTIDs. No row if the log is off."""
+    """Get the binlog's file, offset, two filters and GTIDs. There is no row if it is off."""
     renamed = not conn.mariadb and conn.version >= (8, 2)
     return conn.query("SHOW BINARY LOG STATUS" if renamed else "SHOW MASTER STATUS")
 

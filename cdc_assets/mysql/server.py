@@ -25,7 +25,7 @@ class UnrelatedServer(CdcError):
 
 
 def connect_at(source: MySQLSource, checkpoint: BinlogPosition | None) -> Connection:
-    """As `connect`, but pass over a host that is behind the checkpoint, as a former primary is."""
+    """Connect to the first host that is not behind the checkpoint, as a former primary is."""
     if checkpoint is None or len(source.addresses) == 1:
         return connect(source)
     behind: list[Address] = []
@@ -53,12 +53,12 @@ def check_server(conn: Connection) -> None:
 
 
 def server_clock(conn: Connection) -> int:
-    """Microseconds, UTC."""
+    """Read the server's clock, in microseconds since the epoch."""
     return int(conn.query("SELECT UNIX_TIMESTAMP(NOW(6)) * 1000000")[0][0])
 
 
 def functions_may_replace(conn: Connection) -> bool:
-    """Whether one of MariaDB's stored functions may run a REPLACE, itself or by a procedure."""
+    """Tell whether one of MariaDB's stored functions may run a REPLACE, itself or by a call."""
     try:
         [(found,)] = conn.query(
             "SELECT MAX(type <> 'PROCEDURE') AND MAX(body_utf8 RLIKE %s)"
@@ -83,7 +83,7 @@ def server_identity(conn: Connection) -> str:
 
 
 def log_end(conn: Connection) -> BinlogPosition:
-    """The end of the log, to compare with. A checkpoint begins at `current_position`.
+    """Get the end of the binlog, for comparisons. A checkpoint begins at `current_position`.
 
     Under writes its GTIDs can trail its offset, but they are never ahead of it.
     """
@@ -98,14 +98,14 @@ def log_end(conn: Connection) -> BinlogPosition:
 
 
 def current_position(conn: Connection) -> BinlogPosition:
-    """The end of the log, with what it takes to know that log again."""
+    """Get the end of the binlog, with the fingerprint that identifies its file."""
     while (end := log_end(conn)).offset >= MAX_OFFSET:
         _wait(conn, end, lambda: log_end(conn).file != end.file)
     return replace(end, created=fingerprint(conn, end.file)[0])
 
 
 def log_files(conn: Connection) -> dict[str, int]:
-    """The size of each file of the log, oldest first."""
+    """Get the size of each binlog file, oldest first."""
     return {name: int(size) for name, size, *_ in conn.query("SHOW BINARY LOGS")}
 
 
@@ -117,7 +117,7 @@ def _log_status(conn: Connection) -> tuple[Any, ...]:
 
 
 def wait_until_visible(conn: Connection, position: BinlogPosition) -> None:
-    """Return once a SELECT sees all before `position`: a commit is logged before it shows."""
+    """Wait until a SELECT sees all before `position`: a commit is logged before it shows."""
     if position.gtids:
         wanted = GtidSet.parse(position.gtids)
         _wait(conn, position, lambda: _executed(conn).covers(wanted))
@@ -137,7 +137,7 @@ def wait_until_visible(conn: Connection, position: BinlogPosition) -> None:
 
 
 def _wait_for_anonymous_commits(conn: Connection, position: BinlogPosition) -> None:
-    """Only their number is known. On a busy server it is never 0, but commits end in order."""
+    """Wait for commits without GTIDs. Their count may never be 0, but they end in order."""
     began = time.monotonic()
     before = falls = 0
 
@@ -169,7 +169,7 @@ def _status(conn: Connection, pattern: str) -> dict[str, str]:
 
 
 def committed_position(conn: Connection) -> BinlogPosition:
-    """Where in MariaDB's log the session's consistent snapshot lies, or else its last commit."""
+    """Get the position of MariaDB's consistent snapshot in this session, or of its last commit."""
     status = _status(conn, "binlog_snapshot_%")
     return BinlogPosition(status["binlog_snapshot_file"], int(status["binlog_snapshot_position"]))
 
@@ -219,7 +219,7 @@ def check_position(conn: Connection, checkpoint: BinlogPosition) -> bool:
 
 
 def _namesakes(one: BinlogPosition, other: BinlogPosition) -> bool:
-    """Whether two MariaDB servers have one server_id, which a primary and its replica cannot."""
+    """Tell whether two MariaDB servers share a server_id, which a primary and replica cannot."""
     return one.server.partition("-")[0] == other.server.partition("-")[0]
 
 

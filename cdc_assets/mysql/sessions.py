@@ -15,7 +15,7 @@ _PAUSES = (0.1, 1.0)
 
 
 class Sessions:
-    """It takes over `first`, and opens more as they are needed."""
+    """A pool of sessions that takes over `first`, and opens more as they are needed."""
 
     def __init__(self, first: Connection, most: int) -> None:
         self.server = server_identity(first)

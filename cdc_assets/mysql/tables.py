@@ -1,10 +1,12 @@
 """Reading a table's rows, in the binary protocol: it is the fastest, and keeps a FLOAT's bits."""
 
+import re
 import struct
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
+from pymysql.converters import escape_string
 
 from cdc_assets.errors import CdcError
 from cdc_assets.jit import Bytes, Int64s
@@ -13,11 +15,13 @@ from cdc_assets.model.definition import ColumnDefinition, TableDefinition, Table
 from cdc_assets.model.rows import Rows
 from cdc_assets.model.types import MOMENTS, TEXT, ColumnType
 from cdc_assets.mysql.connection import MAX_PACKET, Connection, quote, quote_table
+from cdc_assets.mysql.decode import charsets
 from cdc_assets.mysql.decode.kernels.locate import frame_rows
 from cdc_assets.mysql.decode.results import ResultDecoder
 
 _PREPARE, _EXECUTE, _CLOSE = 0x16, 0x17, 0x19
-_END, _ERROR = 0xFE, 0xFF
+_END = 0xFE
+_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?(e[+-]?[0-9]+)?|True|False")
 # A batch holds this much, or one larger row.
 _BATCH_BYTES, _BATCH_CELLS = 1 << 21, 1 << 19
 # Well within the memory that the server's range optimizer may use.
@@ -27,7 +31,7 @@ _KEYS_AT_ONCE = 1000
 def read_rows(
     conn: Connection, name: TableName, definition: TableDefinition, where: str = ""
 ) -> Iterator[Rows]:
-    """The rows in batches, value for value as the log gives them. See `select` on leaving early."""
+    """Read a table's rows in batches, with the same values as the binlog gives."""
     names = ", ".join(quote(column.name) for column in definition.columns)
     sql = f"SELECT {names} FROM {quote_table(name)}" + (f" WHERE {where}" if where else "")
     return select(conn, sql, definition.columns)
@@ -36,14 +40,14 @@ def read_rows(
 def read_keys(
     conn: Connection, name: TableName, definition: TableDefinition, keys: Rows
 ) -> Iterator[Rows]:
-    """The rows that have one of these keys, as the server compares them: "a" may find "A"."""
+    """Read the rows with these keys, as the server compares them: "a" may find "A"."""
     columns = [definition.columns[definition.index(part)] for part in definition.key]
     names = [_searchable(column) for column in columns]
-    spelled = [
+    values = [
         literals(column.type, keys.columns[index], keys.raw.get(index))
         for index, column in enumerate(columns)
     ]
-    wanted = list(dict.fromkeys(zip(*spelled, strict=True)))
+    wanted = list(dict.fromkeys(zip(*values, strict=True)))
     for start in range(0, len(wanted), _KEYS_AT_ONCE):
         # Unlike IN, this compares each value in its column's own type and uses the index.
         where = " OR ".join(
@@ -60,31 +64,32 @@ def _searchable(column: ColumnDefinition) -> str:
 
 
 def literals(kind: ColumnType, values: pa.Array, raw: pa.Array | None) -> list[str]:
-    """Each value as SQL that is equal to it, and that is compared in the column's own order."""
+    """Format each value as a SQL literal that is compared in the column's own order."""
     originals = [None] * len(values) if raw is None else raw.to_pylist()
     return [_literal(kind, *each) for each in zip(to_text(values), originals, strict=True)]
 
 
 def _literal(kind: ColumnType, text: str | None, original: str | None) -> str:
-    if kind.name in MOMENTS and (original or text):
-        return f"'{original or text}'"
+    """Format one value. It may come from a Kafka message, so its type vouches for nothing."""
+    if kind.name in MOMENTS and original:
+        text = original
     if text is None:
         return "NULL"
     if kind.name in TEXT or kind.name in ("enum", "set"):
-        if original:
-            return f"_{kind.charset or 'utf8mb4'} X'{original}'"
+        if original and kind.charset in charsets.known() | {"utf8mb3", "utf8mb4", None}:
+            return f"_{kind.charset or 'utf8mb4'} X'{bytes.fromhex(original).hex()}'"
         return f"_utf8mb4 X'{text.encode().hex()}'"
     if kind.lake.name == "binary":
         return f"X'{text}'"
-    if kind.name in ("float", "double"):
-        return text if "e" in text else f"{text}e0"
     if kind.name == "time":
-        return f"CAST('{text}' AS TIME(6))"
-    return f"'{text}'" if kind.name in ("uuid", "inet4", "inet6") else text
+        return f"CAST('{escape_string(text)}' AS TIME(6))"
+    if kind.name in ("uuid", "inet4", "inet6") or not _NUMBER.fullmatch(text):
+        return f"'{escape_string(text)}'"
+    return f"{text}e0" if kind.name in ("float", "double") and "e" not in text else text
 
 
 def select(conn: Connection, sql: str, columns: Sequence[ColumnDefinition]) -> Iterator[Rows]:
-    """A query's rows in batches. Leaving before the last one closes the connection."""
+    """Read a query's rows in batches. Leaving before the last one closes the connection."""
     with conn.unconverted():
         conn.send(_PREPARE, sql.encode())
         statement, count = struct.unpack_from("<xIH", conn.read_packet())
@@ -103,7 +108,7 @@ def select(conn: Connection, sql: str, columns: Sequence[ColumnDefinition]) -> I
 
 
 def _batches(conn: Connection, most_rows: int) -> Iterator[tuple[Bytes, Int64s, Int64s]]:
-    """A buffer, and where rows start and end in it, until the result set ends."""
+    """Yield a buffer, and where rows start and end in it, until the result set ends."""
     buffer: Bytes = allocate((_BATCH_BYTES,), np.uint8)
     view = buffer.data
     starts, ends = allocate((2, most_rows), np.int64)

@@ -6,6 +6,7 @@ import numpy as np
 
 from cdc_assets.config.mysql import MySQLSource
 from cdc_assets.mysql.connection import connect
+from cdc_assets.mysql.ddl.column_types import character_bytes
 from cdc_assets.mysql.decode import charsets
 from cdc_assets.mysql.decode.kernels import text
 
@@ -22,9 +23,9 @@ def characters(conn, charset):
     """Each well-formed character's bytes, its text, and whether that converts back to them."""
     pairs = f"FROM ({BYTES}) a, ({BYTES}) b WHERE a.n > 127"
     candidates = [f"SELECT CHAR(n) c FROM ({BYTES}) a"]
-    if charsets.max_bytes(charset) > 1:
+    if character_bytes(charset) > 1:
         candidates.append(f"SELECT CHAR(a.n, b.n) {pairs}")
-    if charsets.max_bytes(charset) == 3:
+    if character_bytes(charset) == 3:
         candidates.append(f"SELECT CHAR(0x8F, a.n, b.n) {pairs} AND b.n > 127")
     if charset == "gb18030":
         candidates.append(
@@ -40,7 +41,7 @@ def characters(conn, charset):
     )
     found = [(bytes.fromhex(c), bytes.fromhex(u).decode(), back) for c, u, back in rows]
     # CONVERT lets these through in EUC-JP, but no column takes them.
-    stray = charsets.max_bytes(charset) == 3
+    stray = character_bytes(charset) == 3
     return [
         each
         for each in found
@@ -49,7 +50,7 @@ def characters(conn, charset):
 
 
 def build_table(conn, charset):
-    longest = charsets.max_bytes(charset)
+    longest = character_bytes(charset)
     size = 256 if longest == 1 else text.FOUR_BYTES + text.FOUR_BYTE_COUNT * (longest == 4)
     table = np.full(size, ord("?") | text.LOSSY, np.int32)
     for code, character, converts_back in characters(conn, charset):

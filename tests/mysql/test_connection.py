@@ -67,7 +67,7 @@ def test_positions_compare_by_number_and_across_servers_by_gtid():
     assert not GtidSet.parse("0-1-9").covers(GtidSet.parse("0-1-9,1-1-1"))
 
 
-def test_gtids_with_tags_are_spelt_as_the_server_prints_them(mysql):
+def test_gtids_with_tags_are_formatted_as_the_server_prints_them(mysql):
     one, two = "1" * 8 + "-1111" * 3 + "-" + "1" * 12, "2" * 8 + "-2222" * 3 + "-" + "2" * 12
     given = f"{two}:z:4,{one}:b_2:7:a:1-2,{one}:1-5:9,{two}:_x:1,{one}:b:3"
     [(printed,)] = mysql.sql("SELECT GTID_SUBTRACT(%s, '')", given)

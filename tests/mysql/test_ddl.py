@@ -65,7 +65,7 @@ SHOP = created(
         ("", None),
     ],
 )
-def test_type_spelling(declared, expected):
+def test_type_synonyms(declared, expected):
     assert parse_column_type(declared) == expected
 
 
@@ -113,12 +113,12 @@ def test_statement_without_effect(sql):
         ("WITH c AS (SELECT 1) UPDATE orders SET note = ''", [None]),
     ],
 )
-def test_statement_format_write_doubts_what_it_can_touch(sql, names):
+def test_statement_format_write_marks_what_it_can_touch(sql, names):
     found = follow(sql)
     assert [(type(each), each.name) for each in found] == [(Rewritten, name) for name in names]
 
 
-def test_write_to_a_table_with_a_trigger_doubts_any_table():
+def test_write_to_a_table_with_a_trigger_marks_any_table():
     sql = "CREATE DEFINER=`a`@`b` trigger t AFTER DELETE ON orders FOR EACH ROW DELETE FROM x"
     [altered] = follow(sql)
     [effect] = follow("DELETE FROM orders", {ORDERS: altered.definition})
@@ -170,7 +170,7 @@ def test_failed_statement_or_temporary_namesake_is_not_trusted(sql, event):
     assert [(type(each), each.name) for each in follow(sql, **event)] == [(Unknown, ORDERS)]
 
 
-def test_statement_not_understood_doubts_only_its_tables_and_quotes_nothing():
+def test_statement_not_understood_marks_only_its_tables_and_quotes_nothing():
     [effect] = follow("ALTER TABLE orders FROBNICATE 'secret'")
     assert (type(effect), effect.name) == (Unknown, ORDERS)
     assert "secret" not in effect.reason
@@ -242,6 +242,6 @@ def damage(text, rng):
     ],
     ids=range(5),
 )
-def test_absurd_statement_ends_in_doubt(sql):
+def test_absurd_statement_ends_in_a_resnapshot(sql):
     found = follow(sql)
     assert any(isinstance(e, Unknown | Rewritten) and e.name in (ORDERS, None) for e in found)

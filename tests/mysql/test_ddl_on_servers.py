@@ -74,13 +74,13 @@ def follower(any_mysql):
         yield follower
 
 
-def test_new_columns_and_widenings_carry_no_doubt(follower):
+def test_new_columns_and_widenings_need_no_resnapshot(follower):
     follower.execute("SET sql_mode = 'STRICT_TRANS_TABLES', time_zone = '+05:45'")
     for clauses in KEEPS_ROWS:
         assert not any(map(needs_resnapshot, follower.follow(f"ALTER TABLE t {clauses}"))), clauses
 
 
-def test_whatever_can_change_values_is_doubted(follower):
+def test_whatever_can_change_values_needs_a_resnapshot(follower):
     follower.execute("SET sql_mode = ''")
     for clauses in CHANGES_VALUES:
         assert any(map(needs_resnapshot, follower.follow(f"ALTER TABLE t {clauses}"))), clauses

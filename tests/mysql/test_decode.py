@@ -160,7 +160,7 @@ def test_json_diff_that_does_not_fit_is_refused():
         assert apply_diff(b"[1, 2]", REMOVE, path, b"") is None
 
 
-def test_json_diff_without_its_before_image_is_in_doubt(mysql):
+def test_json_diff_without_its_before_image_needs_a_resnapshot(mysql):
     with Scratch(mysql, "id INT PRIMARY KEY, body JSON") as table:
         table.sql("INSERT INTO t VALUES (1, JSON_OBJECT('a', 1, 'pad', REPEAT('p', 200)))")
         table.sql("SET binlog_row_value_options = PARTIAL_JSON, binlog_row_image = MINIMAL")
@@ -194,7 +194,7 @@ def test_insert_that_leaves_columns_out_takes_their_defaults(any_mysql):
         table.check()
 
 
-def test_unknown_label_is_in_doubt_and_never_guessed(mysql):
+def test_unknown_label_needs_a_resnapshot_and_is_never_guessed(mysql):
     with Scratch(mysql, "e ENUM('a', 'b'), s SET('a', 'b')") as table:
         table.sql("INSERT INTO t VALUES ('a', 'a'), ('b', 'a,b'), (NULL, NULL)")
         events = table.events()

@@ -1,15 +1,17 @@
 from collections import Counter
 from random import Random
 
+import pyarrow as pa
 import pytest
 from msgspec.structs import replace
 
 from cdc_assets.errors import SourceUnavailable
 from cdc_assets.model.rows import Rows
+from cdc_assets.model.types import ColumnType
 from cdc_assets.mysql.connection import ServerError
 from cdc_assets.mysql.decode import Mismatch
 from cdc_assets.mysql.ranges import key_ranges
-from cdc_assets.mysql.tables import read_keys, read_rows
+from cdc_assets.mysql.tables import literals, read_keys, read_rows
 from tests.mysql.random_values import random_column
 from tests.mysql.row_events import Scratch, comparable
 from tests.mysql.test_decode import SEEDS, with_column
@@ -78,6 +80,15 @@ def test_ranges_and_keys_of_random_types(any_mysql):
             rows = (", ".join(str(value()) for _, value in parts) for _ in range(80))
             table.sql(f"INSERT IGNORE INTO t VALUES ({'), ('.join(rows)})")
             check_ranges_and_keys(table, 80)
+
+
+@pytest.mark.parametrize("name", ["time", "uuid", "inet4", "inet6", "decimal", "json", "date"])
+def test_key_that_does_not_fit_its_type_stays_one_literal(mysql, name):
+    texts = pa.array(["o'clock", "1 OR 1", "back\\", "1, 2"])
+    kind = ColumnType(name, precision=65)
+    for literal in literals(kind, texts, texts if name == "date" else None):
+        [(value,)] = mysql.sql(f"SELECT {literal}")
+        assert name == "time" or value in texts.to_pylist()
 
 
 def test_empty_table_has_one_range_and_no_batch(mysql):

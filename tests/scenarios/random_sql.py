@@ -118,22 +118,22 @@ class RandomSql:
 
     def type(self, like=None):
         families = [INTEGERS, INTEGERS, FRACTIONS, TEXTS, TEXTS, LABELLED, OTHERS, OTHERS]
-        spellings = self.pick(families + [OTHERS + MARIADB] * self.mariadb)
+        family = self.pick([*families, OTHERS + MARIADB] if self.mariadb else families)
         if like and self.random.random() < 0.8:
-            spellings = next(
+            family = next(
                 (
                     each
                     for each in families
                     if like.name in {parse_column_type(s).name for s in each}
                 ),
-                spellings,
+                family,
             )
-        text = self.pick(spellings)
-        if spellings in (INTEGERS, FRACTIONS):
+        text = self.pick(family)
+        if family in (INTEGERS, FRACTIONS):
             return text + self.maybe(
                 0.3, self.pick((" UNSIGNED", " UNSIGNED", " ZEROFILL", " SIGNED"))
             )
-        if spellings in (TEXTS, LABELLED):
+        if family in (TEXTS, LABELLED):
             rare = self.pick(("BINARY", "ASCII", "UNICODE", "CHARSET latin1 BINARY"))
             return f"{text} {self.maybe(0.35, self.encoding()) or self.maybe(0.1, rare)}"
         return text

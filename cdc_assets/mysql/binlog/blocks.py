@@ -1,4 +1,4 @@
-"""Decoding kept rows events into blocks, a table at a time."""
+"""Decoding buffered rows events into blocks, a table at a time."""
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -47,7 +47,7 @@ class BlockMaker:
             entries = entries[count:]
 
     def _by_table(self, entries: Records) -> dict[int, Int64s] | None:
-        """The entries of each table map. None if a table has two, which a block cannot hold."""
+        """Group entries by table map. Return None if a table has two, which no block holds."""
         tables = entries["table"]
         # NumPy sorts 16-bit keys in linear time.
         order = np.argsort(tables.astype(np.min_scalar_type(tables.max())), kind="stable")
@@ -57,7 +57,7 @@ class BlockMaker:
         return by_table if len(names) == len(by_table) else None
 
     def _block(self, store: Bytes, entries: Records, file: str) -> list[Block | Undecodable] | None:
-        """None if these entries must be split."""
+        """Decode the entries as one block, or return None if they must be split."""
         if (groups := self._by_table(entries)) is None:
             return None
         starts, ends, kinds = entries["start"], entries["end"], entries["kind"].astype(np.uint8)
@@ -159,7 +159,7 @@ def repeated(text: str, count: int) -> pa.Array:
 
 
 def _gtid_texts(prefixes: list[str], which: Int64s, numbers: Int64s) -> pa.Array:
-    """Each prefix with its number. Null where the prefix is empty."""
+    """Join each prefix to its number. The result is null where the prefix is empty."""
     encoded = [prefix.encode() for prefix in prefixes]
     bounds = np.cumsum([0, *map(len, encoded)])
     text = np.empty(len(which) * (max(map(len, encoded)) + 19), np.uint8)

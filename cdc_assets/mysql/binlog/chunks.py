@@ -4,6 +4,7 @@ import queue
 import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
+from time import monotonic
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from cdc_assets.mysql.binlog.kernels.splicing import PART, SPLICING, gather, spl
 from cdc_assets.mysql.binlog.oversize import HEAD_BYTES, discard, stub_of
 from cdc_assets.mysql.connection import MAX_PACKET, Connection
 
-CHUNK_BYTES = 2 << 20
+CHUNK_BYTES, CHUNK_SECONDS = 2 << 20, 0.25
 _CHUNKS_AHEAD = 8
 
 
@@ -32,7 +33,7 @@ class Chunk(NamedTuple):
 
 
 def read_chunks(conn: Connection) -> Iterator[Chunk]:
-    """The events of a dump that has been asked for, up to the end of the log."""
+    """Read the events of a dump that has been asked for, up to the end of the log."""
     state = np.zeros(1, framing.FRAMING)[0]
     state["sequence"] = 1
     rest, limit = np.empty(0, np.uint8), conn.source.max_row_size
@@ -77,16 +78,17 @@ def _alone(stub: Bytes, next_offset: int, size: int) -> Chunk:
 
 
 def _with_room(rest: Bytes, after: int = 0) -> Bytes:
-    """A buffer that begins with `rest`. It grows with what has come, not with what is claimed."""
+    """Allocate a buffer that begins with `rest`. A size that is only claimed does not count."""
     buffer: Bytes = allocate((max(CHUNK_BYTES, 2 * len(rest)) + after,), np.uint8)
     buffer[: len(rest)] = rest
     return buffer
 
 
 def _fill(conn: Connection, buffer: memoryview, filled: int) -> tuple[int, CdcError | None]:
-    """Read until the buffer is full or ends in what may be the last packet."""
+    """Read until the buffer is full, ends in what may be the last packet, or is overdue."""
+    due = monotonic() + CHUNK_SECONDS
     try:
-        while filled < len(buffer):
+        while filled < len(buffer) and monotonic() < due:
             filled += conn.read_into(buffer[filled:])
             if filled >= 9 and buffer[filled - 5] == 0xFE and buffer[filled - 9] == 5:
                 break

@@ -21,12 +21,13 @@ _UPDATES = (layout.WRITE_V1 + 1, layout.WRITE_V2 + 1, layout.PARTIAL_ROWS)
 
 
 def stub_of(head: Bytes, size: int, max_row_size: int) -> Bytes | None:
-    """None if the event that begins so is to be read. That of a rows event has no columns."""
+    """Make the stub of an oversized event, or return None if the event is to be read."""
     kind = int(head[TYPE_AT])
     if layout.ZIPPED_QUERY <= kind <= layout.ZIPPED_LAST:
         kind = unzipped_kind(kind)
+    images = 2 if kind in _UPDATES else 1
     # A compressed transaction's size is not that of a row.
-    if kind == layout.PAYLOAD or size <= max_row_size * (1 + (kind in _UPDATES)) + _SLACK:
+    if kind == layout.PAYLOAD or size <= max_row_size * images + _SLACK:
         return None
     stub = head[:HEAD_BYTES].copy()
     stub[TYPE_AT] = LONG_STATEMENT if kind in (layout.QUERY, layout.LOAD_QUERY) else kind
@@ -37,7 +38,7 @@ def stub_of(head: Bytes, size: int, max_row_size: int) -> Bytes | None:
 
 
 def discard(read_into: Callable[[memoryview], int], count: int) -> bool:
-    """False if there were not so many bytes."""
+    """Skip `count` bytes. Return False if there were not so many."""
     scratch = np.empty(1 << 20, np.uint8).data
     while count and (read := read_into(scratch[:count])):
         count -= read

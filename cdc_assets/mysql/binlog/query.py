@@ -48,7 +48,7 @@ class Query:
 
     @property
     def matters(self) -> bool:
-        """False for what must never be kept, and for what changes no table."""
+        """Tell whether the statement may change a table. Those about accounts hold secrets."""
         phase = self._number(_MARIADB_FLAGS, size=1) or 0
         uncommitted = phase & (_START_ALTER | _ROLLBACK_ALTER)
         return not (
@@ -58,7 +58,7 @@ class Query:
         )
 
     def statement(self, committed: int, conn: Connection, generated: bool) -> Statement:
-        """`generated` SQL was written by the server, in UTF-8 whatever the client's text is."""
+        """Decode the event. `generated` SQL is the server's own, and so always UTF-8."""
         explicit = self._number(_EXPLICIT_DEFAULTS)
         if conn.mariadb and conn.version >= (10, 10):
             explicit = (self._number(_FLAGS) or 0) & _MARIADB_EXPLICIT_DEFAULTS
@@ -115,7 +115,7 @@ def _status_variables(data: bytes) -> dict[int, bytes]:
 
 
 def _text(conn: Connection, sql: bytes, collation: int | None) -> str:
-    """The server does the converting: its character sets differ from Python's in places."""
+    """Decode SQL on the server, whose character sets differ from Python's in places."""
     if sql.isascii() or collation is None:
         return sql.decode(errors="replace")
     charset = _charset(conn, collation)

@@ -27,7 +27,7 @@ _MAX_FAULTS = 5
 
 
 class BinlogReader:
-    """`definition_of` gives None for a table whose rows are not wanted.
+    """Reads a binlog. `definition_of` gives None for a table whose rows are not wanted.
 
     It is asked again after each `Statement` and `Undecodable`.
     """
@@ -83,7 +83,7 @@ class BinlogReader:
         raise self._after_fault(conn, walk.place, DamagedLog(f"it ends before {until}"))
 
     def _after_fault(self, conn: Connection, place: str, error: CdcError) -> Exception:
-        """Damage may be in the file or on the way. Reading it again tells which."""
+        """Choose what to raise for damage. Reading again tells whether it is in the file."""
         fault = str(error).rstrip(".")
         if isinstance(error, ServerError) and error.code != CANNOT_SEND_LOG:
             return error
@@ -105,7 +105,7 @@ class BinlogReader:
 def _arrived(
     position: BinlogPosition, start: BinlogPosition, until: BinlogPosition
 ) -> BinlogPosition:
-    """The position once it has passed `until`, whose GTIDs it then has too."""
+    """Add the GTIDs of `until` to a position that has passed it."""
     if until.gtids is None:
         return replace(position, gtids=None, server=until.server)
     gtids = GtidSet.parse(until.gtids)

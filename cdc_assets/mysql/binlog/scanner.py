@@ -60,7 +60,7 @@ class Scanner:
         return EventBuffer(self._store, self._kept[self.state["committed"] : self.state["kept"]])
 
     def take(self, count: int) -> EventBuffer:
-        """The first entries, which are good until they are released."""
+        """Get the first entries, which are valid until they are released."""
         return EventBuffer(self._store, self._kept[:count])
 
     def release(self, count: int) -> None:
@@ -116,7 +116,7 @@ class Scanner:
         self._keys["wanted"][: self.state["keys"]] = UNASKED
 
     def table_map(self, table: int) -> tuple[TableName, bytes]:
-        """A table's name, and its map from the column count on."""
+        """Get a table's name, and its map from the column count on."""
         if table not in self._table_maps:
             rest, names = self._key(table), []
             for _ in range(2):
@@ -128,15 +128,16 @@ class Scanner:
         return self._table_maps[table]
 
     def gtid_prefix(self, origin: int) -> str:
-        """A GTID up to its number."""
+        """Format a GTID up to its number."""
         key = self._key(origin)
         if len(key) == 8:
             return "{}-{}-".format(*struct.unpack("<II", key))
         tag = key[16:].decode("ascii", errors="replace").lower()
-        return f"{uuid.UUID(bytes=key[:16])}:{tag and tag + ':'}"
+        server = uuid.UUID(bytes=key[:16])
+        return f"{server}:{tag}:" if tag else f"{server}:"
 
     def take_gtids(self) -> GtidSet:
-        """Those of the transactions that have ended since the last call."""
+        """Take the GTIDs of the transactions that have ended since the last call."""
         done, gtids = self._done[: self.state["done"]], GtidSet()
         self.state["done"] = 0
         for origin in np.flatnonzero(np.bincount(done["origin"])).tolist():

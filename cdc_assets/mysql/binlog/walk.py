@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from time import monotonic
 from typing import Literal
 
 import numpy as np
@@ -31,8 +32,8 @@ RolledBackRanges = dict[tuple[object, ...], list[tuple[int, int]]]
 
 # A larger transaction is yielded before its end is known.
 MAX_HELD_BYTES = 32 << 20
-# The checkpoint moves at least this often through a log of tables that are not wanted.
-BOUNDARY_BYTES = 128 << 20
+# A boundary comes at least this often, also in a log of tables that are not wanted.
+BOUNDARY_BYTES, BOUNDARY_SECONDS = 128 << 20, 1.0
 
 _NEVER = 1 << 62
 _UNREADABLE = {
@@ -44,7 +45,7 @@ _XA = re.compile(rb"XA (START|END|COMMIT|ROLLBACK) (X'\w*',X'\w*',-?\d+)( ONE PH
 
 @dataclass
 class _Exposed:
-    """What is remembered of a transaction that is yielded as it comes."""
+    """The state of a transaction that is yielded before its end is known."""
 
     last_row: int = 0
     savepoints: dict[str, int] = field(default_factory=dict)
@@ -59,7 +60,7 @@ class TransactionAssembler:
         start: BinlogPosition,
         purpose: Literal["capture", "fetch", "search"] = "capture",
     ) -> None:
-        """`start` is in the server's own log, or else it has only GTIDs.
+        """Begin at `start`, which is in the server's own log or else has only GTIDs.
 
         For XA, a walk starts others: to search for a prepared transaction, and to fetch its rows.
         """
@@ -93,17 +94,18 @@ class TransactionAssembler:
 
     def over(self, chunks: Iterable[Chunk], until: BinlogPosition) -> Iterator[Item]:
         scanner, state = self._scanner, self._state
-        unreported = 0
+        unreported, due = 0, monotonic() + BOUNDARY_SECONDS
         for chunk in chunks:
             yield from self._scan(chunk, until)
             if self.reached:
                 break
             unreported += len(chunk.buffer)
-            if scanner.committed_bytes >= self._maker.block_bytes or unreported >= BOUNDARY_BYTES:
+            overdue = unreported >= BOUNDARY_BYTES or monotonic() >= due
+            if overdue or scanner.committed_bytes >= self._maker.block_bytes:
                 yield from self._flush_committed()
                 if self.resumable:
-                    unreported = 0
                     yield Boundary(self.position())
+                    unreported, due = 0, monotonic() + BOUNDARY_SECONDS
             limit = self._maker.block_bytes if state["exposed"] else MAX_HELD_BYTES
             if state["stored"] - scanner.committed_bytes >= min(limit, MAX_HELD_BYTES):
                 yield from self._emit_uncommitted()
@@ -111,7 +113,7 @@ class TransactionAssembler:
 
     @property
     def resumable(self) -> bool:
-        """Whether `position` lies after all that has been yielded."""
+        """Tell whether `position` lies after all that has been yielded."""
         state = self._state
         return bool(self._file and not state["exposed"] and state["safe_offset"] < MAX_OFFSET)
 
@@ -120,7 +122,7 @@ class TransactionAssembler:
         return f"{self._file}:{self._state['offset']}"
 
     def position(self) -> BinlogPosition:
-        """The end of the last transaction."""
+        """Get the position after the last whole transaction."""
         state = self._state
         self._gtids.update(self._scanner.take_gtids())
         mark = (int(state["safe_mark"]), int(state["safe_crc"]))
@@ -188,7 +190,8 @@ class TransactionAssembler:
         self._file, self._created = self._next_file, created
         state["offset"] = max(state["offset"], after)
         files_left = file_number(until.file) - file_number(self._file)
-        state["stop"] = _NEVER if files_left > 0 else until.offset if files_left == 0 else 0
+        stop = until.offset if files_left == 0 else 0
+        state["stop"] = _NEVER if files_left > 0 else stop
 
     def _query(self, query: Query) -> Iterator[Item]:
         state = self._state
@@ -231,7 +234,7 @@ class TransactionAssembler:
             self._scanner.release(count)
 
     def _emit_uncommitted(self) -> Iterator[Item]:
-        """Yield all that is kept, also of the transaction that has not ended."""
+        """Yield all buffered rows, also those of the transaction that has not ended."""
         yield from self._flush_committed()
         if not self._state["exposed"]:
             self._state["exposed"], self._exposed = True, _Exposed()
@@ -333,7 +336,7 @@ class TransactionAssembler:
         self._scanner.ask_again()
 
     def _stamp(self, entries: Records) -> Records:
-        """Rows of an XA transaction happen at its commit."""
+        """Give the rows of an XA transaction the time, GTID and position of its commit."""
         for name in ("time", "origin", "number"):
             entries[name] = self._state[name]
         entries["pos"] = self._state["offset"]
@@ -369,7 +372,7 @@ def _savepoints_from_last(kept: EventBuffer) -> Iterator[tuple[str, int]]:
 
 
 def _savepoint_name(quoted: bytes) -> str:
-    """As the server compares them: without quotes, case or accents."""
+    """Normalize a savepoint's name as the server does: without quotes, case or accents."""
     name = quoted.decode(errors="replace")
     if name[:1] in ("`", '"'):
         name = name[1:-1].replace(name[0] * 2, name[0])

@@ -106,7 +106,7 @@ def alter(
 def _collations(
     table: TableDefinition, name: TableName, change: Alteration, session: DdlSession
 ) -> tuple[str | None, str | None]:
-    """The table's new default, and what CONVERT TO gives every column."""
+    """Resolve the table's new default collation, and what CONVERT TO gives every column."""
 
     def resolve(given: Encoding) -> str:
         from_database = given.charset == "default"
@@ -125,7 +125,7 @@ def _collations(
 
 
 def _arrange(table: TableDefinition, change: Alteration) -> list[_Slot]:
-    """A clause finds its column by the old name, and its place by the new ones."""
+    """Order the new columns. A clause finds its column by old name, and its place by new."""
     clauses = change.clauses.columns
     replacing = {clause.was.lower(): clause for clause in clauses if clause.was}
     names = {column.name.lower() for column in table.columns}
@@ -238,7 +238,7 @@ def _kept_foreign_keys(
 
 
 def following(key: ForeignKey, parent: TableName, names: dict[str, str]) -> ForeignKey:
-    """The key once that table's columns have new names."""
+    """Update a foreign key for the new names of its parent's columns."""
     if key.parent != parent:
         return key
     return replace(key, parent_columns=tuple(names.get(c.lower(), c) for c in key.parent_columns))

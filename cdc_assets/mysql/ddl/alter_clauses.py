@@ -21,7 +21,7 @@ _REWRITING = ("DROP PARTITION", "TRUNCATE PARTITION", "REPAIR PARTITION", "DISCA
 
 @dataclass
 class Alteration:
-    """The names of what exists already are in lower case."""
+    """The clauses of one ALTER TABLE. The names of what exists already are in lower case."""
 
     # The columns added or replaced, the new keys and the new options.
     clauses: Clauses
@@ -42,7 +42,7 @@ class Alteration:
 
     @property
     def column_names(self) -> dict[str, str]:
-        """The new name of each column that is renamed or replaced."""
+        """Map each column that is renamed or replaced to its new name."""
         replaced = {each.was.lower(): each.name for each in self.clauses.columns if each.was}
         return self.renamed_columns | replaced
 
@@ -62,11 +62,8 @@ class AlterReader(ClauseReader):
         while not cursor.done:
             if cursor.accept(",", "ENABLE KEYS", "DISABLE KEYS"):
                 continue
-            redefines |= not cursor.at("RENAME") or cursor.peek(1).upper in (
-                "COLUMN",
-                "INDEX",
-                "KEY",
-            )
+            if not cursor.at("RENAME") or cursor.at("RENAME COLUMN", "RENAME INDEX", "RENAME KEY"):
+                redefines = True
             if cursor.at(*_HARMLESS_TO_THE_END):
                 if cursor.at("ORDER BY") and any(
                     token.upper == "RENAME" for token in cursor.rest()
@@ -122,7 +119,7 @@ class AlterReader(ClauseReader):
                 clauses.columns.pop()
 
     def keep_key_if_new(self, foreign: bool = False) -> None:
-        """Takes back the key just read, if one of its name exists."""
+        """Take back the key just read, if one of its name exists."""
         index = self.clauses.indexes[-1]
         name = (index.name or index.columns[0]).lower()
         if ("FOREIGN KEY" if foreign else "INDEX", name) in self.alteration.dropped_keys:
@@ -208,7 +205,7 @@ class AlterReader(ClauseReader):
         self.alteration.convert_to = Encoding(charset.charset, collation)
 
     def _partition_operation(self) -> bool:
-        """Reads one that moves or removes rows, if it comes next. It is the statement's last."""
+        """Read a partition operation that moves or removes rows, if one comes next."""
         cursor, session, effects = self.cursor, self.session, self.alteration.effects
         if cursor.accept("TRUNCATE PARTITION ALL"):
             effects.append(Truncated(self.table))

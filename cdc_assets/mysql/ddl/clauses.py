@@ -147,7 +147,7 @@ class ClauseReader:
         return True
 
     def _pass_attribute(self) -> None:
-        """Those that have no bearing on rows."""
+        """Skip a column attribute that has no bearing on rows."""
         cursor = self.cursor
         if cursor.accept("CHECK"):
             cursor.skip()
@@ -172,7 +172,7 @@ class ClauseReader:
         return "" if cursor.at("REFERENCES", *_CONSTRAINTS) else cursor.name()
 
     def key(self) -> bool:
-        """Reads an index or a constraint. Returns whether it is only made IF NOT EXISTS."""
+        """Read an index or a constraint. Return whether it is only made IF NOT EXISTS."""
         cursor = self.cursor
         constraint = self._constraint_name()
         kind = cursor.expect("PERIOD FOR", *_CONSTRAINTS, *_INDEXES)
@@ -194,7 +194,7 @@ class ClauseReader:
         return conditional
 
     def index(self, name: str, unique: bool, hashed: bool = False) -> None:
-        """Reads what follows an index's name."""
+        """Read what follows an index's name."""
         cursor = self.cursor
         if cursor.accept("USING", "TYPE"):
             hashed = cursor.setting() == "hash"
@@ -250,7 +250,7 @@ class ClauseReader:
             self.clauses.indexes.append(Index(index, columns, implicit=True))
 
     def table_option(self) -> bool:
-        """Reads one, if one comes next."""
+        """Read a table option, if one comes next."""
         cursor, clauses = self.cursor, self.clauses
         if encoding := read_encoding(cursor, clauses.encoding or Encoding()):
             clauses.encoding = encoding
@@ -282,7 +282,7 @@ _PLAIN_OPTIONS = (
 
 
 def read_encoding(cursor: Cursor, so_far: Encoding) -> Encoding | None:
-    """Reads a table's or a database's CHARACTER SET or COLLATE option, if one comes next."""
+    """Read a table's or a database's CHARACTER SET or COLLATE option, if one comes next."""
     if cursor.accept("DEFAULT COLLATE", "COLLATE"):
         return Encoding(so_far.charset, cursor.setting())
     if cursor.accept(

@@ -1,4 +1,4 @@
-"""Every spelling of a column type, reduced to the one that the server's catalog shows."""
+"""Column types, with each synonym reduced to the name that the server's catalog shows."""
 
 from dataclasses import dataclass
 
@@ -24,7 +24,7 @@ _CHARACTER_BYTES = {
 _AS_BINARY = {"char": "binary", "varchar": "varbinary"}
 _AS_BINARY |= {f"{size}text": f"{size}blob" for size in _SIZES}
 
-# A longer spelling comes before the shorter one that it starts with.
+# A longer synonym comes before the shorter one that it starts with.
 _NATIONAL = {
     **dict.fromkeys(("NATIONAL CHAR VARYING", "NATIONAL CHARACTER VARYING"), "varchar"),
     **dict.fromkeys(("NATIONAL VARCHAR", "NCHAR VARCHAR", "NCHAR VARYING", "NVARCHAR"), "varchar"),
@@ -85,7 +85,7 @@ class DeclaredType:
 
 
 def character_bytes(charset: str | None) -> int:
-    """The most that one character takes."""
+    """Get the most bytes that one character takes."""
     return _CHARACTER_BYTES.get(charset or "", 1)
 
 
@@ -96,7 +96,7 @@ def with_collation(kind: ColumnType, collation: str) -> ColumnType:
 
 
 def fitted(kind: ColumnType) -> ColumnType:
-    """TEXT(n), BLOB(n) and an overlong VARCHAR become the smallest such type that holds them."""
+    """Turn TEXT(n), BLOB(n) or an overlong VARCHAR into the smallest type that holds it."""
     size = (kind.length or 0) * character_bytes(kind.charset)
     overlong = kind.name in ("varchar", "varbinary") and size > BLOB_BYTES["blob"]
     if kind.name not in BLOB_BYTES and not overlong:
@@ -108,7 +108,7 @@ def fitted(kind: ColumnType) -> ColumnType:
 
 
 def holds(charset: str | None, text: str) -> bool:
-    """Whether the character set is sure to store the text unchanged."""
+    """Tell whether the character set is sure to store the text unchanged."""
     if "\ufffd" in text:
         # It stands for bytes of the statement that were not text.
         return False
@@ -149,7 +149,7 @@ def read_type(
 
 
 def read_type_attribute(cursor: Cursor, declared: DeclaredType) -> bool:
-    """Reads one, if one comes next."""
+    """Read a type attribute, if one comes next."""
     word = cursor.accept(
         *("UNSIGNED", "ZEROFILL", "SIGNED", "BINARY", "COMPRESSED", "COLLATE"),
         *("CHARACTER SET", "CHAR SET", "CHARSET", "ASCII", "UNICODE", "BYTE"),
@@ -205,9 +205,9 @@ def _sized(name: str, sizes: list[int]) -> ColumnType:
 
 
 def parse_column_type(text: str) -> ColumnType | None:
-    """One type's spelling, such as `int(10) unsigned`. None if it is no type of MySQL's.
+    """Parse a type such as `int(10) unsigned`. Return None if it is no type of MySQL's.
 
-    The character set and the collation are None unless the spelling names them.
+    The character set and the collation are None unless the text names them.
     """
     try:
         declared = read_type(Cursor(tokenize(text)))

@@ -14,7 +14,7 @@ from cdc_assets.mysql.ddl.tokens import NotUnderstood
 
 
 def apply_timestamp_rules(first: ColumnClause | None, session: DdlSession) -> None:
-    """Without explicit_defaults_for_timestamp, a table's first TIMESTAMP defaults to now."""
+    """Default the first TIMESTAMP to now, unless explicit_defaults_for_timestamp is on."""
     if first is None or session.explicit_timestamp_defaults or session.printed:
         return
     if not (first.nullable or first.default or first.on_update or first.generated):
@@ -24,7 +24,7 @@ def apply_timestamp_rules(first: ColumnClause | None, session: DdlSession) -> No
 def define_column(
     clause: ColumnClause, inherited: str | None, session: DdlSession, forced: str | None = None
 ) -> ColumnDefinition:
-    """`inherited` is the table's collation, and `forced` that of a CONVERT TO."""
+    """Complete a column. `inherited` is the table's collation, `forced` that of CONVERT TO."""
     declared = clause.declared
     collation = session.collation(declared.encoding, inherited) if declared.has_charset else None
     if declared.has_charset and not collation:
@@ -62,7 +62,7 @@ def _unsure(label: str, as_bytes: bool, kind: ColumnType, session: DdlSession) -
 
 
 def _may_hide(text: str, kind: ColumnType) -> bool:
-    """The server prints in utf8mb3, with "?" for what that lacks."""
+    """Tell whether printed text may be inexact: the server puts "?" for what utf8mb3 lacks."""
     return "\ufffd" in text or (
         "?" in text and kind.charset in (*UNICODE, "gb18030", "binary", None)
     )
@@ -102,7 +102,7 @@ def with_default(
 
 
 def carried_over(column: ColumnDefinition) -> ColumnDefinition:
-    """The column in a definition that the server writes anew, as for ALTER or LIKE."""
+    """Carry a column into a definition that the server writes anew, as for ALTER or LIKE."""
     if column.type.name == "float" and column.default:
         # Some versions pass a default through its text of six digits.
         value = float(column.default)
@@ -115,6 +115,6 @@ def carried_over(column: ColumnDefinition) -> ColumnDefinition:
 
 
 def not_null(column: ColumnDefinition) -> ColumnDefinition:
-    """The column as part of a primary key."""
+    """Make a column NOT NULL, as a primary key does."""
     column = replace(column, nullable=False)
     return with_default(column, None) if column.default is None and not column.computed else column

@@ -11,7 +11,7 @@ from cdc_assets.mysql.ddl.tokens import Cursor, NotUnderstood
 
 
 def read_table(cursor: Cursor, session: DdlSession, name: TableName) -> Clauses:
-    """Reads all that follows the table's name."""
+    """Read all that follows the table's name."""
     reader = ClauseReader(cursor, session, name)
     cursor.listed(reader.element)
     while not (cursor.done or cursor.at("PARTITION BY", "START TRANSACTION")):

@@ -42,6 +42,7 @@ _MOMENT = re.compile(
     r"(\d{4})-(\d\d?)-(\d\d?)(?:[ T](\d\d?):(\d\d?)(?::(\d\d?)(?:\.(\d*))?)?)?", re.ASCII
 )
 _TIME = re.compile(r"(-?)(\d{1,3}):(\d\d?)(?::(\d\d?)(?:\.(\d*))?)?", re.ASCII)
+_LITERALS = (Kind.STRING, Kind.HEX, Kind.BITS)
 _EXACT = Context(prec=2000, rounding=ROUND_HALF_UP)
 _ZERO_DATE = "0000-00-00"
 _IMPLICIT = {
@@ -70,10 +71,10 @@ def read_default(cursor: Cursor) -> Default:
 
 
 def _term(cursor: Cursor) -> Default:
-    if word := cursor.accept("NULL", "TRUE", "FALSE"):
-        return (
-            Default(Form.NULL) if word == "NULL" else Default(Form.NUMBER, str(int(word == "TRUE")))
-        )
+    if cursor.accept("NULL"):
+        return Default(Form.NULL)
+    if word := cursor.accept("TRUE", "FALSE"):
+        return Default(Form.NUMBER, "1" if word == "TRUE" else "0")
     if cursor.accept("CURRENT_TIMESTAMP", "NOW", "LOCALTIME", "LOCALTIMESTAMP"):
         if cursor.accept("( )") or not cursor.at("("):
             return Default(Form.NOW)
@@ -85,11 +86,7 @@ def _term(cursor: Cursor) -> Default:
         return Default(Form.NUMBER, ("-" if sign == "-" else "") + cursor.take().text)
 
     prefix = ""
-    if cursor.peek().kind is Kind.WORD and cursor.peek(1).kind in (
-        Kind.STRING,
-        Kind.HEX,
-        Kind.BITS,
-    ):
+    if cursor.peek().kind is Kind.WORD and cursor.peek(1).kind in _LITERALS:
         prefix = cursor.take().upper
     if cursor.peek().kind in (Kind.HEX, Kind.BITS):
         token = cursor.take()
@@ -116,7 +113,7 @@ def _term(cursor: Cursor) -> Default:
 
 
 def implicit_default(kind: ColumnType) -> str:
-    """What a NOT NULL column without a DEFAULT holds when it is given nothing."""
+    """Get what a NOT NULL column without a DEFAULT holds when it is given nothing."""
     if kind.name in _IMPLICIT:
         return _IMPLICIT[kind.name]
     if kind.name == "enum":
@@ -133,7 +130,7 @@ def implicit_default(kind: ColumnType) -> str:
 
 
 def value_text(default: Default, kind: ColumnType, session: DdlSession) -> str | None:
-    """Raises Unsure for an expression, and for any spelling that is not sure to be read alike."""
+    """Compute a default's value text. Raise Unsure if only the server can tell it."""
     if default.form is Form.NULL:
         return None
     if default.form in (Form.EXPRESSION, Form.NOW):
@@ -161,7 +158,7 @@ def value_text(default: Default, kind: ColumnType, session: DdlSession) -> str |
 
 
 def now_text(default: Default, kind: ColumnType, session: DdlSession) -> str:
-    """What CURRENT_TIMESTAMP was for the statement."""
+    """Compute what CURRENT_TIMESTAMP was for the statement."""
     if kind.name not in ("datetime", "timestamp") or not 0 < session.statement.started < 2**56:
         raise Unsure
     moment = datetime(1970, 1, 1) + timedelta(microseconds=session.statement.started)

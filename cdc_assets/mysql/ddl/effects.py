@@ -45,7 +45,7 @@ class Truncated:
 
 @dataclass(frozen=True)
 class Rewritten:
-    """Rows changed without being logged. The definition is the same."""
+    """A change of rows that the binlog does not show. The definition is the same."""
 
     # None if any table may be concerned.
     name: TableName | None
@@ -54,7 +54,7 @@ class Rewritten:
 
 @dataclass(frozen=True)
 class Unknown:
-    """The definition is no longer known, and neither are the rows. The table may be new or gone."""
+    """A table whose definition and rows are no longer known. It may be new or gone."""
 
     name: TableName
     reason: str

@@ -28,7 +28,7 @@ _MAX_KEY_BYTES = {"innodb": 3072, "myisam": 1000}
 
 
 def with_keys(table: TableDefinition, name: TableName, session: DdlSession) -> TableDefinition:
-    """Completes a definition whose indexes and foreign keys are as they were declared."""
+    """Complete a definition whose indexes and foreign keys are as they were declared."""
     if max(len(table.indexes), len(table.foreign_keys)) > MAX_INDEXES:
         raise NotUnderstood("it has too many indexes")
     columns = {column.name.lower(): column for column in table.columns}
@@ -80,7 +80,7 @@ def with_keys(table: TableDefinition, name: TableName, session: DdlSession) -> T
 def _resolved(
     index: Index, columns: dict[str, ColumnDefinition], engine: str, session: DdlSession
 ) -> Index:
-    """Spells its columns as the table does, and drops a prefix that covers the whole column."""
+    """Name an index's columns as the table does, and drop a prefix that covers a whole one."""
     names, prefixes, size, unbounded = [], [], 0, False
     for part, prefix in zip(index.columns, index.prefixes or [0] * len(index.columns), strict=True):
         column = columns.get(part.lower())
@@ -111,7 +111,7 @@ def _resolved(
 
 
 def _without_spares(indexes: Sequence[Index]) -> list[Index]:
-    """Leaves out each index made for a foreign key that another index serves."""
+    """Leave out each index made for a foreign key that another index serves."""
 
     def serves(other: Index, index: Index, later: bool) -> bool:
         size = len(index.columns)
@@ -154,12 +154,12 @@ def _foreign_keys(
             raise NotUnderstood("a foreign key is on a column that is not known")
         parent = session.definitions.get(key.parent)
         theirs = columns.values() if key.parent == table else parent.columns if parent else ()
-        spelt = {column.name.lower(): column.name for column in theirs}
+        exact = {column.name.lower(): column.name for column in theirs}
         completed.append(
             replace(
                 key,
                 columns=tuple(columns[name.lower()].name for name in key.columns),
-                parent_columns=tuple(spelt.get(name.lower(), name) for name in key.parent_columns),
+                parent_columns=tuple(exact.get(name.lower(), name) for name in key.parent_columns),
             )
         )
     return tuple(sorted(completed, key=lambda key: key.name))
@@ -168,7 +168,7 @@ def _foreign_keys(
 def named_foreign_keys(
     keys: Iterable[ForeignKey], table: TableName, existing: Iterable[ForeignKey]
 ) -> list[ForeignKey]:
-    """Numbers those without a name on from the highest that `existing` has."""
+    """Number those without a name on from the highest that `existing` has."""
     pattern = re.compile(re.escape(table.table) + r"_ibfk_([1-9][0-9]{0,9})")
     used = [int(found[1]) for key in existing if (found := pattern.fullmatch(key.name))]
     numbers = count(max(used, default=0) + 1)
@@ -181,7 +181,7 @@ def named_foreign_keys(
 def after_rename(
     table: TableDefinition, own: bool, old: TableName, new: TableName
 ) -> TableDefinition:
-    """The foreign keys once a table has a new name. `own` if it is this table."""
+    """Update a table's foreign keys after a rename. `own` says that it was this table's."""
     keys, stem = [], f"{old.table}_ibfk_"
     for key in table.foreign_keys:
         if own and key.name.startswith(stem):

@@ -53,7 +53,7 @@ class DdlSession:
         return name.lower() if self.server.lower_case_table_names else name
 
     def table_name(self, cursor: Cursor, database: str | None = None) -> TableName:
-        """Reads a name, and spells it as the server's catalog does."""
+        """Read a table's name, in the letter case of the server's catalog."""
         cursor.accept(".")
         database, table = database or self.statement.database, cursor.name()
         if cursor.accept("."):
@@ -68,7 +68,7 @@ class DdlSession:
         return name
 
     def collation(self, given: Encoding, inherited: str | None) -> str | None:
-        """None if it is inherited from something that is not known."""
+        """Resolve a collation. Return None if it is inherited from one that is not known."""
         charset = given.charset and modern_name(given.charset)
         if given.collation and given.collation != "default":
             if not given.collation.startswith("uca1400"):
@@ -86,7 +86,7 @@ class DdlSession:
         return self.server.default_collations[charset]
 
     def zone(self, near: datetime) -> tzinfo | None:
-        """The session's time zone around that time, if known."""
+        """Get the session's time zone around that time, if it is known."""
         name, server = self.statement.time_zone or "", self.server
         if name.upper() == "SYSTEM":
             if server.system_offset is None or near < server.system_offset_since:

@@ -51,7 +51,7 @@ def effects(
     server: ServerTraits,
     children: Callable[[TableName], Iterable[TableName]] | None = None,
 ) -> list[Effect]:
-    """What the statement did, in order. It never raises: what is not understood is in doubt.
+    """List what a statement did, in order. What is not understood gives `Unknown`, not an error.
 
     `definitions` and `databases` (their default collations) are as they were before it.
     `children` spares a look at every table for the foreign keys that follow a renamed parent.
@@ -69,9 +69,7 @@ def effects(
     if not statement.failed:
         return found
     reason = "a statement was logged although it failed"
-    return [
-        resnapshot_reason for effect in found for resnapshot_reason in _as_unknown(effect, reason)
-    ]
+    return [unknown for effect in found for unknown in _as_unknown(effect, reason)]
 
 
 def _not_understood(fault: NotUnderstood) -> str:
@@ -178,7 +176,7 @@ def _create_table(cursor: Cursor, session: DdlSession, replaces: bool) -> list[E
 
 
 def _selects(cursor: Cursor) -> bool:
-    """Whether a query follows. These words are reserved, so none can be a name."""
+    """Tell whether a query follows. These words are reserved, so none can be a name."""
     words = [token.upper for token in cursor.rest()]
     partitions = words.index("PARTITION") if "PARTITION" in words else len(words)
     return "SELECT" in words or "TABLE" in words or "VALUES" in words[:partitions]
@@ -256,7 +254,7 @@ def _rename_tables(cursor: Cursor, session: DdlSession) -> list[Effect]:
 def _rename(
     old: TableName, new: TableName, tables: _Changed, session: DdlSession
 ) -> Iterator[Effect]:
-    """Also brings `tables` up to date, for the next rename of the statement."""
+    """Yield a rename's effects, and update `tables` for the statement's next rename."""
     yield Renamed(old, new)
     for name in (old, *session.children(old)):
         table = session.definitions.get(name)
@@ -317,13 +315,11 @@ def _database(verb: str, cursor: Cursor, session: DdlSession, replaces: bool) ->
 
 
 def _unless_temporary(found: list[Effect], session: DdlSession) -> list[Effect]:
-    """A temporary table hides the real one of its name, and the log does not say which is meant."""
+    """Mark the tables as unknown if the statement may have meant a temporary namesake."""
     if not session.statement.thread_specific:
         return found
     reason = "a statement may have been about a temporary table of the same name"
-    return [
-        resnapshot_reason for effect in found for resnapshot_reason in _as_unknown(effect, reason)
-    ]
+    return [unknown for effect in found for unknown in _as_unknown(effect, reason)]
 
 
 def _as_unknown(effect: Effect, reason: str) -> list[Effect]:
@@ -337,7 +333,7 @@ def _as_unknown(effect: Effect, reason: str) -> list[Effect]:
 
 
 def _named_tables(session: DdlSession, reason: str) -> list[Effect]:
-    """Doubts each followed table that the statement names, and each name that it may give one."""
+    """Mark as unknown each followed table that the statement names, and each new name."""
     names: dict[TableName, None] = {}
     try:
         cursor = session.cursor()

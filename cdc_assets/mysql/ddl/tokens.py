@@ -103,7 +103,7 @@ def _runs(comment: re.Match[str], version: int, mariadb: bool) -> bool:
 def tokenize(
     sql: str, sql_mode: int = 0, version: int = 0, mariadb: bool = False
 ) -> Iterator[Token]:
-    """`version` is the server's, as version comments spell it: 80400 for 8.4.0."""
+    """Split SQL into tokens. `version` is the server's, as in comments: 80400 for 8.4.0."""
     backslashes = not sql_mode & SqlMode.NO_BACKSLASH_ESCAPES
     match = _pattern(bool(sql_mode & SqlMode.ANSI_QUOTES), backslashes).match
     position, in_comment = 0, False
@@ -170,11 +170,11 @@ class Cursor:
         return self.peek().kind is Kind.END or self.peek().upper == ";"
 
     def at(self, *phrases: str) -> bool:
-        """Whether one of the phrases, each keywords or symbols apart by spaces, comes next."""
+        """Tell whether one of the phrases, each keywords or symbols between spaces, comes next."""
         return self._find(phrases) is not None
 
     def accept(self, *phrases: str) -> str | None:
-        """Passes the first of the phrases that comes next, and returns it."""
+        """Skip the first of the phrases that comes next, and return it."""
         phrase = self._find(phrases)
         if phrase:
             self.position += phrase.count(" ") + 1
@@ -199,7 +199,7 @@ class Cursor:
         return token.text
 
     def setting(self) -> str:
-        """The value of an option, which may follow `=` and may be quoted."""
+        """Read the value of an option, which may follow `=` and may be quoted."""
         self.accept("=")
         return self.take().text.lower()
 
@@ -210,7 +210,7 @@ class Cursor:
         return int(token.text)
 
     def listed(self, item: Callable[[], T]) -> list[T]:
-        """Items between parentheses, apart by commas."""
+        """Read a list of items between parentheses."""
         self.expect("(")
         items = [item()]
         while self.expect(",", ")") == ",":
@@ -218,14 +218,17 @@ class Cursor:
         return items
 
     def skip(self) -> None:
-        """Passes one token, or all up to the matching parenthesis."""
+        """Skip one token, or all up to the matching parenthesis."""
         depth = 0
-        while depth := depth + {"(": 1, ")": -1}.get(self.take().upper, 0):
+        while True:
+            depth += {"(": 1, ")": -1}.get(self.take().upper, 0)
+            if depth == 0:
+                return
             if not 0 < depth <= MAX_DEPTH:
                 raise NotUnderstood("its parentheses do not match, or nest too deeply")
 
     def rest(self) -> list[Token]:
-        """The tokens still to come, which stay to be taken."""
+        """List the tokens still to come, without taking them."""
         count = 0
         while self.peek(count).kind is not Kind.END:
             count += 1

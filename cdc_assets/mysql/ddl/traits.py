@@ -25,7 +25,7 @@ class ServerTraits(Struct, frozen=True):
 
 
 def modern_name(name: str) -> str:
-    """A character set or collation, with `utf8` spelt as `utf8mb3`."""
+    """Normalize the name of a character set or collation: `utf8` becomes `utf8mb3`."""
     charset, separator, rest = name.lower().partition("_")
     return ("utf8mb3" if charset == "utf8" else charset) + separator + rest
 

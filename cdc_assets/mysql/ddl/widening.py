@@ -27,7 +27,7 @@ _NEVER_ALIKE = re.compile(r"[ -~\u4e00-\u9fa5]*")
 
 
 def keeps_values(old: ColumnDefinition, new: ColumnDefinition, strict: bool) -> bool:
-    """`strict`: the ALTER would have failed on a value that does not fit."""
+    """Tell whether a change keeps every value. If `strict`, one that does not fit fails it."""
     if old.generated or new.generated or (new.auto_increment and not old.auto_increment):
         return False
     # NULL turns into the current time in a TIMESTAMP, and into the next number, in any mode.
@@ -111,7 +111,7 @@ def _fits_text(old: ColumnType, new: ColumnType) -> bool:
 
 
 def _keeps_labels(old: ColumnType, new: ColumnType, strict: bool) -> bool:
-    """A copying ALTER looks each label up by its text, under the new collation."""
+    """Tell whether labels survive a copying ALTER, which looks each up by its text."""
     plain = all(label.isascii() for label in old.labels)
     if old.charset == "binary" or (_growth(old, new) is None and not (plain and new.charset)):
         return False

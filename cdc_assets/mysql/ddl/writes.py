@@ -31,7 +31,7 @@ _ENDS = ("SET", "WHERE", "ORDER", "LIMIT", "GROUP", "HAVING", "UNION", "ON DUPLI
 
 
 def write_effects(cursor: Cursor, session: DdlSession) -> list[Effect]:
-    """Also for what is no known write, such as the SELECT that stands for a function's call."""
+    """List the effects of a write, or of the SELECT that stands for a function's call."""
     with suppress(NotUnderstood):
         targets = dict.fromkeys(_targets(cursor, session))
         # The system databases take no triggers. RDS writes its heartbeat there.
@@ -47,7 +47,7 @@ def write_effects(cursor: Cursor, session: DdlSession) -> list[Effect]:
 
 
 def query_effects(cursor: Cursor, session: DdlSession) -> list[Effect]:
-    """Those of the query that fills a new table, on other tables."""
+    """List the effects on other tables of the query that fills a new table."""
     with suppress(NotUnderstood):
         while not cursor.at("SELECT", "TABLE", "VALUES"):
             cursor.take()
@@ -57,7 +57,7 @@ def query_effects(cursor: Cursor, session: DdlSession) -> list[Effect]:
 
 
 def _may_call_writers(cursor: Cursor, session: DdlSession) -> bool:
-    """Whether the rest may call a stored function, by itself or through a view that it reads."""
+    """Tell whether the rest may call a stored function, itself or through a view."""
     tokens = cursor.rest()
     previous: Token | None = None
     for token, following in pairwise(tokens):
@@ -96,7 +96,7 @@ def _targets(cursor: Cursor, session: DdlSession) -> list[TableName]:
 
 
 def _table_references(cursor: Cursor, session: DdlSession) -> list[TableName]:
-    """The tables of a join. Those of a subquery in it follow a FROM of their own."""
+    """Read the tables of a join. Those of a subquery in it follow a FROM of their own."""
     names, expected = [], True
     while not (cursor.done or cursor.at("FROM", "TABLE", *_ENDS)):
         if cursor.accept("FOR ORDER BY", "FOR GROUP BY"):

@@ -62,7 +62,7 @@ class Decoded:
 
 
 def json_quirks(conn: Connection) -> int:
-    """How this server spells JSON, where releases differ."""
+    """Find out how this server prints JSON, where releases differ."""
     if conn.mariadb or conn.version < (5, 7, 8):
         return 0
     sample = f"JSON_ARRAY(1e0, _utf8mb4 X'1F', X'{'00' * 60}', CAST('a' AS BINARY))"
@@ -80,7 +80,7 @@ class RowDecoder:
     """Decodes one table's rows events. Threads may share it."""
 
     def __init__(self, definition: TableDefinition, table_map: bytes, json_quirks: int = 0) -> None:
-        """`table_map` is the event's body from the column count on, without its checksum."""
+        """Prepare for `table_map`, the event's body from the column count on, without checksum."""
         logged, self._readings = read_table_map(definition, table_map)
         self._definition = definition
         self._json_quirks = json_quirks
@@ -170,12 +170,12 @@ class RowDecoder:
     def _apply_diffs(
         self, rows: Rows, index: int, changed: list[int], buffer: Bytes, cells: Int64s
     ) -> list[int]:
-        """Returns the rows whose diffs could be applied to their before-image."""
+        """Apply JSON diffs to their before-images, and return the rows where that worked."""
         diffs = [list(read_diffs(cell_bytes(buffer, DIFF - int(cells[r, index])))) for r in changed]
         column, reading = self._definition.columns[index], self._readings[index]
         builder = ColumnBuilder([column], [reading], self._json_quirks)
-        spelled, _ = builder.build(*cells_of([value for each in diffs for *_, value in each]))
-        values = iter(spelled.columns[0].view(pa.binary()).to_pylist())
+        formatted, _ = builder.build(*cells_of([value for each in diffs for *_, value in each]))
+        values = iter(formatted.columns[0].view(pa.binary()).to_pylist())
         documents = rows.columns[index].view(pa.binary()).to_pylist()
         for row, each in zip(changed, diffs, strict=True):
             document = documents[row - 1]
@@ -188,7 +188,7 @@ class RowDecoder:
 
 
 def _typed(kind: ColumnType, text: pa.Array) -> pa.Array:
-    """Value text in its lake type."""
+    """Convert value text to its lake type."""
     if kind.lake.name == "binary":
         return strings([bytes.fromhex(text[0].as_py())]).view(pa.binary())
     if kind.name == "timestamp":

@@ -16,16 +16,6 @@ from cdc_assets.mysql.decode.kernels import text
 TABLES = Path(__file__).with_suffix(".npz")
 UNICODE = {"ucs2": text.UCS2, "utf16": text.UTF16, "utf16le": text.UTF16LE, "utf32": text.UTF32}
 _FAMILIES = {"ujis": text.EUC_JP, "eucjpms": text.EUC_JP, "gb18030": text.GB18030}
-_MAX_BYTES = {
-    **dict.fromkeys(("big5", "cp932", "euckr", "gb2312", "gbk", "sjis", "ucs2"), 2),
-    **dict.fromkeys(("eucjpms", "ujis", "utf8mb3"), 3),
-    **dict.fromkeys(("gb18030", "utf16", "utf16le", "utf32", "utf8mb4"), 4),
-}
-
-
-def max_bytes(charset: str | None) -> int:
-    """The size of the longest character."""
-    return _MAX_BYTES.get(charset or "binary", 1)
 
 
 @cache
@@ -36,7 +26,7 @@ def known() -> frozenset[str]:
 
 @cache
 def table(charset: str) -> tuple[int, Int32s]:
-    """The family, and the table if the family has one."""
+    """Load a character set's family, and its table if the family has one."""
     if charset in UNICODE:
         return UNICODE[charset], np.zeros(0, np.int32)
     with np.load(TABLES) as tables:

@@ -49,7 +49,7 @@ def text_reading(charset: str | None) -> Conversion:
 
 
 def cells_of(values: Sequence[bytes | None]) -> tuple[Bytes, Int64s]:
-    """A buffer and its one column of cells."""
+    """Pack values into a buffer and its one column of cells."""
     sizes = np.array([len(value or b"") for value in values], np.int64)
     if sizes.sum() > MAX_SIZE:
         raise TooManyCells("the values of one batch of rows take more than 2 GB")
@@ -86,7 +86,7 @@ class ColumnBuilder:
         self._labels = np.frombuffer(labels, np.uint8)
 
     def build(self, buffer: Bytes, cells: Int64s) -> tuple[Rows, list[int]]:
-        """The rows, and the columns that are null where a label is not known."""
+        """Build the rows, and list the columns that are null where a label is not known."""
         rows, unknown = Rows([]), []
         out, layout = self._fill(buffer, cells, self._plan)
         for index, place in enumerate(layout):
@@ -184,7 +184,7 @@ class ColumnBuilder:
 
 
 def strings(values: Sequence[bytes | None]) -> pa.Array:
-    """UTF-8 as an array, without the import of pandas that `pa.array` makes."""
+    """Make an array of UTF-8 values, without the import of pandas that `pa.array` makes."""
     data, cells = cells_of(values)
     held = cells[:, 0] >= 0
     offsets = np.append(0, np.cumsum(np.where(held, cells[:, 0] & MAX_SIZE, 0))).astype(np.int32)
@@ -219,7 +219,7 @@ def _add_labels(labels: bytearray, column: ColumnDefinition) -> int:
 
 
 def _repair_utf8(array: pa.Array) -> tuple[pa.Array, pa.Array | None]:
-    """Servers accept surrogates as UTF-8, but no reader of the lake would."""
+    """Replace surrogates, which servers accept as UTF-8 but no reader of the lake would."""
     try:
         array.validate(full=True)
     except pa.ArrowInvalid:
@@ -231,7 +231,7 @@ def _repair_utf8(array: pa.Array) -> tuple[pa.Array, pa.Array | None]:
 
 
 def _inflate(value: bytes) -> bytes:
-    """A value of MariaDB's COMPRESSED columns: a header byte, then perhaps a size and a stream."""
+    """Inflate a value of a COMPRESSED column: a header byte, then perhaps a size and a stream."""
     if value[:1] in (b"", b"\0"):
         return value[1:]
     start = 1 + (value[0] & 7)

@@ -11,13 +11,13 @@ from cdc_assets.mysql.decode.table_map import ByteCursor
 
 REPLACE, INSERT, REMOVE = range(3)
 
-_LEG = re.compile(rb'\[(last)?-?(\d*)\]|\.("(?:[^"\\]|\\.)*"|[^.\["]+)', re.DOTALL)
+_PATH_STEP = re.compile(rb'\[(last)?-?(\d*)\]|\.("(?:[^"\\]|\\.)*"|[^.\["]+)', re.DOTALL)
 # One level at a time, so that all that a diff leaves alone keeps its text.
 _LEVEL: msgspec.json.Decoder[Any] = msgspec.json.Decoder(dict[str, msgspec.Raw] | list[msgspec.Raw])
 
 
 def read_diffs(data: bytes) -> Iterator[tuple[int, bytes, bytes]]:
-    """The operation, the path, and the value as binary JSON."""
+    """Yield each diff's operation, path, and value as binary JSON."""
     cursor = ByteCursor(data, "a JSON diff")
     while cursor:
         operation, path = cursor.number(), cursor.sized()
@@ -27,7 +27,7 @@ def read_diffs(data: bytes) -> Iterator[tuple[int, bytes, bytes]]:
 
 
 def apply_diff(document: bytes, operation: int, path: bytes, value: bytes) -> bytes | None:
-    """The document's text after the diff, or None if the diff does not fit it."""
+    """Apply a diff to a document's text, or return None if it does not fit."""
     try:
         return _apply(document, operation, path, value)
     except (LookupError, ValueError, RecursionError):
@@ -37,7 +37,7 @@ def apply_diff(document: bytes, operation: int, path: bytes, value: bytes) -> by
 def _apply(document: bytes, operation: int, path: bytes, value: bytes) -> bytes:
     if not path and operation == REPLACE:
         return value
-    segment = _LEG.match(path)
+    segment = _PATH_STEP.match(path)
     if not segment:
         raise ValueError
     level, rest = _LEVEL.decode(document), path[segment.end() :]

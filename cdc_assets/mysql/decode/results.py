@@ -10,12 +10,7 @@ from cdc_assets.model.arrow import allocate
 from cdc_assets.model.definition import ColumnDefinition
 from cdc_assets.model.rows import Rows
 from cdc_assets.model.types import INTEGER_BITS, MOMENTS, TEXT, ColumnType
-from cdc_assets.mysql.decode.columns import (
-    ColumnBuilder,
-    Conversion,
-    Mismatch,
-    text_reading,
-)
+from cdc_assets.mysql.decode.columns import ColumnBuilder, Conversion, Mismatch, text_reading
 from cdc_assets.mysql.decode.kernels import fill, moments
 from cdc_assets.mysql.decode.kernels.locate import locate_rows
 from cdc_assets.mysql.decode.table_map import NUMBERS, FieldType
@@ -38,10 +33,10 @@ _UNSIGNED_FLAG = 32
 
 
 class ResultDecoder:
-    """For a result set whose text comes unconverted (character_set_results = binary)."""
+    """Decodes a result set whose text comes unconverted (character_set_results = binary)."""
 
     def __init__(self, columns: Sequence[ColumnDefinition], descriptions: Sequence[bytes]) -> None:
-        """`descriptions` are the result's column-definition packets."""
+        """Check `descriptions`, the result's column-definition packets, against the columns."""
         sizes = []
         for column, description in zip(columns, descriptions, strict=True):
             field, flags = struct.unpack("<BH", description[-6:-3])

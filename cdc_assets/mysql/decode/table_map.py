@@ -9,7 +9,7 @@ from pymysql.charset import charset_by_id
 
 from cdc_assets.model.definition import ColumnDefinition, TableDefinition
 from cdc_assets.model.types import BINARY, GEOMETRY, INTEGER_BITS, TEXT, ColumnType
-from cdc_assets.mysql.decode.charsets import max_bytes
+from cdc_assets.mysql.ddl.column_types import character_bytes
 from cdc_assets.mysql.decode.columns import Conversion, Mismatch, text_reading
 from cdc_assets.mysql.decode.kernels import fill, moments
 from cdc_assets.mysql.decode.kernels.cells import MAX_SIZE
@@ -129,7 +129,7 @@ class ByteCursor:
 def read_table_map(
     definition: TableDefinition, body: bytes
 ) -> tuple[list[Logged], list[Conversion]]:
-    """How the log stores each column, hidden ones too, and how to read those of the definition."""
+    """Read how the log stores each column, and how to convert those of the definition."""
     event, columns = ByteCursor(body, "the table map"), definition.columns
     fields = event.sized()
     if not len(columns) <= len(fields) <= len(columns) + definition.hidden_columns:
@@ -190,7 +190,7 @@ def _read_column(field: int, metadata: ByteCursor, defined_scale: int) -> Logged
 
 
 def _reading(kind: ColumnType, logged: Logged) -> Conversion | None:
-    """None if a column of that type would not be logged so."""
+    """Choose a column's conversion, or return None if its type would not be logged so."""
     name, field, scale = kind.name, logged.field, kind.scale or 0
     if name in NUMBERS:
         signed = name in INTEGER_BITS and not kind.unsigned
@@ -226,7 +226,7 @@ def _reading(kind: ColumnType, logged: Logged) -> Conversion | None:
 
 
 def _string_reading(kind: ColumnType, logged: Logged) -> Conversion | None:
-    size = (kind.length or 0) * max_bytes(kind.charset)
+    size = (kind.length or 0) * character_bytes(kind.charset)
     if kind.name in ("char", "binary"):
         fits = (logged.field, logged.size) == (FieldType.STRING, size)
     elif kind.name in ("varchar", "varbinary"):
@@ -261,20 +261,20 @@ def _check_optional(kind: int, value: bytes, columns: Sequence[ColumnDefinition]
     if kind == _SIGNEDNESS:
         # Releases differ on whether a YEAR has a bit.
         wrong = [_wrong_signs(value, columns, names) for names in (_SIGNED, (*_SIGNED, "year"))]
-        for column in wrong[1] if wrong[0] else []:
-            raise Mismatch(f"the log gives {column.name} another sign than its definition")
+        if all(wrong):
+            raise Mismatch(f"the log gives {wrong[1][0].name} another sign than its definition")
     elif kind in (_DEFAULT_CHARSET, _COLUMN_CHARSETS):
-        numbers = list(iter(lambda: part.packed() if part else None, None))
+        numbers = []
+        while part:
+            numbers.append(part.packed())
         collations, default = dict(enumerate(numbers)), 0
         if kind == _DEFAULT_CHARSET and numbers:
             collations, default = dict(zip(numbers[1::2], numbers[2::2], strict=False)), numbers[0]
         # Servers differ on whether these count as strings.
         sure = takewhile(lambda column: column.type.name not in _SOMETIMES_STRINGS, columns)
         for index, column in enumerate(c for c in sure if c.type.name in TEXT | BINARY):
-            if _charset(collations.get(index, default)) not in (
-                None,
-                column.type.charset or "binary",
-            ):
+            logged = _charset(collations.get(index, default))
+            if logged and logged != (column.type.charset or "binary"):
                 raise Mismatch(f"the log has {column.name} in another character set")
     elif kind == _COLUMN_NAMES:
         for column in columns:

@@ -8,7 +8,7 @@ from cdc_assets.model.gtid import GtidSet
 from cdc_assets.model.position import BinlogPosition
 from cdc_assets.model.rows import Block
 from cdc_assets.mysql.binlog import BinlogReader, chunks, walk
-from cdc_assets.mysql.connection import connect
+from cdc_assets.mysql.connection import Connection, connect
 from cdc_assets.mysql.dump import dump_from_offset
 from cdc_assets.mysql.events import Boundary, Statement, Undecodable
 from cdc_assets.mysql.server import log_end
@@ -68,9 +68,24 @@ def test_reading_can_go_on_from_every_boundary(log, monkeypatch):
     assert len(boundaries) > 5
     for index in boundaries:
         position = items[index].position
-        for start in [position] + [BinlogPosition("", 0, position.gtids)] * bool(position.gtids):
+        by_gtids = [BinlogPosition("", 0, position.gtids)] if position.gtids else []
+        for start in (position, *by_gtids):
             log.position = start
             assert list(images(log.read())) == list(images(items[index:]))
+
+
+def test_slow_dump_has_boundaries_by_time(mysql, monkeypatch):
+    log, read_into = Follower(mysql), Connection.read_into
+
+    def trickle(conn, buffer):
+        time.sleep(0.005)
+        return read_into(conn, buffer[:200])
+
+    log.sql("".join(log.insert([id]) for id in range(40)))
+    monkeypatch.setattr(Connection, "read_into", trickle)
+    monkeypatch.setattr(chunks, "CHUNK_SECONDS", 0.02)
+    monkeypatch.setattr(walk, "BOUNDARY_SECONDS", 0.05)
+    assert sum(isinstance(item, Boundary) for item in log.check()) > 2
 
 
 def test_reading_stops_at_the_position_asked_for(log):

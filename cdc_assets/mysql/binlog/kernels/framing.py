@@ -29,7 +29,7 @@ _MAX_FINGERPRINTED = 1 << 16
 
 
 def _crc_tables() -> Bytes:
-    """For each of 32 distances from the end, what each byte adds to the CRC."""
+    """Compute what each byte adds to the CRC, at each of 32 distances from the end."""
     tables = np.empty((32, 256), np.uint32)
     tables[0] = [zlib.crc32(bytes([byte]), 0xFFFFFFFF) ^ 0xFFFFFFFF for byte in range(256)]
     for distance in range(1, 32):

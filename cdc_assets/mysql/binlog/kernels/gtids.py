@@ -1,4 +1,4 @@
-"""Reading the events that announce a transaction, and spelling its GTID.
+"""Reading the events that announce a transaction, and formatting its GTID.
 
 A GTID's origin is a UUID and any tag, or MariaDB's domain and server_id.
 """
@@ -34,7 +34,7 @@ _TIME_BITS = (1 << 55) - 1
 
 @routine
 def _varint(buffer: Bytes, at: int, end: int) -> tuple[int, int]:
-    """The low one-bits of the first byte count the further bytes. Past `end` if damaged."""
+    """Read a varint, whose first byte's low one-bits count the further bytes."""
     if at >= end:
         return 0, end + 1
     first, size = load8(buffer, at), 1

@@ -31,7 +31,7 @@ def _equal(left: Bytes, left_at: int, right: Bytes, right_at: int, size: int) ->
 def key_of(
     state: Record, buckets: Int64s, keys: Records, pool: Bytes, buffer: Bytes, at: int, end: int
 ) -> int:
-    """The number of these bytes, which are added if they are new."""
+    """Get the number of these bytes, and add them if they are new."""
     bucket, size = _bucket(buffer, at, end), end - at
     number = buckets[bucket]
     while number:

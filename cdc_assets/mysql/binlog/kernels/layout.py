@@ -43,7 +43,7 @@ def little_endian(buffer: Bytes, at: int, size: int) -> int:
 
 @inline
 def packed(buffer: Bytes, at: int, end: int) -> tuple[int, int]:
-    """A length-encoded integer and what follows it, which is past `end` if it is damaged."""
+    """Read a length-encoded integer. The offset after it is past `end` if it is damaged."""
     if at >= end:
         return 0, end + 1
     first = load8(buffer, at)
@@ -57,7 +57,7 @@ def packed(buffer: Bytes, at: int, end: int) -> tuple[int, int]:
 
 @inline
 def query_text(buffer: Bytes, start: int, end: int) -> int:
-    """Where a query event's SQL begins. Past `end` if the event is damaged."""
+    """Find where a query event's SQL begins: past `end` if the event is damaged."""
     at = start + HEADER
     if at + 13 > end:
         return end + 1
@@ -66,7 +66,7 @@ def query_text(buffer: Bytes, start: int, end: int) -> int:
 
 @inline
 def rows_body(buffer: Bytes, start: int, end: int, has_extra: bool) -> int:
-    """Where a rows event's column count is. Past `end` if the event is damaged."""
+    """Find a rows event's column count: past `end` if the event is damaged."""
     at = start + HEADER + 8
     if not has_extra:
         return at

@@ -48,7 +48,7 @@ SCAN = fields(
     " maps statement_ended"
     # Whether it may be a REPLACE on MariaDB.
     " mariadb may_replace"
-    # How much of each array is in use. Kept events before `committed` are of ended transactions.
+    # How much of each array is in use. Events before `committed` are of ended transactions.
     " kept committed stored done keys pooled"
 )
 IDLE, ANNOUNCED, BEGUN, ENDING = range(4)
@@ -117,7 +117,7 @@ def _table_of(state: Record, maps: Records, table_id: int) -> int:
 
 @routine
 def _may_replace(buffer: Bytes, at: int, end: int) -> bool:
-    """False if this SQL is an UPDATE or an INSERT."""
+    """Tell whether this SQL is anything but an UPDATE or an INSERT."""
     in_comment = False
     while at + 6 <= end:
         if little_endian(buffer, at, 2) == (_COMMENT_END if in_comment else _COMMENT):

@@ -1,4 +1,4 @@
-"""MariaDB's UUID, INET4 and INET6, spelled. The log leaves out their trailing zero bytes."""
+"""MariaDB's UUID, INET4 and INET6 as text. The log leaves out their trailing zero bytes."""
 
 from cdc_assets.jit import Bytes, inline, load8, routine
 from cdc_assets.mysql.decode.kernels.numbers import MINUS, POINT, ZERO, put, put_unsigned

@@ -28,7 +28,7 @@ def span(cell: int) -> tuple[int, int]:
 
 @inline
 def little(buffer: Bytes, at: int, size: int) -> int:
-    """The little-endian number in up to 8 bytes."""
+    """Read a little-endian number of up to 8 bytes."""
     if at + 8 <= len(buffer):
         word = load64(buffer, at)
         return word if size >= 8 else word & ((1 << 8 * size) - 1)
@@ -61,7 +61,7 @@ def bit(buffer: Bytes, at: int, index: int) -> int:
 
 @inline
 def packed_integer(buffer: Bytes, at: int, end: int) -> tuple[int, int]:
-    """A length-encoded integer, negative if it is damaged, and the place after it."""
+    """Read a length-encoded integer, negative if it is damaged, and the place after it."""
     if at >= end:
         return DAMAGED, at
     first = load8(buffer, at)

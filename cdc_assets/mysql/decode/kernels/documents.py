@@ -62,7 +62,7 @@ def to_json_text(
     offsets: Int32s,
     out: Bytes,
 ) -> int:
-    """Returns the size written, or DAMAGED."""
+    """Convert a column of binary JSON to text. Return the size written, or DAMAGED."""
     to = offsets[0] = 0
     for row in range(len(cells)):
         at, size = span(cells[row, column])
@@ -178,7 +178,7 @@ def _read_size(buffer: Bytes, at: int, end: int) -> tuple[int, int]:
 
 @inline
 def _needs_escape(word: int) -> int:
-    """Not 0 if one of the eight bytes is a control character, a quote or a backslash."""
+    """Tell whether one of eight bytes is a control character, a quote or a backslash."""
     quotes, backslashes = word ^ _ONES * _QUOTE, word ^ _ONES * _BACKSLASH
     found = (word - _ONES * 0x20) | (quotes - _ONES) | (backslashes - _ONES)
     return found & ~word & _ONES << 7
@@ -188,7 +188,7 @@ def _needs_escape(word: int) -> int:
 def _put_string(
     out: Bytes, to: int, buffer: Bytes, at: int, size: int, limit: int, quirks: int
 ) -> int:
-    """Leaves room for two bytes more."""
+    """Write a JSON string, and leave room for two bytes more."""
     end = at + size
     if size < 0 or end > limit or to + size + 16 > len(out):
         return DAMAGED
@@ -217,7 +217,7 @@ def _put_string(
 def _put_opaque(
     out: Bytes, to: int, buffer: Bytes, field_type: int, at: int, size: int, quirks: int
 ) -> int:
-    """A value of one of SQL's own types."""
+    """Write a value of one of SQL's own types as JSON."""
     if field_type == _DECIMAL:
         precision, scale = (load8(buffer, at), load8(buffer, at + 1)) if size > 2 else (0, 1)
         if not (scale <= precision <= 90 and size == 2 + packed_decimal_size(precision, scale)):

@@ -28,7 +28,7 @@ _PLAIN_DIGITS = 15
 
 
 def _power_of_ten(exponent: int) -> tuple[int, int]:
-    """Its first 128 bits, rounded up."""
+    """Compute the first 128 bits of a power of ten, rounded up."""
     numerator, denominator = 10 ** max(exponent, 0), 10 ** max(-exponent, 0)
     shift = 127 - (exponent * 1741647 >> 19)
     high, low = divmod(-((-numerator << max(shift, 0)) // (denominator << max(-shift, 0))), 1 << 64)
@@ -40,7 +40,7 @@ _TENS = np.array([_power_of_ten(n) for n in range(_LEAST_POWER, 325)], np.uint64
 
 @inline
 def _scale(power: int, value: int) -> int:
-    """The top word of the product, made odd if it is inexact."""
+    """Multiply, and return the product's top word, made odd if it is inexact."""
     high, low = _TENS[power - _LEAST_POWER, 0], _TENS[power - _LEAST_POWER, 1]
     carried = high_product(low, value)
     middle = high * value + carried
@@ -49,7 +49,7 @@ def _scale(power: int, value: int) -> int:
 
 @routine
 def _shortest(fraction: int, biased: int) -> tuple[int, int]:
-    """The digits and the decimal exponent of a positive double."""
+    """Find the digits and the decimal exponent of a positive double."""
     significand, exponent = (fraction | 1 << 52, biased - 1075) if biased else (fraction, -1074)
     narrow_below = fraction == 0 and biased > 1
     power = (exponent * 1262611 - (524031 if narrow_below else 0)) >> 22
@@ -73,7 +73,7 @@ def _shortest(fraction: int, biased: int) -> tuple[int, int]:
 
 @routine
 def put_double(out: Bytes, to: int, bits: int, marks_whole: bool) -> int:
-    """Writes up to 36 bytes, as in MySQL's JSON. `marks_whole` adds ".0" to a whole number."""
+    """Write a double as JSON, in up to 36 bytes. `marks_whole` adds ".0" to a whole number."""
     if bits < 0:
         to = put(out, to, MINUS)
     digits = exponent = 0

@@ -62,7 +62,7 @@ _ONES_IN = np.array([byte.bit_count() for byte in range(256)], np.uint8)
 
 @kernel
 def lay_out(buffer: Bytes, cells: Int64s, plan: Int64s, labels: Bytes, layout: Int64s) -> int:
-    """Places each column's buffers in one output, and returns its size. `layout` comes zeroed."""
+    """Place each column's buffers in one output, and returns its size. `layout` comes zeroed."""
     rows = len(cells)
     for first in range(0, rows, _TILE):
         for index in range(len(plan)):
@@ -105,7 +105,7 @@ def _align(at: int) -> int:
 def fill(
     buffer: Bytes, cells: Int64s, plan: Int64s, labels: Bytes, layout: Int64s, out: Bytes
 ) -> int:
-    """Returns the index of a column with a damaged value, or else the number of columns."""
+    """Convert the cells. Return the index of a damaged column, or else the number of columns."""
     for index in range(len(plan)):
         if plan[index, CONVERSION] >= BYTES:
             store32(out, layout[index, VALUES], 0)
@@ -336,7 +336,7 @@ def _fill_text(
 
 @inline
 def _put_labels(out: Bytes, to: int, value: int, plan: Int64s, index: int, labels: Bytes) -> int:
-    """The size of an ENUM's or SET's text, which is written unless `to` is negative.
+    """Write an ENUM's or SET's text, unless `to` is negative, and return its size.
 
     `labels` holds, for each label, its place in `labels` and its size. DAMAGED means unknown.
     """

@@ -35,7 +35,7 @@ def locate_images(
     op: npt.NDArray[np.int8],
     images: Int32s,
 ) -> tuple[int, bool]:
-    """The number of images or DAMAGED, and whether any lacks a value.
+    """Find the cells of row images. Return their count or DAMAGED, and whether any is partial.
 
     Images for which `cells` has no room are only counted.
     """
@@ -146,7 +146,7 @@ def _locate_image(
 
 @kernel
 def frame_rows(buffer: Bytes, at: int, end: int, starts: Int64s, ends: Int64s) -> tuple[int, int]:
-    """Finds the packets that each hold a whole row. Returns how many, and where they end."""
+    """Find the packets that each hold a whole row. Returns how many, and where they end."""
     count = 0
     while at + 5 <= end and count < len(starts):
         size = little(buffer, at, 3)
@@ -161,7 +161,7 @@ def frame_rows(buffer: Bytes, at: int, end: int, starts: Int64s, ends: Int64s) -
 
 @kernel
 def locate_rows(buffer: Bytes, starts: Int64s, ends: Int64s, sizes: Int64s, cells: Int64s) -> int:
-    """`sizes` has 0 for a column whose values carry their own. Returns DAMAGED or 0."""
+    """Find the cells of rows; `sizes` has 0 where values carry theirs. Return DAMAGED or 0."""
     for row in range(len(starts)):
         nulls, end = starts[row] + 1, ends[row]
         at = nulls + ((len(sizes) + 9) >> 3)

@@ -1,4 +1,4 @@
-"""Dates and times in each of their encodings, read and spelled."""
+"""Reading and formatting dates and times, in each of their encodings."""
 
 from cdc_assets.jit import Bytes, inline, load8, quotient, routine
 from cdc_assets.mysql.decode.kernels.cells import big, little, signed
@@ -39,7 +39,7 @@ def _decimal_clock(digits: int) -> int:
 
 @inline
 def read_moment(encoding: int, buffer: Bytes, at: int, size: int, scale: int) -> tuple[int, int]:
-    """The date as `year << 9 | month << 5 | day`, and the microseconds since its start."""
+    """Read a date as `year << 9 | month << 5 | day`, and the microseconds since its start."""
     if encoding == SENT:
         date = clock = 0
         if size >= 4:
@@ -77,7 +77,7 @@ def _read_old_moment(
 
 @inline
 def read_time(encoding: int, buffer: Bytes, at: int, size: int, scale: int) -> int:
-    """A TIME in microseconds."""
+    """Read a TIME, in microseconds."""
     if encoding == HIRES_TIME:
         return int(big(buffer, at, size) * POWERS[6 - scale] - TIME_LIMIT)
     if encoding == SENT:
@@ -100,7 +100,7 @@ def read_time(encoding: int, buffer: Bytes, at: int, size: int, scale: int) -> i
 
 @inline
 def days_since_epoch(date: int) -> int:
-    """In the proleptic Gregorian calendar, or NO_SUCH_DAY."""
+    """Count the days since 1970 in the proleptic Gregorian calendar, or return NO_SUCH_DAY."""
     year, month, day = date >> 9, date >> 5 & 15, date & 31
     if day == 0 or month == 0 or month > 12:
         return NO_SUCH_DAY
@@ -116,7 +116,7 @@ def days_since_epoch(date: int) -> int:
 
 @routine
 def put_time(out: Bytes, to: int, clock: int, scale: int) -> int:
-    """Writes up to 17 bytes."""
+    """Write a TIME as text, in up to 17 bytes."""
     if clock < 0:
         to, clock = put(out, to, MINUS), -clock
     seconds = quotient(clock, SECOND)
@@ -133,7 +133,7 @@ def put_time(out: Bytes, to: int, clock: int, scale: int) -> int:
 
 @routine
 def put_moment(out: Bytes, to: int, date: int, clock: int, scale: int) -> int:
-    """Writes up to 28 bytes: the date alone if `scale` is negative."""
+    """Write a date and time in up to 28 bytes: the date alone if `scale` is negative."""
     to = put(out, put_digits(out, to, date >> 9, 4), MINUS)
     to = put(out, put_digits(out, to, date >> 5 & 15, 2), MINUS)
     to = put_digits(out, to, date & 31, 2)

@@ -1,4 +1,4 @@
-"""Decimal numbers, read and spelled. A `put_*` routine returns the place after what it wrote."""
+"""Reading and formatting decimals. A `put_*` routine returns the place after what it wrote."""
 
 import numpy as np
 
@@ -64,7 +64,7 @@ def packed_decimal_size(precision: int, scale: int) -> int:
 
 @inline
 def _next_group(buffer: Bytes, start: int, at: int, left: int, scale: int) -> tuple[int, int, int]:
-    """With `left` digits to go: the group's value, its digits and its size."""
+    """Read the next group of a decimal with `left` digits to go: its value, digits and size."""
     digits = min(left, _GROUP)
     if left > scale:
         digits = left - scale - quotient(left - scale - 1, _GROUP) * _GROUP
@@ -129,7 +129,7 @@ def store_decimal_text(
 
 @inline
 def put_decimal_text(out: Bytes, to: int, buffer: Bytes, at: int, size: int) -> int:
-    """Copies it without the leading zeros of ZEROFILL."""
+    """Copy a decimal's text without the leading zeros of ZEROFILL."""
     while size > 1 and load8(buffer, at) == ZERO and load8(buffer, at + 1) != POINT:
         at, size = at + 1, size - 1
     seen = 0
@@ -143,7 +143,7 @@ def put_decimal_text(out: Bytes, to: int, buffer: Bytes, at: int, size: int) -> 
 def put_packed_decimal(
     out: Bytes, to: int, buffer: Bytes, start: int, precision: int, scale: int
 ) -> int:
-    """Writes up to `precision` + 3 bytes."""
+    """Write a packed decimal as text, in up to `precision` + 3 bytes."""
     if load8(buffer, start) < 0x80:
         to = put(out, to, MINUS)
     first, at, left = to, start, precision

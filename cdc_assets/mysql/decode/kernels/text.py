@@ -36,7 +36,7 @@ def transcode(
     offsets: Int32s,
     out: Bytes,
 ) -> int:
-    """Returns the size written or DAMAGED, and marks in `lossy` the values that lost something."""
+    """Convert text to UTF-8, marking losses in `lossy`. Return the size written, or DAMAGED."""
     keeps_ascii = family <= GB18030
     for byte in range(128 if keeps_ascii else 0):
         keeps_ascii &= table[byte] == byte
