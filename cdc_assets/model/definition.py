@@ -1,9 +1,10 @@
 """A table as its source defines it.
 
 A value inside a definition is *value text*: digits for a number, `repr` for a float, hex for
-bytes, MySQL's own spelling for a date or time (in UTC for a TIMESTAMP), and text as it is.
+bytes, MySQL's own format for a date or time (in UTC for a TIMESTAMP), and text as it is.
 """
 
+from enum import StrEnum
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -23,6 +24,18 @@ class TableName(NamedTuple):
 QUERIED = TableName("", "")
 
 
+class Volatility(StrEnum):
+    """What a generated column's value depends on, besides its row."""
+
+    IMMUTABLE = "immutable"
+    # Perhaps on a setting that sessions seldom change.
+    UNKNOWN = "unknown"
+    # On the session's time zone or locale.
+    SESSION = "session"
+    # On the clock, the account or chance.
+    VOLATILE = "volatile"
+
+
 class ColumnDefinition(Struct, frozen=True, omit_defaults=True):
     name: str
     type: ColumnType
@@ -38,6 +51,9 @@ class ColumnDefinition(Struct, frozen=True, omit_defaults=True):
     auto_increment: bool = False
     # Indexes into `type.labels` of those that the server would only show with "?" for a character.
     unsure_labels: tuple[int, ...] = ()
+    # The lower-case names of the columns that its generated or DEFAULT expression mentions.
+    derives_from: tuple[str, ...] = ()
+    volatility: Volatility = Volatility.UNKNOWN
 
 
 class Index(Struct, frozen=True, omit_defaults=True):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from cdc_assets.mysql.catalog import describe
 from cdc_assets.mysql.ddl.effects import Altered, Rewritten, Unknown
 from tests.scenarios.differential import Follower, follow_random
 from tests.scenarios.versions import each_version
@@ -101,6 +102,29 @@ def test_foreign_keys_follow_renames_and_a_shadow_table(follower):
         "ALTER TABLE kid ADD inline INT REFERENCES t (number) ON DELETE CASCADE",
     ):
         assert not any(map(needs_resnapshot, follower.follow(sql))), sql
+
+
+def test_expressions_name_the_columns_that_they_read(follower):
+    def derived():
+        [table] = describe(follower.conn, list(follower.definitions)).values()
+        assert "secret" not in repr([table, follower.tables])
+        found = [
+            {c.name: c.derives_from for c in each.columns if c.derives_from}
+            for each in (table, follower.tables["t"])
+        ]
+        assert found[0] == found[1]
+        return found[0]
+
+    follower.follow("ALTER TABLE t ADD g TEXT AS (CONCAT(`WORD`, 'secret', 'body', DAY(seen)))")
+    assert derived() == {"g": ("seen", "word")}
+    if follower.traits.version >= 80013:
+        follower.follow("ALTER TABLE t DROP g, ADD d INT DEFAULT (n + LENGTH('secret'))")
+        assert derived() == {"d": ("n",)}
+        follower.follow("ALTER TABLE t ALTER d SET DEFAULT (u % 2)")
+        assert derived() == {"d": ("u",)}
+    if follower.traits.mariadb:
+        follower.follow("ALTER TABLE t CHANGE u n INT UNSIGNED, CHANGE n u SMALLINT")
+        assert derived() == {"d": ("n",)}
 
 
 def test_random_statements(any_mysql):

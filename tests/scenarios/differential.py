@@ -162,6 +162,9 @@ def assert_agree(followed, described):
             ours = replace(ours, nullable=theirs.nullable)
         if ours.unsure_labels or theirs.unsure_labels:
             ours = replace(ours, type=theirs.type, unsure_labels=theirs.unsure_labels)
+        # A rename may leave both names, and the server may print a function under another.
+        assert set(ours.derives_from) >= set(theirs.derives_from), (ours, theirs)
+        ours = replace(ours, derives_from=theirs.derives_from, volatility=theirs.volatility)
         assert ours == theirs, (ours, theirs)
 
     def rest(table):

@@ -79,6 +79,10 @@ def alter(
             if (was := slot.old.name.lower()) in change.defaults:
                 column = with_default(column, change.defaults[was], session)
             columns.append(column)
+    columns = [
+        _following_renames(column, slot, change, session)
+        for slot, column in zip(slots, columns, strict=True)
+    ]
 
     foreign_keys = [*_kept_foreign_keys(table, name, change)]
     foreign_keys += named_foreign_keys(clauses.foreign_keys, name, table.foreign_keys)
@@ -156,6 +160,21 @@ def _arrange(table: TableDefinition, change: Alteration) -> list[_Slot]:
             place = order.index(clause.after.lower())
         slots.insert(place, slot)
     return slots
+
+
+def _following_renames(
+    column: ColumnDefinition, slot: _Slot, change: Alteration, session: DdlSession
+) -> ColumnDefinition:
+    """Update the names that a column's expression mentions. Where it may mean either, both stay."""
+    if not column.derives_from:
+        return column
+    renames = change.column_names
+    names = {renames.get(name, name).lower() for name in column.derives_from}
+    # Only MariaDB rewrites an expression, and only one that the statement does not give.
+    given = slot.clause or (slot.old and slot.old.name.lower() in change.defaults)
+    if given or not session.server.mariadb:
+        names.update(column.derives_from)
+    return replace(column, derives_from=tuple(sorted(names)))
 
 
 def _converted(column: ColumnDefinition, collation: str | None) -> ColumnDefinition:

@@ -12,6 +12,7 @@ from cdc_assets.mysql.ddl.column_types import (
     read_type_attribute,
 )
 from cdc_assets.mysql.ddl.defaults import Default, read_default
+from cdc_assets.mysql.ddl.expressions import Expression, summarize
 from cdc_assets.mysql.ddl.session import DdlSession, Encoding
 from cdc_assets.mysql.ddl.tokens import Cursor, Kind, NotUnderstood, SqlMode
 
@@ -32,6 +33,7 @@ class ColumnClause:
     default: Default | None = None
     on_update: bool = False
     generated: str | None = None
+    expression: Expression = field(default_factory=Expression)
     auto_increment: bool = False
     # The column that it replaces.
     was: str | None = None
@@ -125,8 +127,9 @@ class ClauseReader:
             if cursor.accept("ROW START", "ROW END"):
                 column.generated, column.nullable = "row", False
             else:
+                start = cursor.position
                 cursor.skip()
-                column.generated = "virtual"
+                column.generated, column.expression = "virtual", summarize(cursor.since(start))
         elif cursor.accept("STORED", "PERSISTENT"):
             column.generated = "stored"
         elif cursor.accept("WITH SYSTEM VERSIONING"):

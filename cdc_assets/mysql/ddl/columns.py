@@ -42,6 +42,8 @@ def define_column(
         kind,
         nullable and not clause.auto_increment,
         generated=clause.generated,
+        derives_from=clause.expression.names,
+        volatility=clause.expression.volatility,
         auto_increment=clause.auto_increment,
         unsure_labels=tuple(
             place
@@ -84,6 +86,8 @@ def printed_inexactly(default: Default | None, kind: ColumnType) -> bool:
 def with_default(
     column: ColumnDefinition, default: Default | None, session: DdlSession | None = None
 ) -> ColumnDefinition:
+    if not column.generated:
+        column = replace(column, derives_from=default.names if default else ())
     try:
         if column.generated or column.auto_increment:
             raise Unsure

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from cdc_assets.model.types import BINARY, INTEGER_BITS, MOMENTS, TEXT, ColumnType
 from cdc_assets.mysql.ddl.column_types import LABELLED, WIDE, holds, literal_bytes
+from cdc_assets.mysql.ddl.expressions import summarize
 from cdc_assets.mysql.ddl.session import DdlSession
 from cdc_assets.mysql.ddl.tokens import Cursor, Kind, SqlMode
 
@@ -32,6 +33,8 @@ class Form(Enum):
 class Default(NamedTuple):
     form: Form
     text: str = ""
+    # The names in an expression.
+    names: tuple[str, ...] = ()
 
 
 _EXPRESSION = Default(Form.EXPRESSION)
@@ -54,6 +57,14 @@ _IMPLICIT = {
 
 
 def read_default(cursor: Cursor) -> Default:
+    start = cursor.position
+    default = _read_value(cursor)
+    if default.form is Form.EXPRESSION:
+        return default._replace(names=summarize(cursor.since(start)).names)
+    return default
+
+
+def _read_value(cursor: Cursor) -> Default:
     if not cursor.at("("):
         return _term(cursor)
     start = cursor.position
@@ -136,7 +147,7 @@ def value_text(default: Default, kind: ColumnType, session: DdlSession) -> str |
     if default.form in (Form.EXPRESSION, Form.NOW):
         raise Unsure
     empty_is_null = session.server.mariadb and session.mode(SqlMode.MARIADB_EMPTY_STRING_IS_NULL)
-    if empty_is_null and default == (Form.STRING, ""):
+    if empty_is_null and default == Default(Form.STRING, ""):
         raise Unsure
     if kind.name in TEXT:
         return _text(default, kind)
@@ -150,7 +161,7 @@ def value_text(default: Default, kind: ColumnType, session: DdlSession) -> str |
         return _moment(default, kind)
     if kind.name == "time":
         return _time(default, kind)
-    if kind.name == "json" and default in ((Form.STRING, "[]"), (Form.STRING, "{}")):
+    if kind.name == "json" and default.form is Form.STRING and default.text in ("[]", "{}"):
         return default.text
     if kind.name in _IMPLICIT and session.printed and kind.name != "json":
         return default.text
@@ -270,7 +281,7 @@ def _fraction(digits: str | None, kind: ColumnType) -> str:
 
 
 def _moment(default: Default, kind: ColumnType) -> str:
-    found = _MOMENT.fullmatch(_ZERO_DATE if default == (Form.NUMBER, "0") else default.text)
+    found = _MOMENT.fullmatch(_ZERO_DATE if default == Default(Form.NUMBER, "0") else default.text)
     if not found:
         raise Unsure
     year, month, day, hour, minute, second = (int(part or 0) for part in found.groups()[:6])
@@ -295,7 +306,7 @@ def _in_utc(text: str, kind: ColumnType, session: DdlSession) -> str:
 
 
 def _time(default: Default, kind: ColumnType) -> str:
-    found = _TIME.fullmatch("0:0" if default == (Form.NUMBER, "0") else default.text)
+    found = _TIME.fullmatch("0:0" if default == Default(Form.NUMBER, "0") else default.text)
     if not found:
         raise Unsure
     hour, minute, second = (int(part or 0) for part in found.groups()[1:4])

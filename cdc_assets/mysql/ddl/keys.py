@@ -34,6 +34,10 @@ def with_keys(table: TableDefinition, name: TableName, session: DdlSession) -> T
     columns = {column.name.lower(): column for column in table.columns}
     if len(columns) != len(table.columns) or not columns:
         raise NotUnderstood("its columns are not those expected")
+    for key, column in columns.items():
+        if column.derives_from:
+            mentioned = columns.keys() & column.derives_from
+            columns[key] = replace(column, derives_from=tuple(sorted(mentioned - {key})))
     indexes = [_resolved(index, columns, table.engine, session) for index in table.indexes]
     indexes = _named(_without_spares(indexes))
     for index in indexes:

@@ -48,9 +48,10 @@ class DdlSession:
         return self.server.explicit_timestamp_defaults if logged is None else logged
 
     def database(self, name: str) -> str:
+        fold = self.server.fold
         if self.server.lower_case_table_names == 2:
-            return next((known for known in self.databases if known.lower() == name.lower()), name)
-        return name.lower() if self.server.lower_case_table_names else name
+            return next((known for known in self.databases if fold(known) == fold(name)), name)
+        return fold(name) if self.server.folds_names else name
 
     def table_name(self, cursor: Cursor, database: str | None = None) -> TableName:
         """Read a table's name, in the letter case of the server's catalog."""
@@ -58,12 +59,13 @@ class DdlSession:
         database, table = database or self.statement.database, cursor.name()
         if cursor.accept("."):
             database, table = table, cursor.name()
+        fold = self.server.fold
         if self.server.lower_case_table_names == 1:
-            table = table.lower()
+            table = fold(table)
         name = TableName(self.database(database), table)
         if self.server.lower_case_table_names == 2:
             for known in self.definitions:
-                if (known.database, known.table.lower()) == (name.database, table.lower()):
+                if (known.database, fold(known.table)) == (name.database, fold(table)):
                     return known
         return name
 

@@ -227,6 +227,10 @@ class Cursor:
             if not 0 < depth <= MAX_DEPTH:
                 raise NotUnderstood("its parentheses do not match, or nest too deeply")
 
+    def since(self, start: int) -> list[Token]:
+        """List the tokens taken since that position."""
+        return self._tokens[start : self.position]
+
     def rest(self) -> list[Token]:
         """List the tokens still to come, without taking them."""
         count = 0

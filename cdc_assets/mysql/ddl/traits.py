@@ -22,6 +22,19 @@ class ServerTraits(Struct, frozen=True):
     # Seconds east of UTC of the time zone SYSTEM, if it has not moved since `system_offset_since`.
     system_offset: int | None = None
     system_offset_since: datetime = datetime.min
+    # By code point, the capitals that the server puts in lower case otherwise than Unicode does.
+    own_lower_case: dict[int, str] = {}
+
+    @property
+    def folds_names(self) -> bool:
+        """Tell whether the names of databases and tables match in any letter case."""
+        return self.lower_case_table_names != 0
+
+    def fold(self, name: str) -> str:
+        """Put a name in lower case as the server does: each letter by itself, into one letter."""
+        if name.isascii():
+            return name.lower()
+        return "".join(self.own_lower_case.get(ord(each)) or each.lower()[0] for each in name)
 
 
 def modern_name(name: str) -> str:
@@ -63,4 +76,13 @@ def server_traits(conn: "Connection") -> ServerTraits:
         explicit_timestamp_defaults=bool(int(explicit)),
         system_offset=int(offsets[0]) if len(set(offsets)) == 1 else None,
         system_offset_since=datetime.min if zone == "UTC" else year_ago,
+        own_lower_case=_own_lower_case(conn) if int(lower_case) else {},
     )
+
+
+def _own_lower_case(conn: "Connection") -> dict[int, str]:
+    capitals = "".join(each for each in map(chr, range(0x80, 0x10000)) if each != each.lower())
+    # Joined to the account's name, the text takes the collation that the server uses for names.
+    [(lowered,)] = conn.query("SELECT LOWER(CONCAT(LEFT(CURRENT_USER(), 0), %s))", capitals)
+    pairs = zip(capitals, lowered, strict=True)
+    return {ord(capital): small for capital, small in pairs if small != capital.lower()[0]}
