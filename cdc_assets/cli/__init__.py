@@ -10,16 +10,23 @@ from typing import Annotated
 
 import typer
 
-from cdc_assets.cli import job, moving, reading, starting
-from cdc_assets.cli import repairing as mending
+from cdc_assets.cli import job, moving, reading, repairing, starting
 from cdc_assets.cli.options import new_app
-from cdc_assets.cli.terminal import progress, say, warn
+from cdc_assets.cli.terminal import count, progress, say, warn
 from cdc_assets.errors import CdcError, ConfigError
 
 app = new_app("Keeps MySQL tables in a data lake, as Dagster assets.")
-for _commands in (starting, moving, reading, mending):
+for _commands in (starting, moving, reading, repairing):
     app.add_typer(_commands.app)
 app.add_typer(job.app, name="job")
+
+
+@app.command("compile")
+def compile_kernels() -> None:
+    """Compile every decoder for this machine, so that no later run has to."""
+    from cdc_assets.cli.compile import compile_all
+
+    say(f"{count(compile_all(), 'decoder')} compiled.")
 
 
 def _show_version(wanted: bool) -> None:
@@ -40,7 +47,7 @@ def _options(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Exits with 0 if done, 1 if it failed or found differences, 2 for bad usage or settings."""
+    """Run a command. It exits with 1 if it failed or found differences, and 2 for bad usage."""
     if arguments is None:
         _set_up_process()
     try:

@@ -1,7 +1,7 @@
 """Compiling a kernel with Numba, into an object file that needs nothing of Numba's."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -10,22 +10,33 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, lower_builtin, register_jitable, type_callable
 
-from cdc_assets.jit import ROUTINES, operations
-from cdc_assets.jit.objects import ENTRY, target_machine
+from cdc_assets import jit
+from cdc_assets.jit import ROUTINES, Kinds, objects
 
 # Without Numba's runtime nothing is allocated, and passing an array counts no references.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _WORD = ir.IntType(64)
-# NumPy's C interface: the words that follow the object's header, in an array and in a record.
-_HEADER_WORDS = object.__basicsize__ // 8
-_ARRAY_DATA, _ARRAY_SHAPE, _RECORD_DATA = 0, 2, 1
 
 
-def compile_kernel(function: Callable[..., Any], kinds: tuple[Any, ...]) -> bytes:
-    """`kinds` has each argument's dtype and dimensions, or None for an integer."""
-    while ROUTINES:
-        routine, inlined = ROUTINES.pop()
-        register_jitable(forceinline=inlined, **_OPTIONS)(routine)
+@cache
+def _register(routine: Callable[..., Any]) -> None:
+    register_jitable(forceinline=ROUTINES[routine], **_OPTIONS)(routine)
+
+
+def plain_kernel(function: Callable[..., Any], kinds: Kinds) -> Callable[..., Any]:
+    """Compile a kernel for this process alone, with Numba's own way of passing arguments."""
+    for routine in list(ROUTINES):
+        _register(routine)
+    compiled = numba.njit(nogil=True, **_OPTIONS)(function)
+    return lambda arguments: compiled(
+        *(each if kind else int(each) for each, kind in zip(arguments, kinds, strict=True))
+    )
+
+
+def compile_kernel(function: Callable[..., Any], kinds: Kinds) -> bytes | None:
+    """Compile a kernel to an object file. Gives None if another process could not run that."""
+    for routine in list(ROUTINES):
+        _register(routine)
     arguments = tuple(map(_type, kinds))
 
     def call(typing: Any, words: Any) -> Any:
@@ -39,12 +50,17 @@ def compile_kernel(function: Callable[..., Any], kinds: tuple[Any, ...]) -> byte
     entry = numba.njit(**options)(lambda words: calling(words))
     entry.compile((types.CPointer(types.int64),))
     [compiled] = entry.overloads.values()
-    assert not compiled.library.has_dynamic_globals, "an address would not outlive this process"
     module = llvm.parse_assembly(compiled.library.get_llvm_str())
-    module.get_function(compiled.fndesc.llvm_func_name).name = ENTRY
-    for each in module.functions:
-        assert not each.is_declaration or each.name.startswith("llvm."), f"{each.name} is outside"
-    return bytes(target_machine().emit_object(module))
+    start = module.get_function(compiled.fndesc.llvm_func_name)
+    start.name = objects.ENTRY
+    outside = [each.name for each in module.functions if each.is_declaration]
+    if (
+        compiled.library.has_dynamic_globals
+        or not all(name.startswith("llvm.") for name in outside)
+        or str(start.global_value_type) != objects.ENTRY_TYPE
+    ):
+        return None
+    return bytes(objects.target_machine().emit_object(module))
 
 
 def _type(kind: Any) -> Any:
@@ -61,20 +77,23 @@ def _call(callee: Any, signature: Any, context: Any, builder: Any, _: Any, value
         return builder.gep(builder.inttoptr(address, _WORD.as_pointer()), [_WORD(index)])
 
     def field(owner: Any, index: int) -> Any:
-        return builder.load(word(owner, _HEADER_WORDS + index))
+        return builder.load(word(owner, objects.HEADER_WORDS + index))
 
     words, arguments = builder.ptrtoint(values[0], _WORD), []
     for index, kind in enumerate(signature.args):
         value = builder.load(word(words, index))
         if isinstance(kind, types.Record):
-            value = builder.inttoptr(field(value, _RECORD_DATA), context.get_value_type(kind))
+            value = builder.inttoptr(
+                field(value, objects.RECORD_DATA), context.get_value_type(kind)
+            )
         elif isinstance(kind, types.Array):
             array = context.make_array(kind)(context, builder)
-            shape = [builder.load(word(field(value, _ARRAY_SHAPE), n)) for n in range(kind.ndim)]
+            sizes = field(value, objects.ARRAY_SHAPE)
+            shape = [builder.load(word(sizes, n)) for n in range(kind.ndim)]
             strides = [_WORD(context.get_abi_sizeof(context.get_data_type(kind.dtype)))]
             for size in shape[:0:-1]:
                 strides.insert(0, builder.mul(strides[0], size))
-            data = builder.inttoptr(field(value, _ARRAY_DATA), array.data.type)
+            data = builder.inttoptr(field(value, objects.ARRAY_DATA), array.data.type)
             context.populate_array(
                 array, data=data, shape=shape, strides=strides, itemsize=strides[-1], meminfo=None
             )
@@ -86,6 +105,8 @@ def _call(callee: Any, signature: Any, context: Any, builder: Any, _: Any, value
         results = list(
             zip(cgutils.unpack_tuple(builder, result), signature.return_type.types, strict=True)
         )
+    if len(results) > objects.MOST_RESULTS:
+        raise TypeError(f"a kernel returns at most {objects.MOST_RESULTS} integers")
     builder.store(_WORD(len(results)), word(words, 0))
     for index, (value, kind) in enumerate(results, 1):
         builder.store(context.cast(builder, value, kind, types.int64), word(words, index))
@@ -156,12 +177,12 @@ def _reverse_bytes(builder: Any, value: Any, size: Any) -> Any:
 
 
 for _bits in (8, 32, 64):
-    _define(getattr(operations, f"load{_bits}"), "bi", types.int64, partial(_load, _bits))
+    _define(getattr(jit, f"load{_bits}"), "bi", types.int64, partial(_load, _bits))
 for _bits in (8, 16, 32, 64):
-    _define(getattr(operations, f"store{_bits}"), "bii", types.void, partial(_store, _bits))
-_define(operations.copy, "bibii", types.void, _copy)
-_define(operations.high_product, "ii", types.int64, _high_product)
-_define(operations.quotient, "ii", types.int64, ir.IRBuilder.udiv)
-_define(operations.shift_right, "ii", types.int64, ir.IRBuilder.lshr)
-_define(operations.below, "ii", types.int64, _below)
-_define(operations.reverse_bytes, "ii", types.int64, _reverse_bytes)
+    _define(getattr(jit, f"store{_bits}"), "bii", types.void, partial(_store, _bits))
+_define(jit.copy, "bibii", types.void, _copy)
+_define(jit.high_product, "ii", types.int64, _high_product)
+_define(jit.quotient, "ii", types.int64, ir.IRBuilder.udiv)
+_define(jit.shift_right, "ii", types.int64, ir.IRBuilder.lshr)
+_define(jit.below, "ii", types.int64, _below)
+_define(jit.reverse_bytes, "ii", types.int64, _reverse_bytes)

@@ -5,7 +5,7 @@ from cdc_assets.jit import Bytes, inline, store8
 
 @inline
 def put_utf8(out: Bytes, to: int, point: int) -> int:
-    """Writes up to four bytes, and returns the place after them."""
+    """Write a code point as UTF-8, and return the place after it."""
     if point < 0x80:
         store8(out, to, point)
         return to + 1
