@@ -1,17 +1,38 @@
 """HMAC-SHA256 of a whole column, equal to `hmac.digest` of each value."""
 
 import hashlib
+import hmac
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
 
+from cdc_assets.errors import CdcError
+from cdc_assets.model.arrow import from_strings
 from cdc_assets.privacy.hashing.sha256 import BLOCK, SCRATCH_BYTES, sha256
 
 _HEX = np.frombuffer(bytes(range(256)).hex().encode(), np.uint16)
 
 
 def hmac_hex(key: bytes, values: pa.Array) -> pa.Array:
-    """`values` holds text or bytes. NULL stays NULL."""
+    """Hash each text or bytes value, and give the digests in hex. NULL stays NULL."""
+    _check_kernel()
+    return _hmac_hex(key, values)
+
+
+@cache
+def _check_kernel() -> None:
+    """Compare the kernel with hashlib, on every length up to three blocks."""
+    key, texts = b"key", [(str(size) * size)[:size] for size in range(3 * BLOCK)]
+    expected = [hmac.digest(key, text.encode(), "sha256").hex() for text in texts]
+    if _hmac_hex(key, from_strings(texts)).to_pylist() != expected:
+        raise CdcError(
+            "The compiled SHA-256 differs from hashlib's on this machine, so nothing was hashed. "
+            "Report this, with the CPU's model and the versions of NumPy and Numba."
+        )
+
+
+def _hmac_hex(key: bytes, values: pa.Array) -> pa.Array:
     count = len(values)
     if values.null_count == count:
         return pa.nulls(count, pa.string())

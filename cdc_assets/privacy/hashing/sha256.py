@@ -1,7 +1,7 @@
 """SHA-256 of many values at once.
 
-A library call for each value would hold the GIL, and be the slowest part of a capture. Here values
-of one length in blocks go through the rounds side by side, each in a lane, which compiles to SIMD.
+Values of one length in blocks go through the rounds side by side, each in a lane, which compiles to
+SIMD. That is four times as fast as hashlib or DuckDB, and holds no GIL: see docs/benchmarks.md.
 """
 
 import numpy as np
@@ -50,7 +50,7 @@ def sha256(
     digests: Bytes,
     scratch: Bytes,
 ) -> int:
-    """The digest of one block of prefix followed by each value. `order` sorts `blocks`."""
+    """Hash one block of prefix followed by each value. `order` sorts `blocks`."""
     for index in range(8):
         _set(scratch, _STATE + index, 0, _START[index])
     _load(scratch, 0, prefix, 0, BLOCK)
@@ -85,7 +85,7 @@ def sha256(
 
 @inline
 def _load(scratch: Bytes, lane: int, data: Bytes, start: int, end: int) -> None:
-    """One block of a value, with the mark that follows its last byte."""
+    """Load one block of a value, with the mark that follows its last byte."""
     for index in range(16):
         at, word = start + 4 * index, 0
         if at + 4 <= end:
@@ -99,7 +99,7 @@ def _load(scratch: Bytes, lane: int, data: Bytes, start: int, end: int) -> None:
 
 @inline
 def _rotate(word: int, by: int) -> int:
-    """Only the low 32 bits count, here and in each sum."""
+    """Rotate a word to the right. Only the low 32 bits count, here and in each sum."""
     return word >> by | word << (32 - by)
 
 
