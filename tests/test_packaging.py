@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -13,7 +14,7 @@ def test_wheel_built_from_the_sdist_holds_every_source_file(tmp_path):
 
     build("sdist", ROOT)
     (sdist,) = tmp_path.glob("*.tar.gz")
-    subprocess.run(["tar", "xf", sdist], cwd=tmp_path, check=True)
+    shutil.unpack_archive(sdist, tmp_path)
     build("wheel", tmp_path / sdist.name.removesuffix(".tar.gz"))
 
     (wheel,) = tmp_path.glob("*.whl")
