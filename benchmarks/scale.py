@@ -13,7 +13,8 @@ from cdc_assets.demo.deployment import dagster_dev
 from cdc_assets.demo.server import free_port
 from cdc_assets.lake.writer import StreamWriter
 from cdc_assets.model.days import to_micros
-from cdc_assets.sources.mysql import capture, session
+from cdc_assets.sources.mysql import session
+from cdc_assets.steps.capture import capture
 from cdc_assets.steps.open import open_lake
 
 _ORDERS = Workload("orders", 0)
@@ -126,8 +127,8 @@ def prepare_old(bench):
                 source, [table] = lake.source("main"), lake.tables()
                 for _ in range(commits):
                     with StreamWriter(lake, source) as writer:
-                        writer.repaired(table.name, writer.ts)
-                        writer.commit(source.checkpoint.position)
+                        writer.repaired(table.name, writer.watermark)
+                        writer.commit()
 
     return bench.prepared("old", make)
 

@@ -10,6 +10,7 @@ from benchmarks import capture
 from benchmarks.harness import Peer, Result, benchmark
 from cdc_assets.config import load_config
 from cdc_assets.lake import Lake
+from cdc_assets.lake.lake import SETTINGS
 from cdc_assets.storage.stores import open_store
 
 WORKLOAD = capture.BULK
@@ -31,7 +32,7 @@ def lake_in(bench, folder, log, format="parquet", **settings):
     for path in filter(lambda path: path.is_file(), log.lake.rglob("*")):
         store.write(path.relative_to(log.lake).as_posix(), path.read_bytes())
     lake = Lake(config, store)
-    lake.root.update(lambda commit: commit.set("settings", replace(lake.settings, format=format)))
+    lake.root.update(lambda commit: commit.set(SETTINGS, replace(lake.settings, format=format)))
     return lake
 
 

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from cdc_assets.assets.component import CdcComponent
     from cdc_assets.assets.definitions import build_definitions
     from cdc_assets.config import load_config
-    from cdc_assets.errors import CdcError, ConfigError
+    from cdc_assets.errors import CdcError, ConfigError, StepFailed
     from cdc_assets.jobs.api import check_job, run_job
     from cdc_assets.resources import CdcResource
 
@@ -39,6 +39,7 @@ __all__ = [
     "CdcError",
     "CdcResource",
     "ConfigError",
+    "StepFailed",
     "build_definitions",
     "capture",
     "check_job",
@@ -67,6 +68,7 @@ _ELSEWHERE = {
     "CdcError": "errors",
     "CdcResource": "resources",
     "ConfigError": "errors",
+    "StepFailed": "errors",
     "build_definitions": "assets.definitions",
     "check_job": "jobs.api",
     "load_config": "config",

@@ -9,30 +9,30 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 from cdc_assets.catalog import register
 from cdc_assets.config import Config, load_config
 from cdc_assets.config.base import require_known
-from cdc_assets.config.kafka import KafkaSource
-from cdc_assets.errors import CdcError, ConfigError
+from cdc_assets.errors import CdcError, ConfigError, Fault, StepFailed
 from cdc_assets.lake import Lake
+from cdc_assets.model.reports import faults_of
 from cdc_assets.model.stream import Table
+from cdc_assets.sources import source_of
 from cdc_assets.steps.open import open_lake
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from cdc_assets.model.kafka import DeadLetters
-    from cdc_assets.model.reports import CaptureReport, Outcome
-    from cdc_assets.steps.days import DayOutcome
+    from cdc_assets.model.reports import CaptureReport, Outcome, Verdict
+    from cdc_assets.model.status import Status
     from cdc_assets.steps.doctor import Diagnosis
     from cdc_assets.steps.erase import Erased
     from cdc_assets.steps.publish import PublishReport
-    from cdc_assets.steps.status import Status
     from cdc_assets.steps.sync import SyncReport
-    from cdc_assets.steps.verify import Verdict
 
+T = TypeVar("T")
 Settings = str | Path | Config
 Names = str | Iterable[str]
 DEFAULT = "cdc.yaml"
@@ -45,8 +45,7 @@ def sync(
     from cdc_assets.steps.sync import sync
 
     report = sync(_open(config, source, create=True), source, _many(tables))
-    _raise(report.faults)
-    return report
+    return _unless(report.faults, report)
 
 
 def snapshot(
@@ -61,13 +60,12 @@ def snapshot(
 
     lake = _open(config, source, create=True)
     report = load(lake, source, _many(tables), again=again)
-    _raise([*report.faults, *register(lake).values()])
-    return report.snapshots
+    return _unless([*report.faults, *register(lake).values()], report.snapshots)
 
 
 def capture(config: Settings = DEFAULT, *, source: str | None = None) -> "list[CaptureReport]":
     """Read the sources' new changes into the lake."""
-    from cdc_assets.sources.mysql import capture
+    from cdc_assets.steps.capture import capture
 
     lake, reports, faults = _open(config, source, create=True), [], []
     for name in [source] if source else lake.config.sources:
@@ -76,9 +74,9 @@ def capture(config: Settings = DEFAULT, *, source: str | None = None) -> "list[C
         except ConfigError:
             raise
         except CdcError as error:
-            faults.append(f"{name}: {error}")
-    _raise([*faults, *(one for each in reports for one in each.faults), *register(lake).values()])
-    return reports
+            faults.append(Fault.of(error, system=name))
+    faults += [fault for each in reports for fault in each.faults]
+    return _unless([*faults, *register(lake).values()], reports)
 
 
 def merge(
@@ -89,8 +87,7 @@ def merge(
 
     lake = _open(config, source)
     outcomes = merge(lake, lake.tables(source, _many(tables), retired=True))
-    _raise([*(each.fault for each in outcomes), *register(lake).values()])
-    return outcomes
+    return _unless([*faults_of(outcomes), *register(lake).values()], outcomes)
 
 
 def publish(
@@ -103,8 +100,7 @@ def publish(
     for name in sinks:
         require_known("sink", name, lake.config.sinks)
     report = publish(lake, sinks, _many(tables))
-    _raise(f"{sink}: {fault}" for sink, fault in report.faults.items())
-    return report
+    return _unless(list(report.faults.values()), report)
 
 
 def verify(
@@ -128,14 +124,14 @@ def unreadable(
     action: Literal["replay", "discard"] | None = None,
 ) -> "dict[str, list[DeadLetters]]":
     """By Kafka source, the messages that could not be read, and are left after the action."""
-    from cdc_assets.steps import unreadable as kept
+    from cdc_assets.steps import unreadable as step
 
     lake, found = _open(config, source), {}
-    for name, settings in lake.config.sources.items():
-        if source in (None, name) and isinstance(settings, KafkaSource):
+    for name in lake.config.sources:
+        if source in (None, name) and source_of(lake.config, name).has_dead_letters:
             if action:
-                {"replay": kept.replay, "discard": kept.discard}[action](lake, name)
-            found[name] = kept.unreadable(lake, name)
+                {"replay": step.replay, "discard": step.discard}[action](lake, name)
+            found[name] = step.unreadable(lake, name)
     return found
 
 
@@ -194,20 +190,18 @@ def export(
     # A table that is retired now may have been there at that time.
     chosen = lake.tables(source, only, retired=bool(only) or as_of is not None)
     outcomes = export(lake, Path(folder), chosen, changes=changes, as_of=as_of)
-    _raise(each.fault for each in outcomes)
-    return outcomes
+    return _unless(faults_of(outcomes), outcomes)
 
 
 def compact(
     config: Settings = DEFAULT, *, source: str | None = None, tables: Names = (), days: Names = ()
-) -> "dict[str, list[DayOutcome]]":
+) -> "dict[str, list[Outcome]]":
     """Compact the days that are over, build daily and history, and clean up. Reports by step."""
     from cdc_assets.steps.upkeep import upkeep
 
     lake = _open(config, source)
     done = dict(upkeep(lake, lake.tables(source, _many(tables), retired=True), _many(days) or None))
-    _raise(each.fault for outcomes in done.values() for each in outcomes)
-    return done
+    return _unless(faults_of(each for step in done.values() for each in step), done)
 
 
 def erase(table: str, keys: Names, config: Settings = DEFAULT) -> "Erased":
@@ -284,6 +278,7 @@ def _many(names: Names) -> Collection[str]:
     return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
 
 
-def _raise(faults: Iterable[str | None]) -> None:
-    if found := dict.fromkeys(filter(None, faults)):
-        raise CdcError("\n".join(found))
+def _unless(faults: list[Fault], report: T) -> T:
+    if faults:
+        raise StepFailed(faults, report)
+    return report

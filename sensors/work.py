@@ -10,7 +10,7 @@ from cdc_assets.errors import CdcError
 from cdc_assets.lake import Lake, snapshots
 from cdc_assets.model.stream import Table
 from cdc_assets.sensors.runs import History
-from cdc_assets.sources.mysql import capture_due
+from cdc_assets.sources import source_of
 from cdc_assets.steps import merge
 from cdc_assets.steps.publish import publish_due, sink_status
 
@@ -23,7 +23,7 @@ Due = Callable[[Lake, bool], object]
 
 def capture_sensor(pipeline: "Pipeline", source: str, job: str) -> dg.SensorDefinition:
     def due(lake: Lake, _: bool) -> object:
-        return capture_due(lake, source)
+        return source_of(lake.config, source).capture_due(lake)
 
     description = f"Polls the position of {source}, and starts a run when it has moved."
     return polling_sensor(pipeline, job, due, description, pipeline.config.sources[source].interval)
@@ -32,14 +32,14 @@ def capture_sensor(pipeline: "Pipeline", source: str, job: str) -> dg.SensorDefi
 def snapshot_sensor(pipeline: "Pipeline", job: str) -> dg.SensorDefinition:
     def due(lake: Lake, retry: bool) -> object:
         waiting = list(filter(snapshots.wanted, lake.tables()))
-        return waiting if retry else _without_faults(lake, "snapshot", waiting)
+        return waiting if retry else _without_faults(lake, snapshots.CONSUMER, waiting)
 
     return polling_sensor(pipeline, job, due, "Starts a run when a table waits for a full read.")
 
 
 def merge_sensor(pipeline: "Pipeline", job: str) -> dg.SensorDefinition:
     def due(lake: Lake, retry: bool) -> object:
-        behind = merge.merge_due(lake, lake.tables(retired=True), paced=True)
+        behind = merge.merge_due(lake, lake.tables(retired=True))
         return behind if retry else _without_faults(lake, merge.CONSUMER, behind)
 
     return polling_sensor(pipeline, job, due, "Starts a run when there are changes to merge.")

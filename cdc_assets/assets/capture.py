@@ -7,31 +7,27 @@ import dagster as dg
 
 from cdc_assets.assets.pipeline import Pipeline, fail_on
 from cdc_assets.catalog import register
-from cdc_assets.config.mysql import MySQLSource
 from cdc_assets.model.reports import CaptureReport
 from cdc_assets.sensors.work import capture_sensor
-from cdc_assets.sources.mysql import capture
+from cdc_assets.sources import source_of
+from cdc_assets.steps.capture import capture
 
 
 def capture_definitions(pipeline: Pipeline, name: str) -> dg.Definitions:
-    settings = pipeline.config.sources[name]
-    if isinstance(settings, MySQLSource):
-        kind, what = "mysql", f"The binlog of {settings.addresses[0]}"
-    else:
-        kind, what = "kafka", f"The Kafka topics of the source {name}"
+    source = source_of(pipeline.config, name)
 
     @dg.asset(
         key=pipeline.source_key(name),
-        description=f"{what}, read from the lake's checkpoint whenever there is more.",
+        description=f"{source.description}, read from the checkpoint whenever there is more.",
         group_name=pipeline.group("sources"),
-        kinds={kind},
+        kinds={source.system},
     )
     def log(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[Any]]:
         with pipeline.step(context) as lake:
             report = capture(lake, name)
             for event in captured(pipeline, report):
                 context.log_event(event)
-            size = sum(day.bytes for day in report.days().values())
+            size = sum(day.bytes for day in report.days.values())
             yield dg.MaterializeResult(metadata=_metadata(report, report.rows, size))
             fail_on(context, [*report.faults, *register(lake).values()])
 
@@ -47,7 +43,7 @@ def capture_definitions(pipeline: Pipeline, name: str) -> dg.Definitions:
 def captured(pipeline: Pipeline, *reports: CaptureReport) -> Iterator[dg.AssetMaterialization]:
     """Each event names its own day, so that midnight and a long catch-up need no special run."""
     for report in reports:
-        for (table_id, dt), day in report.days().items():
+        for (table_id, dt), day in report.days.items():
             key = pipeline.table_key(table_id, "changes")
             metadata = _metadata(report, day.rows, day.bytes)
             yield dg.AssetMaterialization(key, partition=dt, metadata=metadata)

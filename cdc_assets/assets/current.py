@@ -25,16 +25,16 @@ def current_definitions(pipeline: Pipeline, lake: Lake, tables: list[Table]) -> 
     def materialize(
         _: dg.AssetExecutionContext, lake: Lake, chosen: list[Table]
     ) -> Iterator[dg.AssetMaterialization | str | None]:
-        faults = {each.table.id: each.fault for each in merge(lake, chosen)}
+        faults = {each.table.id: str(each.fault) for each in merge(lake, chosen) if each.fault}
         for table in chosen:
             fault = faults.get(table.id) or (table.stale and f"{table.name}: {table.stale}")
             yield fault or current_materialization(pipeline, lake, table)
-        yield from register(lake, chosen).values()
+        yield from map(str, register(lake, chosen).values())
 
     def merge_part(part: int, lake: Lake) -> Iterator[Report]:
         outcomes = merge(lake, share(lake, part), paced=True)
         live = [each for each in outcomes if not each.table.retired]
-        yield from (each.fault for each in outcomes)
+        yield from (str(each.fault) for each in outcomes if each.fault)
         yield from (
             current_materialization(pipeline, lake, each.table) for each in live if not each.fault
         )
@@ -44,7 +44,7 @@ def current_definitions(pipeline: Pipeline, lake: Lake, tables: list[Table]) -> 
                 yield dg.AssetMaterialization(key, metadata={"shards": len(members)})
         if not pipeline.wide:
             yield from staleness(pipeline, lake, [each.table for each in live])
-        yield from register(lake, [each.table for each in outcomes]).values()
+        yield from map(str, register(lake, [each.table for each in outcomes]).values())
 
     parts = part_ops(pipeline, "merge", merge_part)
 

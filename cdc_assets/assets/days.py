@@ -10,15 +10,14 @@ from cdc_assets.assets.pipeline import Pipeline
 from cdc_assets.assets.spread import Report, part_ops, share, spread_job
 from cdc_assets.lake import Lake
 from cdc_assets.model.days import day_of, now
+from cdc_assets.model.reports import Outcome
 from cdc_assets.model.stream import Table
 from cdc_assets.sensors.runs import delete_old_runs
-from cdc_assets.steps.compact import compact
-from cdc_assets.steps.daily import daily
-from cdc_assets.steps.days import DayOutcome, check_days
-from cdc_assets.steps.history import history
+from cdc_assets.steps.compact import check_days, compact
+from cdc_assets.steps.derive import daily, history
 from cdc_assets.steps.upkeep import upkeep
 
-_BY_DAY: dict[str, Callable[[Lake, list[Table], Iterable[str]], list[DayOutcome]]] = {
+_BY_DAY: dict[str, Callable[[Lake, list[Table], Iterable[str]], list[Outcome]]] = {
     "changes": check_days,
     "compacted": compact,
     "daily": daily,
@@ -99,7 +98,7 @@ def _nightly_job(pipeline: Pipeline) -> dg.JobDefinition:
             if step in _DESCRIPTIONS:
                 yield from _reports(pipeline, step, outcomes)
             else:
-                yield from (each.fault for each in outcomes)
+                yield from (str(each.fault) for each in outcomes if each.fault)
 
     @dg.op(name=pipeline.name("delete_old_runs"), out=dg.Out(dg.Nothing))
     def prune(context: dg.OpExecutionContext) -> None:
@@ -115,7 +114,7 @@ def _nightly_job(pipeline: Pipeline) -> dg.JobDefinition:
     return spread_job(pipeline, "nightly", description, [*parts, prune], run_tags={})
 
 
-def _quiet_yesterday(lake: Lake, tables: list[Table], done: list[DayOutcome]) -> list[DayOutcome]:
+def _quiet_yesterday(lake: Lake, tables: list[Table], done: list[Outcome]) -> list[Outcome]:
     """A day without changes is whole too, and would otherwise show as missing."""
     today = date.fromisoformat(day_of(now(), lake.config.lake.timezone))
     yesterday = (today - timedelta(days=1)).isoformat()
@@ -125,9 +124,13 @@ def _quiet_yesterday(lake: Lake, tables: list[Table], done: list[DayOutcome]) ->
 
 
 def _reports(
-    pipeline: Pipeline, layer: str, outcomes: Iterable[DayOutcome]
+    pipeline: Pipeline, layer: str, outcomes: Iterable[Outcome]
 ) -> Iterator[dg.AssetMaterialization | str]:
     for each in outcomes:
         metadata = {"rows": each.rows, "bytes": each.bytes, "files": each.files}
         key = pipeline.table_key(each.table.id, layer)
-        yield each.fault or dg.AssetMaterialization(key, partition=each.dt, metadata=metadata)
+        yield (
+            str(each.fault)
+            if each.fault
+            else dg.AssetMaterialization(key, partition=each.dt, metadata=metadata)
+        )

@@ -7,11 +7,11 @@ import dagster as dg
 
 from cdc_assets.assets.checks import by_checked_asset, checks_op, evaluation
 from cdc_assets.assets.pipeline import Pipeline
-from cdc_assets.config.mysql import MySQLSource
 from cdc_assets.lake import Lake
 from cdc_assets.model.days import now
 from cdc_assets.model.stream import Table
 from cdc_assets.sensors.health import health_sensor
+from cdc_assets.sources import source_of
 from cdc_assets.steps.publish import sink_status
 from cdc_assets.steps.status import source_status, table_statuses
 
@@ -39,8 +39,10 @@ def health_definitions(pipeline: Pipeline, lake: Lake, tables: list[Table]) -> d
 
     checked = by_checked_asset(pipeline, lake, tables)
     add("tables", checked, ["not_stale"], lambda lake: staleness(pipeline, lake, lake.tables()))
-    for name, settings in pipeline.config.sources.items():
-        checks = ["lag"] if isinstance(settings, MySQLSource) else ["lag", "readable"]
+    for name in pipeline.config.sources:
+        checks = (
+            ["lag", "readable"] if source_of(pipeline.config, name).has_dead_letters else ["lag"]
+        )
         add(f"source_{name}", [pipeline.source_key(name)], checks, partial(_source, pipeline, name))
     for name in pipeline.config.sinks:
         checks = ["lag", "delivering"]
@@ -69,10 +71,9 @@ def _source(pipeline: Pipeline, name: str, lake: Lake) -> Iterator[dg.AssetCheck
         yield evaluation(key, "lag", [status.fault or "The source has not been captured yet."])
     else:
         yield _lag(pipeline, key, status.lag_seconds)
-    if not isinstance(pipeline.config.sources[name], MySQLSource):
-        from cdc_assets.steps import unreadable
-
-        yield evaluation(key, "readable", unreadable.faults(lake, name))
+    if source_of(pipeline.config, name).has_dead_letters:
+        log = lake.source(name)
+        yield evaluation(key, "readable", map(str, log.dead_letter_faults(name) if log else ()))
 
 
 def _sink(pipeline: Pipeline, name: str, lake: Lake) -> Iterator[dg.AssetCheckEvaluation]:

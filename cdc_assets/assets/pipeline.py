@@ -10,10 +10,10 @@ from typing import Any
 import dagster as dg
 
 from cdc_assets.config import Config
-from cdc_assets.config.mysql import MySQLSource
-from cdc_assets.errors import CdcError, ConfigError
+from cdc_assets.errors import CdcError, ConfigError, Fault
 from cdc_assets.lake import Lake
 from cdc_assets.sensors.runs import ROUTINE, WENT_ON, heartbeat, lone_schedule
+from cdc_assets.sources import source_of
 from cdc_assets.steps.open import open_lake
 
 Context = dg.OpExecutionContext | dg.AssetExecutionContext | dg.AssetCheckExecutionContext
@@ -42,7 +42,7 @@ class Pipeline:
 
     # These have one part, so that no table can have the same key.
     def source_key(self, name: str) -> dg.AssetKey:
-        log = "binlog" if isinstance(self.config.sources[name], MySQLSource) else "topics"
+        log = source_of(self.config, name).log_name
         return dg.AssetKey([*self.prefix, f"{name}_{log}"])
 
     def sink_key(self, name: str) -> dg.AssetKey:
@@ -88,15 +88,15 @@ class Pipeline:
             logger.setLevel(level)
 
 
-def fail_on(context: Context, faults: Iterable[str | None]) -> None:
+def fail_on(context: Context, faults: Iterable[Fault | str | None]) -> None:
     """Fail a run in which some tables failed and the others went on, as they will in the next."""
     if found := first_few(faults):
         context.instance.add_run_tags(context.run.run_id, {WENT_ON: "true"})
         raise dg.Failure(found)
 
 
-def first_few(faults: Iterable[str | None]) -> str:
-    found = list(dict.fromkeys(filter(None, faults)))
+def first_few(faults: Iterable[Fault | str | None]) -> str:
+    found = list(dict.fromkeys(map(str, filter(None, faults))))
     more = [f"And {len(found) - _FAULTS_SHOWN} more."] if found[_FAULTS_SHOWN:] else []
     return "\n".join(found[:_FAULTS_SHOWN] + more)
 

@@ -31,10 +31,10 @@ def sink_definitions(pipeline: Pipeline, name: str, tables: list[Table]) -> dg.D
         with pipeline.step(context) as lake:
             report = publish(lake, [name], finish=finish)
             if name in report.faults:
-                raise CdcError(report.faults[name])
+                raise CdcError(report.faults[name].text)
         rows = report.rows[name]
         yield dg.MaterializeResult(metadata={"rows": sum(rows.values()), "tables": len(rows)})
-        fail_on(context, (f"{where}: {fault}" for where, fault in report.faults.items()))
+        fail_on(context, report.faults.values())
 
     options = pipeline.job_options(f"publish_{name}", f"Delivers new changes to {name}.")
     job = dg.define_asset_job(selection=[sink], **options)

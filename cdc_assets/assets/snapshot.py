@@ -43,7 +43,7 @@ def _snapshot_job(pipeline: Pipeline) -> dg.JobDefinition:
     workers = pipeline.config.dagster.workers
 
     def read_part(part: int, lake: Lake) -> list[str]:
-        from cdc_assets.sources.mysql.snapshot import snapshot
+        from cdc_assets.steps.snapshot import snapshot
 
         # The last step tries again whatever failed here, and reports it.
         snapshot(lake, lake.tables(), (part, workers))
@@ -67,8 +67,8 @@ def _load(
             for table in lake.tables(name, ids, retired=True):
                 if not table.stale and not table.retired:
                     yield snapshot_materialization(pipeline, Stream(lake, table))
-            yield from report.faults
-    yield from register(lake).values()
+            yield from map(str, report.faults)
+    yield from map(str, register(lake).values())
 
 
 def snapshot_materialization(pipeline: Pipeline, stream: Stream) -> dg.AssetMaterialization:
@@ -80,7 +80,7 @@ def snapshot_materialization(pipeline: Pipeline, stream: Stream) -> dg.AssetMate
     metadata: dict[str, Any] = {
         "dagster/row_count": sum(file.rows for file in files),
         "bytes": sum(file.size for file in files),
-        "reason": resets[-1].reason,
+        "reason": resets[-1].reason.text,
         "taken": dg.MetadataValue.timestamp(to_datetime(resets[-1].ts)),
     }
     return dg.AssetMaterialization(key, metadata=metadata)

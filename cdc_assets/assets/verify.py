@@ -8,11 +8,11 @@ import dagster as dg
 from cdc_assets.assets.capture import captured
 from cdc_assets.assets.checks import by_checked_asset, checks_op, evaluation
 from cdc_assets.assets.pipeline import Pipeline
-from cdc_assets.config.mysql import MySQLSource
 from cdc_assets.errors import CdcError
 from cdc_assets.lake import Lake
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.stream import Table
+from cdc_assets.sources import source_of
 
 TURN = ".dagster/cdc_assets_turn"
 _KEYS_SHOWN = 20
@@ -23,9 +23,7 @@ Judge = Callable[[Pipeline, dg.AssetCheckExecutionContext, Lake, list[Table]], R
 def verify_definitions(pipeline: Pipeline, lake: Lake, tables: list[Table]) -> dg.Definitions:
     settings, ids = pipeline.config.dagster, lake.source_ids()
     with_mysql = {
-        ids.get(name)
-        for name, source in pipeline.config.sources.items()
-        if isinstance(source, MySQLSource) or source.snapshot_from
+        ids.get(name) for name in pipeline.config.sources if source_of(pipeline.config, name).server
     }
 
     def scheduled(

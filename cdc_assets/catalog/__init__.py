@@ -6,16 +6,17 @@ from contextlib import contextmanager
 
 from cdc_assets.catalog.base import Catalog
 from cdc_assets.config import Config
-from cdc_assets.errors import CdcError, ConfigError
+from cdc_assets.errors import CdcError, ConfigError, Fault, FaultKind
 from cdc_assets.lake import Lake
 from cdc_assets.model.stream import Table
+from cdc_assets.tables.base import DerivedTable
 
 logger = logging.getLogger(__name__)
 
 
 def register(
     lake: Lake, tables: Collection[Table] | None = None, *, again: bool = False
-) -> dict[str, str]:
+) -> dict[str, Fault]:
     """Catch the catalog up with these tables, or all. `again` trusts no earlier registration.
 
     Returns faults by table id, or under "catalog" if it is out of reach. The next call makes up
@@ -39,21 +40,29 @@ def register(
         faults = {"catalog": str(error)}
     for name, fault in faults.items():
         logger.warning("%s: not registered, until the next run: %s", name, fault)
-    return faults
+    return {
+        key: Fault(
+            FaultKind.NOT_REGISTERED,
+            text,
+            table=None if key == "catalog" else key,
+            system="catalog",
+        )
+        for key, text in faults.items()
+    }
 
 
-def holds(lake: Lake, step: str = "merge", suffix: str = "") -> set[str]:
-    """The ids of the tables whose view is behind, so that it may still name replaced folders."""
-    if lake.config.catalog is None:
+def tables_with_stale_views(lake: Lake, kind: DerivedTable) -> set[str]:
+    """Find the ids of the tables whose view is behind, and may still name replaced folders."""
+    if lake.config.catalog is None or kind.by_day:
         return set()
-    from cdc_assets.catalog.registration import RELATIONS, Registered, registry
+    from cdc_assets.catalog.registration import RELATIONS, registry
     from cdc_assets.catalog.relations import name_of, revision
 
-    known = dict(registry(lake).items(RELATIONS, Registered))
+    known = dict(registry(lake).items(RELATIONS))
     return {
         table_id
-        for table_id, progress in lake.progress(step).items()
-        if (view := known.get(str(name_of(lake, table_id, suffix))))
+        for table_id, progress in lake.progress(kind.consumer).items()
+        if (view := known.get(str(name_of(lake, table_id, kind.suffix))))
         and not view.revision.startswith(revision(progress))
     }
 

@@ -2,12 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from cdc_assets.engines import DuckDB
 from cdc_assets.engines.sql import quote, string
 from cdc_assets.lake import Lake, shards
 from cdc_assets.model.stream import Table
+from cdc_assets.tables.base import DerivedTable
+from cdc_assets.tables.registry import CHANGES, CURRENT, DERIVED
 from cdc_assets.tables.relations import Relation
 
 _LISTS_TABLES = re.compile(r"\b(show|information_schema|duckdb_\w+|pg_catalog)\b", re.IGNORECASE)
@@ -18,14 +20,14 @@ def create_views(engine: DuckDB, query: str | None = None) -> list[Table]:
     text = None if query is None or _LISTS_TABLES.search(query) else query.lower()
     used: dict[str, Table] = {}
     for database, name, relation in _names(engine.lake):
-        for suffix, view in _VIEWS.items() if _mentions(text, name) else ():
-            if not _mentions(text, database + suffix):
+        for kind in DERIVED if _mentions(text, name) else ():
+            if not _mentions(text, database + kind.suffix):
                 continue
             used |= {
                 each.id: each for each in relation.tables if not (relation.joined and each.retired)
             }
-            if select := view(relation, engine):
-                schema = f"memory.{quote(database + suffix)}"
+            if select := _select(relation, engine, kind):
+                schema = f"memory.{quote(database + kind.suffix)}"
                 engine.rows(
                     f"CREATE SCHEMA IF NOT EXISTS {schema}; "
                     f"CREATE VIEW IF NOT EXISTS {schema}.{quote(name)} AS {select}"
@@ -65,9 +67,9 @@ def _changes_by_day(relation: Relation, engine: DuckDB) -> str:
     return f"SELECT *, {day} AS {name} FROM ({relation.changes(engine)})"
 
 
-_VIEWS: dict[str, Callable[[Relation, DuckDB], str | None]] = {
-    "": Relation.current,
-    "_changes": _changes_by_day,
-    "_daily": Relation.daily,
-    "_history": Relation.history,
-}
+def _select(relation: Relation, engine: DuckDB, kind: DerivedTable) -> str | None:
+    if kind is CHANGES:
+        return _changes_by_day(relation, engine)
+    if kind is CURRENT:
+        return relation.current(engine)
+    return relation.by_day(engine, kind) if kind.by_day else relation.stored(engine, kind)

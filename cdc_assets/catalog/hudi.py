@@ -15,14 +15,13 @@ from cdc_assets.hive.hiveql import hive_type, literal, location, quote
 from cdc_assets.lake import Lake, layout
 from cdc_assets.model.schema import Field
 from cdc_assets.storage import documents
-from cdc_assets.storage.log import Commit, Log
+from cdc_assets.storage.log import Commit, Key, Log
 
 INPUT_FORMAT = "org.apache.hudi.hadoop.HoodieParquetInputFormat"
 PARQUET_OUTPUT = "org.apache.hadoop.hive.ql.io.parquet.MapredParquetOutputFormat"
 PARQUET_SERDE = "org.apache.hadoop.hive.ql.io.parquet.serde.ParquetHiveSerDe"
 # The table property that tells whether its columns are still those of the description.
 SHAPE = "cdc_assets.shape"
-_REVISIONS = "hive_sync/"
 # A metastore's limit on the value of a property.
 _PROPERTY_LENGTH = 4000
 _SPARK_TYPES = {"int": "integer", "bigint": "long"}
@@ -31,6 +30,9 @@ _SPARK_TYPES = {"int": "integer", "bigint": "long"}
 class _Revision(NamedTuple):
     name: Name
     digest: str
+
+
+_REVISIONS = Key("hive_sync/", _Revision)
 
 
 def name_of(settings: HudiSink, table_id: str) -> Name:
@@ -43,9 +45,7 @@ def announce(log: Log, tables: Mapping[str, HudiRelation]) -> None:
     changed = {}
     for table_id, table in tables.items():
         key, document = _REVISIONS + table_id, documents.encode(table)
-        if (revision := _Revision(table.name, digest(document.decode()))) != log.get(
-            key, _Revision
-        ):
+        if (revision := _Revision(table.name, digest(document.decode()))) != log.get(key):
             log.store.replace(_document(log, table_id), document)
             changed[key] = revision
 
@@ -62,7 +62,7 @@ def announced(lake: Lake) -> Iterator[tuple[str, Name, str, str]]:
     for sink, settings in lake.config.sinks.items():
         if isinstance(settings, HudiSink) and settings.hive_sync:
             log = lake.log(layout.sink_log(sink))
-            for table_id, (name, revision) in log.items(_REVISIONS, _Revision):
+            for table_id, (name, revision) in log.items(_REVISIONS):
                 yield table_id, name, revision, _document(log, table_id)
 
 

@@ -22,10 +22,9 @@ from cdc_assets.errors import DamagedFile
 from cdc_assets.hive.hiveql import StatementFailed
 from cdc_assets.lake import Lake, layout
 from cdc_assets.storage import documents
-from cdc_assets.storage.log import Commit, Log
+from cdc_assets.storage.log import Commit, Key, Log
 
 logger = logging.getLogger(__name__)
-RELATIONS = "relation/"
 # Each run looks for dropped tables in this many databases, besides those that it changes.
 _AUDITED = 16
 
@@ -42,6 +41,9 @@ class Registered(Struct, frozen=True, omit_defaults=True):
     partition_by: tuple[str, ...] = ()
 
 
+RELATIONS = Key("relation/", Registered)
+
+
 def registry(lake: Lake) -> Log:
     return lake.log(layout.progress_log("catalog"))
 
@@ -55,7 +57,7 @@ class Registration:
         self._log = registry(lake)
         # Read after the log, so that nothing in it is newer than what this run sees.
         self._lake = Lake(lake.config, lake.store)
-        self._known = dict(self._log.items(RELATIONS, Registered))
+        self._known = dict(self._log.items(RELATIONS))
         self._done: dict[str, Registered | None] = {}
         self._databases = catalog.databases()
         self._tables: dict[str, set[str]] = {}
@@ -95,6 +97,7 @@ class Registration:
                 elif known.seq < each.seq:
                     self._register(each, known, known.seq)
             except Unfit:
+                self._require_ours(each.name)
                 self._catalog.drop(each.name)
                 self._listed(each.name.database).discard(each.name.table)
                 self._register(each, None, 0)
@@ -106,8 +109,8 @@ class Registration:
         if relation is None:
             return
         exists = each.name.table in self._listed(each.name.database)
-        if known is None:
-            self._claim(relation, exists)
+        # Someone may have put a table of their own in the place of ours since the last run.
+        self._claim(relation, exists)
         fields, recent, levels = 0, tuple[str, ...](), tuple[str, ...]()
         if isinstance(relation, ExternalTable):
             fields, levels = len(relation.fields), relation.partition_by
@@ -134,9 +137,13 @@ class Registration:
             folder = relation.location.removeprefix(self._lake.store.url()).lstrip("/")
             if not self._lake.store.names(folder):
                 self._lake.store.write(f"{folder}/{MARKER}", b"")
-        if exists and self._catalog.owner_of(relation.name) != self._catalog.owner:
+        if exists:
+            self._require_ours(relation.name)
+
+    def _require_ours(self, name: Name) -> None:
+        if self._catalog.owner_of(name) != self._catalog.owner:
             raise StatementFailed(
-                f"The catalog already has a table {relation.name} that is not this lake's, and it "
+                f"The catalog already has a table {name} that is not this lake's, and it "
                 "was left as it is. Rename or drop it, or set catalog.prefix, such as cdc_."
             )
 
@@ -201,7 +208,7 @@ class Registration:
         def change(commit: Commit) -> None:
             raced.clear()
             for name, registered in self._done.items():
-                if self._log.get(RELATIONS + name, Registered) in (
+                if self._log.get(RELATIONS + name) in (
                     self._known.get(name),
                     registered,
                 ):

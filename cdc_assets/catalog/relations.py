@@ -22,15 +22,12 @@ from cdc_assets.hive.hiveql import StatementFailed
 from cdc_assets.lake import Lake, layout, shards
 from cdc_assets.lake.partitions import UNFINISHED_PARTITIONS
 from cdc_assets.lake.stream import Stream
-from cdc_assets.model.schema import CHANGE_FIELDS, DELETED, ROW_FIELDS, TEXT, Field, TableSchema
-from cdc_assets.model.stream import ChangeSet, Progress, RowSet, Table
+from cdc_assets.model.schema import CHANGE_FIELDS, TEXT, Field, TableSchema
+from cdc_assets.model.stream import ChangeSet, Progress, Table
 from cdc_assets.storage import documents
-from cdc_assets.tables import derived
-from cdc_assets.tables.derived import DAILY, HISTORY, HISTORY_FIELDS
+from cdc_assets.tables.base import DerivedTable
+from cdc_assets.tables.registry import CHANGES, CURRENT, DERIVED
 
-MERGE, ARCHIVE = "merge", "archive"
-# By the step whose progress tells when a table's files have been replaced.
-SUFFIXES = {ARCHIVE: "_changes", MERGE: "", DAILY: "_daily", HISTORY: "_history"}
 # An empty file that keeps a table's folder in being.
 MARKER = "_cdc_table"
 # Hive refuses some values, and a metastore on MySQL or Derby cannot tell others apart.
@@ -66,28 +63,23 @@ def wanted(lake: Lake) -> Iterator[Wanted]:
 
 
 def _own(lake: Lake) -> Iterator[Wanted]:
-    steps = {step: lake.progress(step) for step in (ARCHIVE, MERGE, DAILY, HISTORY)}
-    for table in lake.tables(retired=True):
-        if not table.schema:
-            continue
-        for step, describe in _DESCRIBE.items():
-            done = steps[step].get(table.id)
-            if done or step == ARCHIVE:
-                flagged = step == MERGE and _flags(lake, table)
-                levels = table.partition_by if step == ARCHIVE else ()
-                yield Wanted(
-                    name_of(lake, table.id, SUFFIXES[step]),
-                    (table.id,),
-                    table.seq if step == ARCHIVE else 0,
-                    "/".join([revision(done) + ("+" if flagged else ""), *levels]),
-                    partial(describe, lake, table),
-                    ranged=step in (MERGE, HISTORY),
-                )
-    for step, progress in steps.items():
+    # A kind's progress tells when a table's files have been replaced.
+    progress = {kind: lake.progress(kind.consumer) for kind in DERIVED}
+    for table in filter(lambda table: table.schema, lake.tables(retired=True)):
+        for kind in DERIVED:
+            name, done = name_of(lake, table.id, kind.suffix), progress[kind].get(table.id)
+            if kind is CHANGES:
+                told = "/".join([revision(done), *table.partition_by])
+                yield Wanted(name, (table.id,), table.seq, told, partial(_changes, lake, table))
+            elif done:
+                told = "+".join([revision(done), *(f.name for f in _shown_own(lake, kind, table))])
+                describe = partial(_days if kind.by_day else _ranges, lake, kind, table)
+                yield Wanted(name, (table.id,), 0, told, describe, ranged=not kind.by_day)
+    for kind, done_by_id in progress.items():
         # A dropped shard keeps its past.
-        for name, members in shards.joined(lake, retired=step != MERGE).items():
-            if step in (ARCHIVE, MERGE) or any(each.id in progress for each in members):
-                yield _joined(lake, step, progress, shards.joined_id(name), members)
+        for joined, members in shards.joined(lake, retired=kind is not CURRENT).items():
+            if kind in (CHANGES, CURRENT) or any(each.id in done_by_id for each in members):
+                yield _joined(lake, kind, done_by_id, shards.joined_id(joined), members)
 
 
 def name_of(lake: Lake, table_id: str, suffix: str = "") -> Name:
@@ -145,56 +137,42 @@ def _partition_value(value: str | None) -> str:
     return f"~{digest(value)}" if _AWKWARD.search(value) else value
 
 
-def _current(lake: Lake, table: Table, _: int) -> RangeTable | None:
-    rows = lake.current(table)
-    # Outside readers know nothing of patches. The next merge writes such ranges whole.
-    if rows and rows.patched:
-        return None
-    return _ranges(lake, table, "", rows, ROW_FIELDS, _flags(lake, table))
+def _shown_own(lake: Lake, kind: DerivedTable, table: Table) -> Sequence[Field]:
+    return kind.shown_fields(lake.config.table(table.name))
 
 
-def _flags(lake: Lake, table: Table) -> list[Field]:
-    return [DELETED] if lake.config.table(table.name).deletes == "keep" else []
-
-
-def _history(lake: Lake, table: Table, _: int) -> RangeTable | None:
-    rows = derived.history(lake, table)
-    return _ranges(lake, table, "_history", rows, HISTORY_FIELDS, HISTORY_FIELDS)
-
-
-def _daily(lake: Lake, table: Table, _: int) -> ExternalTable:
+def _days(lake: Lake, kind: DerivedTable, table: Table, _: int) -> ExternalTable:
     return ExternalTable(
-        name_of(lake, table.id, "_daily"),
-        lake.store.url(layout.data_folder(table, "_daily")),
+        name_of(lake, table.id, kind.suffix),
+        lake.store.url(layout.data_folder(table, kind.suffix)),
         "parquet",
-        [*ROW_FIELDS, *Stream(lake, table).schema().stored_fields],
+        [*kind.own_fields, *Stream(lake, table).schema().stored_fields],
         ("dt",),
         [
             CatalogPartition(
                 (dt,), lake.store.url(layout.folder_of(rows.files[0].path)), moved=True
             )
-            for dt, rows in derived.days(lake, table).items()
+            for dt, rows in kind.parts(lake, table).items()
             if rows.files
         ],
     )
 
 
-_DESCRIBE = {ARCHIVE: _changes, MERGE: _current, DAILY: _daily, HISTORY: _history}
-
-
 def _joined(
-    lake: Lake, step: str, progress: dict[str, Progress], joined_id: str, members: list[Table]
+    lake: Lake,
+    kind: DerivedTable,
+    progress: dict[str, Progress],
+    joined_id: str,
+    members: list[Table],
 ) -> Wanted:
     """The union of the shards' own tables. It waits until each of them is there."""
     if any(each.id == joined_id for each in lake.tables(retired=True)):
         joined_id += "_all"
-    name = name_of(lake, joined_id, SUFFIXES[step])
-    versions = [_version(lake, step, progress.get(each.id), each) for each in members]
-    flags = _flags(lake, members[0]) if all(_flags(lake, each) for each in members) else []
-    day = Field(0, "dt", TEXT)
-    own = {ARCHIVE: [*CHANGE_FIELDS, day], MERGE: flags, DAILY: [day], HISTORY: HISTORY_FIELDS}[
-        step
-    ]
+    name = name_of(lake, joined_id, kind.suffix)
+    versions = [_version(lake, kind, progress.get(each.id), each) for each in members]
+    shown_by_all = min((_shown_own(lake, kind, each) for each in members), key=len)
+    own = [*(CHANGE_FIELDS if kind is CHANGES else shown_by_all)]
+    own += [Field(0, "dt", TEXT)] if kind.by_day else []
 
     def describe(_: int) -> UnionView | None:
         if not all(versions):
@@ -204,13 +182,13 @@ def _joined(
         ]
         columns, united = shards.union_columns(schemas), []
         for index, (table, schema) in enumerate(zip(members, schemas, strict=True)):
-            viewed = shown(schema) if step in (MERGE, HISTORY) else []
+            viewed = [] if kind.by_day else shown(schema)
             renamed = {each.field.name: each.name for each in viewed}
             found = [column.members[index] for column in columns]
             names = [renamed.get(each.stored, each.stored) if each else None for each in found]
-            member = name_of(lake, table.id, SUFFIXES[step])
+            member = name_of(lake, table.id, kind.suffix)
             united.append(Member(member, shards.origin(table), [*names, *(f.name for f in own)]))
-        format = lake.settings.format if step == ARCHIVE else "parquet"
+        format = lake.settings.format if kind is CHANGES else "parquet"
         typed = [*((each.name, each.type) for each in columns), *((f.name, f.type) for f in own)]
         return UnionView(name, format, typed, united)
 
@@ -218,25 +196,20 @@ def _joined(
     return Wanted(name, ids, 0, digest(repr((ids, versions, len(own)))), describe)
 
 
-def _version(lake: Lake, step: str, done: Progress | None, table: Table) -> int:
-    """The schema version of what a step has made of a table, or 0 if there is nothing yet."""
-    if step == ARCHIVE or (
-        done and (step == DAILY or (done.seq >= table.seq and not table.snapshot_request))
-    ):
+def _version(lake: Lake, kind: DerivedTable, done: Progress | None, table: Table) -> int:
+    """Find the schema version of what has been made of a table, or 0 if there is nothing yet."""
+    if kind is CHANGES or (done and kind.by_day):
         return table.schema
-    rows = done and (lake.current(table) if step == MERGE else derived.history(lake, table))
+    if done and done.seq >= table.seq and not table.snapshot_request:
+        return table.schema
+    rows = kind.rows(lake, table) if done else None
     return rows.schema if rows else 0
 
 
-def _ranges(
-    lake: Lake,
-    table: Table,
-    suffix: str,
-    rows: RowSet | None,
-    own: Sequence[Field],
-    own_shown: Sequence[Field],
-) -> RangeTable | None:
-    if rows is None:
+def _ranges(lake: Lake, kind: DerivedTable, table: Table, _: int) -> RangeTable | None:
+    rows, suffix = kind.rows(lake, table), kind.suffix
+    # Outside readers know nothing of delete files. The next merge writes such ranges whole.
+    if rows is None or rows.has_deltas:
         return None
     schema = Stream(lake, table).schema(rows.schema)
     folder = layout.data_folder(table, suffix)
@@ -244,8 +217,8 @@ def _ranges(
     return RangeTable(
         name_of(lake, table.id, suffix),
         lake.store.url(folder),
-        [*own, *schema.stored_fields],
-        [*shown(schema), *(Shown(field.name, field) for field in own_shown)],
+        [*kind.own_fields, *schema.stored_fields],
+        [*shown(schema), *(Shown(field.name, field) for field in _shown_own(lake, kind, table))],
         sorted(folders),
         {*folders, *(name for name in lake.store.names(folder) if name != MARKER)},
         rows.files,

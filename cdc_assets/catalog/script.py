@@ -9,7 +9,7 @@ from cdc_assets.catalog.relations import name_of, wanted
 from cdc_assets.lake import Lake, layout
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.stream import Table
-from cdc_assets.tables import derived
+from cdc_assets.tables.registry import DERIVED
 
 
 def script(lake: Lake, tables: Collection[Table], dialect: str = "hive") -> Iterator[str]:
@@ -44,9 +44,8 @@ def script(lake: Lake, tables: Collection[Table], dialect: str = "hive") -> Iter
 
 def _pin(lake: Lake, table: Table, view: RangeTable) -> None:
     """Keep a view's folders from clean-up, or it would silently lack their rows."""
-    current = view.name == name_of(lake, table.id)
-    log = lake.current_log(table) if current else derived.history_log(lake, table)
-    log.pin(layout.folder_of(file.path) for file in view.files)
+    [kind] = (kind for kind in DERIVED if view.name == name_of(lake, table.id, kind.suffix))
+    kind.log(lake, table).pin(layout.folder_of(file.path) for file in view.files)
 
 
 def _table(

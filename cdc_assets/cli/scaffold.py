@@ -6,7 +6,6 @@ import re
 from pathlib import Path
 
 from cdc_assets.config.load import expand, parse_source, read_environment
-from cdc_assets.config.mysql import MySQLSource
 from cdc_assets.errors import ConfigError
 from cdc_assets.mysql.catalog import list_tables
 from cdc_assets.mysql.connection import connect
@@ -57,8 +56,6 @@ def scaffold(url: str, path: Path, include: list[str]) -> list[str]:
     environment = read_environment(path)
     given = {"url": expand(url, environment), "include": include or None}
     source = parse_source(given, path.absolute().parent)
-    if not isinstance(source, MySQLSource):
-        raise ConfigError("init takes a MySQL url. For Kafka, write the source in cdc.yaml.")
     with connect(source) as connection:
         check_server(connection)
         check_patterns(connection, source)

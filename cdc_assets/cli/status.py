@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 import msgspec
 
 from cdc_assets.cli.terminal import grid
-from cdc_assets.steps.status import Status
+from cdc_assets.model.status import Status
 
 
 def as_json(status: Status) -> str:
@@ -26,7 +26,7 @@ def as_text(status: Status) -> str:
     tables = [
         (
             *(each.name, f"{each.rows:,}", f"{each.changes:,}", _time(each.merged_at)),
-            f"{each.state}: {each.detail}" if each.detail else each.state,
+            ": ".join(filter(None, [each.state.name.lower(), each.detail])),
         )
         for each in status.tables
     ]

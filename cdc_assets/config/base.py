@@ -3,11 +3,11 @@
 import difflib
 import fnmatch
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from datetime import timedelta
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import (
@@ -148,3 +148,13 @@ class Selection(Section):
         return any(matches(pattern, name) for pattern in self.include) and not any(
             matches(pattern, name) for pattern in self.exclude
         )
+
+
+def unmatched(
+    setting: str, patterns: Iterable[str], tables: Collection[TableName]
+) -> Iterator[tuple[Literal["warning"], str]]:
+    """Warn of each pattern that matches no table. That is no error: its table may yet come."""
+    for pattern in patterns:
+        if tables and not any(matches(pattern, name) for name in tables):
+            hint = suggest(pattern, map(str, tables))
+            yield "warning", f"{pattern}, under {setting}, matches no table. {hint}"

@@ -12,7 +12,8 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from cdc_assets.config.base import suggest
-from cdc_assets.config.root import AnySource, Config, parse_config
+from cdc_assets.config.mysql import MySQLSource
+from cdc_assets.config.root import Config, parse_config
 from cdc_assets.errors import ConfigError
 
 MAX_BYTES = 2**20  # A line of settings for each of 10,000 tables.
@@ -38,12 +39,15 @@ def load_config(path: str | Path = "cdc.yaml") -> Config:
         raise ConfigError("\n".join(f"{path}: {_explain(one)}" for one in faults)) from None
 
 
-def parse_source(given: dict[str, Any], folder: Path) -> AnySource:
-    """One source's settings, as typed on the command line."""
+def parse_source(given: dict[str, Any], folder: Path) -> MySQLSource:
+    """Parse the source that `init` is given."""
     try:
-        return parse_config({"sources": {"main": given}}, folder).sources["main"]
+        source = parse_config({"sources": {"main": given}}, folder).sources["main"]
     except ValidationError as error:
         raise ConfigError(_problem(error.errors()[0])) from None
+    if not isinstance(source, MySQLSource):
+        raise ConfigError("init takes a MySQL url. For Kafka, write the source in cdc.yaml.")
+    return source
 
 
 def _read(path: Path) -> Any:

@@ -119,7 +119,7 @@ def read_json(
 def misnamed(shape: RecordSchema, documents: Documents) -> list[str]:
     """The records' keys that are a column's name but for letter case or spaces."""
     bare = set(map(_bare, shape))
-    return sorted(name for name in documents.spellings - shape.keys() if _bare(name) in bare)
+    return sorted(name for name in documents.all_names - shape.keys() if _bare(name) in bare)
 
 
 def _plain_integers(text: pa.Array) -> pa.Array | None:

@@ -21,6 +21,7 @@ from cdc_assets.jobs.state import State
 from cdc_assets.jobs.step import SinkStep, StreamStep, Transform
 from cdc_assets.jobs.work import Work, as_text
 from cdc_assets.lake import Lake
+from cdc_assets.lake.consumer import Consumer
 from cdc_assets.model.days import now
 from cdc_assets.model.stream import Progress
 from cdc_assets.storage.stores.local import LocalStore
@@ -219,15 +220,16 @@ def _deliver(
 def _note_progress(job: Job, lake: Lake | None) -> None:
     """For retention, which waits for the job."""
     if lake and is_listed(job, lake.config):
-        consumer = job_consumer(job.path.stem)
-        noted = {table: each.seq for table, each in lake.progress(consumer).items()}
+        consumer = Consumer(lake, job_consumer(job.path.stem))
+        noted = {table: each.seq for table, each in consumer.progress.items()}
         # In falling order, so that the slowest of a table's streams has the last word.
         seqs = dict(
             sorted((at for each in job.streams for at in each.reached().items()), reverse=True)
         )
         if seqs != noted:
             moved = {table: Progress(seq, now()) for table, seq in seqs.items()}
-            lake.note_progress(consumer, dict.fromkeys(noted) | moved)
+            consumer.put(dict.fromkeys(noted) | moved)
+            consumer.save()
 
 
 def _take_pending(work: Work) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
 from cdc_assets.errors import CdcError, Conflict
-from cdc_assets.storage.log import Log
+from cdc_assets.storage.log import Key, Log
 from cdc_assets.storage.stores import Store
 
 T = TypeVar("T")
@@ -25,7 +25,7 @@ class State:
         self.url = store.url(path)
 
     def get(self, key: str, kind: type[T]) -> T | None:
-        return self._log.get(key, kind)
+        return self._log.get(Key(key, kind))
 
     def rows(self, key: str) -> pa.Table | None:
         path = self.get(key, str)
@@ -44,7 +44,7 @@ class State:
                         value = f"{self._log.path}/rows/{commit.unique()}.parquet"
                         self._log.store.write(commit.stage(value), memoryview(data.getvalue()))
                         commit.delete_now(filter(None, [self.get(key, str)]))
-                    commit.set(key, value)
+                    commit.set(Key(key, object), value)
                 commit.commit()
         except Conflict:
             raise CdcError(
@@ -67,4 +67,5 @@ class State:
             raise CdcError("This job is running already. Wait for that run to end.") from None
         with held:
             self._log.refresh()
+            self._log.finish()
             yield

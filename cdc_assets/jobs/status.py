@@ -10,8 +10,9 @@ from cdc_assets.jobs.graph import load_job
 from cdc_assets.jobs.run import check, due, last_run
 from cdc_assets.lake import Lake
 from cdc_assets.model.days import to_datetime
-from cdc_assets.steps.doctor import Checks, Findings
-from cdc_assets.steps.status import JobStatus
+from cdc_assets.model.reports import Findings
+from cdc_assets.model.status import JobStatus
+from cdc_assets.steps.doctor import Checks
 
 
 def job_statuses(lake: Lake) -> list[JobStatus]:

@@ -9,17 +9,8 @@ from cdc_assets.config.base import matches, suggest
 from cdc_assets.config.kafka import TOPIC, KafkaSource
 from cdc_assets.errors import CdcError, ConfigError
 from cdc_assets.kafka.client import Cluster
-from cdc_assets.lake.source_log import SourceLog
 from cdc_assets.model.days import to_micros
-from cdc_assets.model.kafka import STATE, KafkaPosition, KafkaState, Partition
-
-
-def load_state(source: SourceLog) -> KafkaState:
-    return source.log.get(STATE, KafkaState) or KafkaState()
-
-
-def settings_of(source: KafkaSource) -> tuple[tuple[str, ...], tuple[str, ...], bool]:
-    return source.include, source.exclude, source.snapshot_from is not None
+from cdc_assets.model.kafka import KafkaPosition, Partition
 
 
 class Offsets:
@@ -70,7 +61,7 @@ class Offsets:
         """Raises if messages are lost, unless the settings confirm this very loss."""
         if self.lost and self._settings.confirm_loss != self.token:
             then = "read again from MySQL" if self._settings.snapshot_from else "marked partial"
-            more = f", and {len(self.lost) - 1} more alike" * (len(self.lost) > 1)
+            more = f", and {len(self.lost) - 1} more alike" if len(self.lost) > 1 else ""
             raise CdcError(
                 f"{min(self.lost)}{more}. "
                 "If the url is right, raise the topic's retention or capture more often. To go on "

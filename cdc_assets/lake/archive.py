@@ -13,11 +13,10 @@ from cdc_assets.lake import layout
 from cdc_assets.lake.lake import Lake
 from cdc_assets.model.days import day_of
 from cdc_assets.model.stream import ChangeSet, Entry, Repaired, Reset, Table
-from cdc_assets.storage.log import Commit
+from cdc_assets.storage.log import Commit, Key
 
 # The progress noted under this name changes whenever files of a table's changes move or go.
 CONSUMER = "archive"
-_SEQ, _FLOOR, _DAYS = "seq", "floor", "day/"
 _DAY_FOLDER = re.compile(r"[^/]+/[^/]+/[^/]+")
 
 
@@ -35,41 +34,39 @@ class Day(Struct, frozen=True, omit_defaults=True):
 
     @property
     def folders(self) -> list[str]:
-        """Those that hold the day's files, and nothing of another day."""
+        """The folders that hold the day's files, and nothing of another day."""
         paths = (file.path for each in self.sets for file in each.files)
         return sorted({found[0] for path in paths if (found := _DAY_FOLDER.match(path))})
 
 
 class RetentionHorizon(Struct, frozen=True):
-    """Retention has removed the days up to `dt`. A reset stands for them."""
+    """The last day that retention has removed, and the reset that stands for all up to it."""
 
     dt: str
     reset: Reset
 
 
+_SEQ, _HORIZON, _DAYS = Key("seq", int), Key("horizon", RetentionHorizon), Key("day/", Day)
+
+
 class Archive:
     def __init__(self, lake: Lake, table: Table) -> None:
         self.zone = lake.config.lake.timezone
-        self.log = lake.log(layout.table_log(table, "archive"))
-        self._days: tuple[int, dict[str, Day]] = 0, {}
+        self.log = lake.log(layout.table_log(table, CONSUMER))
 
     @property
     def seq(self) -> int:
-        return self.log.get(_SEQ, int) or 0
+        return self.log.get(_SEQ) or 0
 
     @property
     def horizon(self) -> RetentionHorizon | None:
-        return self.log.get(_FLOOR, RetentionHorizon)
+        return self.log.get(_HORIZON)
 
     def day(self, dt: str) -> Day | None:
-        return self.log.get(_DAYS + dt, Day)
+        return self.log.get(_DAYS + dt)
 
     def days(self) -> dict[str, Day]:
-        """In order."""
-        if self._days[0] != self.log.number:
-            days = sorted(self.log.items(_DAYS, Day), key=lambda item: item[0])
-            self._days = self.log.number, dict(days)
-        return self._days[1]
+        return dict(sorted(self.log.items(_DAYS), key=lambda item: item[0]))
 
     def entries(self) -> list[Entry]:
         first: list[Entry] = [self.horizon.reset] if self.horizon else []
@@ -91,17 +88,17 @@ class Archive:
     def put(self, commit: Commit, dt: str, day: Day | None) -> None:
         commit.set(_DAYS + dt, day)
 
-    def put_horizon(self, commit: Commit, floor: RetentionHorizon) -> None:
-        commit.set(_FLOOR, floor)
+    def put_horizon(self, commit: Commit, horizon: RetentionHorizon) -> None:
+        commit.set(_HORIZON, horizon)
 
 
 def compacted_root(table: Table) -> str:
-    """Beside the fresh changes, so that no reader of their folder sees a row twice."""
+    """Name the folder of compacted days. It lies beside the fresh ones, so no row shows twice."""
     return f"{layout.data_folder(table, '_changes')}.compacted"
 
 
 def compacted_folder(table: Table, name: str, folder: str) -> str:
-    """The same partition as `folder`, in a new version of its day."""
+    """Name the same partition as `folder`, in a new version of its day."""
     _, day, levels = layout.split_day(folder)
     return "/".join([compacted_root(table), name, day, *levels])
 

@@ -84,13 +84,13 @@ class ChangeBuffer:
         block: Block,
         targets: Mapping[TableName, tuple[Table, TableSchema]],
         first_seq: int,
-        floor: int,
+        watermark: int,
         clock: int,
     ) -> int:
-        """Returns the last `_cdc_ts`."""
+        """Buffer a block's rows, and return the last `_cdc_ts`."""
         if not block.tables:
-            return floor
-        ts = np.maximum.accumulate(np.maximum(np.minimum(block.source_ts, clock), floor))
+            return watermark
+        ts = np.maximum.accumulate(np.maximum(np.minimum(block.source_ts, clock), watermark))
         # The pieces must not keep the other tables' rows in memory.
         events = Block(
             block.count, [], block.source_ts, block.gtid, block.file, block.pos, block.repair

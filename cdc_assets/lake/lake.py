@@ -1,6 +1,6 @@
 """A lake, opened for one configuration."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable
 from datetime import timedelta
 
 from msgspec import Struct
@@ -14,13 +14,15 @@ from cdc_assets.model.definition import TableName
 from cdc_assets.model.names import namesakes, table_ids
 from cdc_assets.model.stream import Progress, RowSet, Table
 from cdc_assets.storage import documents
-from cdc_assets.storage.log import Commit, Log
+from cdc_assets.storage.log import Commit, Key, Log
 from cdc_assets.storage.stores import Store, open_store
 
 # How long a replaced file stays for the queries that are still reading it.
 GRACE = timedelta(minutes=15)
-_SETTINGS = "settings"
-_SOURCES = "source/"
+CURRENT_ROWS = Key("current", RowSet)
+PROGRESS = Key("table/", Progress)
+_SOURCES = Key("source/", str)
+_FORMAT = Key("format", int)
 
 
 class Settings(Struct, frozen=True):
@@ -31,8 +33,11 @@ class Settings(Struct, frozen=True):
     format: str
 
 
+SETTINGS = Key("settings", Settings)
+
+
 class Lake:
-    """It remembers the source logs that it has read. `refresh` forgets them."""
+    """The logs and tables of a lake. It remembers the source logs that it has read."""
 
     def __init__(self, config: Config, store: Store | None = None) -> None:
         self.config = config
@@ -46,11 +51,19 @@ class Lake:
 
     def create(self, timestamps: str) -> None:
         settings = Settings(self.config.lake.timezone, timestamps, self.config.lake.format)
-        self.root.update(lambda commit: None if self.exists else commit.set(_SETTINGS, settings))
+        self.root.set_once(SETTINGS, settings)
+
+    def migrate(self) -> None:
+        """Mark the lake as of this format, which older releases then refuse before they write.
+
+        Files of an older format are converted as they are read, so none needs rewriting.
+        """
+        if self.root.get(_FORMAT) != documents.FORMAT:
+            self.root.update(lambda commit: commit.set(_FORMAT, documents.FORMAT))
 
     @property
     def settings(self) -> Settings:
-        settings = self.root.get(_SETTINGS, Settings)
+        settings = self.root.get(SETTINGS)
         if settings is None:
             raise CdcError(
                 f"There is no lake at {self.store.url()}. If there was one, check that its volume "
@@ -80,8 +93,20 @@ class Lake:
         self._sources.clear()
 
     def source_ids(self) -> dict[str, str]:
-        """By its latest name in cdc.yaml, the permanent id of each source ever captured."""
-        return dict(self.root.items(_SOURCES, str))
+        """Map the latest name in cdc.yaml of each source ever captured to its permanent id."""
+        return dict(self.root.items(_SOURCES))
+
+    def source_name(self, source_id: str) -> str:
+        return next(name for name, each in self.source_ids().items() if each == source_id)
+
+    def by_source(self, tables: Iterable[Table]) -> dict[str, list[Table]]:
+        """Group tables by their source's name, for the sources in cdc.yaml."""
+        tables, ids = list(tables), self.source_ids()
+        groups = {
+            name: [table for table in tables if table.source == ids.get(name)]
+            for name in self.config.sources
+        }
+        return {name: own for name, own in groups.items() if own}
 
     def name_source(self, name: str, was: str | None = None) -> None:
         """Register a new source, or give the one called `was` its new name."""
@@ -101,7 +126,7 @@ class Lake:
         self.root.update(change)
 
     def source(self, name: str) -> SourceLog | None:
-        """The source with this name in cdc.yaml, once it has been captured."""
+        """Open the log of the source with this name in cdc.yaml, once it has been captured."""
         source_id = self.source_ids().get(name)
         return self.source_by_id(source_id) if source_id else None
 
@@ -113,7 +138,7 @@ class Lake:
     def tables(
         self, source: str | None = None, only: Collection[str] = (), *, retired: bool = False
     ) -> list[Table]:
-        """The live tables, or all. `only` holds names, ids or patterns, and each must match."""
+        """List the live tables, or all. Each name, id or pattern in `only` must match."""
         if source is not None:
             require_known("source", source, self.config.sources)
         tables = [
@@ -141,8 +166,15 @@ class Lake:
             chosen |= {table.id: table for table in found}
         return list(chosen.values())
 
+    def latest(self, table: Table) -> Table:
+        """Read the table as it is now."""
+        self.refresh()
+        if found := self.source_by_id(table.source).table(table.id):
+            return found
+        raise CdcError(f"{table.name} has been forgotten meanwhile.")
+
     def claim_table_id(self, source_id: str, name: TableName) -> str:
-        """An id that no table of any source has. Asking again gives the same one."""
+        """Claim an id that no table of any source has. Asking again gives the same one."""
         claim = documents.encode((source_id, name))
         plain, unique = table_ids(source_id, name)
         free = not any(self.store.exists(layout.name_claim(other)) for other in namesakes(plain))
@@ -151,24 +183,13 @@ class Lake:
         self.store.put_if_absent(layout.name_claim(unique), claim)
         return unique
 
-    def current_log(self, table: Table) -> Log:
-        return self.log(layout.table_log(table, "current"))
-
     def current(self, table: Table) -> RowSet | None:
-        return self.current_log(table).get("current", RowSet)
+        return self.log(layout.table_log(table, CURRENT_ROWS.name)).get(CURRENT_ROWS)
 
     def consumers(self) -> list[str]:
-        """All that have ever noted their progress."""
+        """List the consumers that have ever noted their progress."""
         return self.store.names(layout.PROGRESS)
 
     def progress(self, consumer: str) -> dict[str, Progress]:
-        """By table id. One read tells a consumer which of its tables need any work."""
-        return dict(self.log(layout.progress_log(consumer)).items("table/", Progress))
-
-    def note_progress(self, consumer: str, progress: Mapping[str, Progress | None]) -> None:
-        def change(commit: Commit) -> None:
-            for table_id, each in progress.items():
-                commit.set(f"table/{table_id}", each)
-
-        if progress:
-            self.log(layout.progress_log(consumer)).update(change)
+        """Read how far a consumer has come, by table id."""
+        return dict(self.log(layout.progress_log(consumer)).items(PROGRESS))

@@ -19,6 +19,10 @@ def source_log(source_id: str) -> str:
     return f"_cdc/sources/{source_id}"
 
 
+def requests_folder(source_id: str) -> str:
+    return f"{source_log(source_id)}/requests"
+
+
 def progress_log(consumer: str) -> str:
     return f"{PROGRESS}/{consumer}"
 
@@ -32,7 +36,7 @@ def name_claim(table_id: str) -> str:
 
 
 def table_folder(table: Table) -> str:
-    """Holds a table's segments, snapshots and doubts, and the logs of what is derived from it."""
+    """Name the folder of a table's segments, snapshots, repair keys and derived tables' logs."""
     return f"_cdc/tables/{table.id}"
 
 
@@ -44,26 +48,22 @@ def segment(table: Table, name: str) -> str:
     return f"{table_folder(table)}/segments/{name}.json"
 
 
-def doubt(table: Table, name: str) -> str:
-    return f"{table_folder(table)}/doubts/{name}.parquet"
+def repair_keys(table: Table, name: str) -> str:
+    return f"{table_folder(table)}/repairs/{name}.parquet"
 
 
-def snapshot_folder(table: Table, need_seq: int) -> str:
-    return f"{table_folder(table)}/snapshots/{need_seq}"
+def snapshot_folder(table: Table, request_seq: int) -> str:
+    return f"{table_folder(table)}/snapshots/{request_seq}"
 
 
-def snapshot_manifest(table: Table, need_seq: int) -> str:
-    return f"{snapshot_folder(table, need_seq)}/manifest.json"
+def snapshot_manifest(table: Table, request_seq: int) -> str:
+    return f"{snapshot_folder(table, request_seq)}/manifest.json"
 
 
 def data_folder(table: Table, suffix: str = "") -> str:
     """The current rows, or with a suffix such as `_changes` the table of that name."""
     database, name = table.id.split(".")
     return f"{database}{suffix}.db/{name}"
-
-
-def range_folder(table: Table, name: str) -> str:
-    return f"{data_folder(table)}/{name}"
 
 
 def partition_folder(table: Table, dt: str, values: Sequence[str | None]) -> str:

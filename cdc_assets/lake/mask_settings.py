@@ -19,10 +19,10 @@ from cdc_assets.lake.stream import Stream
 from cdc_assets.model.schema import Column, Mask, TableSchema
 from cdc_assets.model.stream import Table
 from cdc_assets.privacy import masks
+from cdc_assets.storage.log import Key
 
 logger = logging.getLogger(__name__)
 
-_MASKS = "masks"
 _ALLOW = "If it is yet to be made, add allow_missing: true to that entry."
 
 
@@ -32,6 +32,9 @@ class _Remembered(Struct, frozen=True):
     fingerprint: str | None = None
     # By table id, the columns that a confirmation has yet to blank in old files.
     blanking: dict[str, list[int]] = {}
+
+
+_MASKS = Key("masks", _Remembered)
 
 
 @dataclass(frozen=True)
@@ -188,7 +191,7 @@ def _once_had(lake: Lake, table: Table, name: str) -> bool:
 
 
 def _remembered(lake: Lake) -> _Remembered:
-    return lake.root.get(_MASKS, _Remembered) or _Remembered()
+    return lake.root.get(_MASKS) or _Remembered()
 
 
 def _of(config: Config) -> _Remembered:

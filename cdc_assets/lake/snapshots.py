@@ -3,8 +3,10 @@
 Capture commits a snapshot request. Whoever reads the table waits until the source shows all that
 capture has seen, writes files of ROW_FIELDS and the stored fields under `folder`, and calls
 `finish`. Capture publishes the snapshot as a reset once it has passed the snapshot's end, unless
-the need has moved on. It then discards the void snapshot's folder.
+the request has moved on. It then discards the void snapshot's folder.
 """
+
+import zlib
 
 from cdc_assets.errors import DamagedFile
 from cdc_assets.lake import layout
@@ -12,9 +14,19 @@ from cdc_assets.lake.lake import Lake
 from cdc_assets.model.stream import Snapshot, Table
 from cdc_assets.storage import documents
 
+# The faults of reads are noted under this name.
+CONSUMER = "snapshot"
+# How often the read of a busy table without a key is begun, before that is a fault.
+KEYLESS_TRIES = 4
+
 
 def wanted(table: Table) -> bool:
     return table.snapshot_request is not None and table.described and not table.retired
+
+
+def is_turn(table: Table, chunk: int, part: tuple[int, int]) -> bool:
+    """Whether this part reads that chunk. Tables of one chunk are spread over the parts too."""
+    return (zlib.crc32(table.id.encode()) + chunk) % part[1] == part[0]
 
 
 def folder(table: Table) -> str:
@@ -23,7 +35,7 @@ def folder(table: Table) -> str:
 
 
 def finish(lake: Lake, table: Table, snapshot: Snapshot) -> bool:
-    """False if another reader finished first. Its snapshot is the one that counts."""
+    """Hand a snapshot over. False if another reader was first, whose snapshot then counts."""
     assert table.snapshot_request
     path = layout.snapshot_manifest(table, table.snapshot_request.seq)
     return lake.store.put_if_absent(path, documents.encode(snapshot))

@@ -9,6 +9,7 @@ from msgspec import Struct
 from cdc_assets.lake.archive import Archive
 from cdc_assets.lake.lake import Lake
 from cdc_assets.lake.source_log import SourceLog
+from cdc_assets.model.days import day_of
 from cdc_assets.model.schema import CHANGE_FIELDS, SEQ, TS, TableSchema
 from cdc_assets.model.stream import ChangeSet, DataFile, Entry, Repaired, Reset, Snapshot, Table
 from cdc_assets.storage import documents
@@ -25,7 +26,7 @@ class Segment(Struct):
 
 
 class Stream:
-    """It ends where the stream did when `table` was read."""
+    """A table's entries and rows, up to where the stream ended when `table` was read."""
 
     def __init__(self, lake: Lake, table: Table) -> None:
         self.lake = lake
@@ -37,6 +38,11 @@ class Stream:
     def archive(self) -> Archive:
         return Archive(self.lake, self.table)
 
+    @property
+    def open_day(self) -> str:
+        """The first day that may still get changes."""
+        return day_of(self.source.checkpoint.watermark, self.lake.config.lake.timezone)
+
     def schema(self, version: int | None = None) -> TableSchema:
         try:
             return self.source.schema(self.table, version)
@@ -46,11 +52,11 @@ class Stream:
             return latest.schema(self.table, version)
 
     def entries(self, after: int = 0) -> list[Entry]:
-        """Those with a later seq, in order. The first may also hold rows up to `after`."""
+        """List the later entries in order. The first may also hold rows up to `after`."""
         return list(self.backwards(after))[::-1]
 
     def backwards(self, after: int = 0) -> Iterator[Entry]:
-        """The same from the last one on, with each segment read only when it is reached."""
+        """Yield the later entries from the last one on, reading segments only as needed."""
         if after >= self.table.seq:
             return
         archived = self.archive.entries() if after < self.archive.seq else []
@@ -62,7 +68,7 @@ class Stream:
         yield from reversed(archived)
 
     def segments(self, after: int) -> Iterator[tuple[str | None, Segment]]:
-        """With their paths, from the table's own entries back to the one that reaches `after`."""
+        """Yield the segments with their paths, from the last to the one that reaches `after`."""
         path, segment = None, Segment(self.table.recent, self.table.earlier)
         yield path, segment
         while (path := segment.earlier) and segment.entries[0].seq > after:
@@ -72,7 +78,7 @@ class Stream:
             yield path, segment
 
     def repaired(self) -> list[Repaired]:
-        """Every such entry, also those that compaction has taken out from among the rows."""
+        """List the repairs, also those that compaction has taken out from among the rows."""
         folded = [each for day in self.archive.days().values() for each in day.repaired]
         return folded + [entry for entry in self.entries() if isinstance(entry, Repaired)]
 
@@ -82,7 +88,7 @@ class Stream:
         return documents.require(self.lake.store, reset.snapshot, Snapshot).files
 
     def batches(self, changes: ChangeSet, after: int = 0) -> Iterator["pa.Table"]:
-        """The rows in order, by stored name, in the schema that they were written in.
+        """Yield the rows in order, by stored name, in the schema that they were written in.
 
         Each batch is of bounded size, and none ends between an update's two images.
         """
@@ -92,7 +98,7 @@ class Stream:
         return in_order(self.lake, changes.files, fields, after)
 
     def seq_at(self, ts: int) -> int:
-        """Of the last row or entry up to this time, or 0."""
+        """Find the seq of the last row or entry up to this time, or 0."""
         seq = 0
         for entry in self.entries():
             if entry.ts <= ts:

@@ -1,8 +1,7 @@
-"""The one writer of the streams: what a source adds to its tables in one commit."""
+"""The one writer of the streams: what the capture loop adds to a source's tables."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
 from msgspec.structs import replace
@@ -10,10 +9,10 @@ from msgspec.structs import replace
 from cdc_assets.lake import layout, partitions, snapshots
 from cdc_assets.lake.lake import Lake
 from cdc_assets.lake.mask_settings import check_names
-from cdc_assets.lake.source_log import CHECKPOINT, TABLES, SourceLog, schema_key
+from cdc_assets.lake.source_log import CHECKPOINT, REPARTITIONING, TABLES, SourceLog, schema_key
 from cdc_assets.lake.stream import Segment
 from cdc_assets.model.definition import Lineage, TableDefinition, TableName
-from cdc_assets.model.schema import TableSchema, continues
+from cdc_assets.model.schema import Mask, TableSchema, continues
 from cdc_assets.model.stream import (
     ChangeSet,
     Checkpoint,
@@ -21,7 +20,9 @@ from cdc_assets.model.stream import (
     Entry,
     Gap,
     NewSchema,
+    Reason,
     Repaired,
+    RepairRequest,
     Reset,
     Snapshot,
     SnapshotRequest,
@@ -38,30 +39,35 @@ _RECENT_ENTRIES = 8
 
 
 class StreamWriter:
-    """A context manager for one commit. Nothing counts unless `commit` is called in it."""
+    """Changes a source's streams and tables. Nothing counts until `commit`.
+
+    It is a context manager, and each of its methods is one transition of a table's state.
+    """
 
     def __init__(self, lake: Lake, source: SourceLog) -> None:
         self.lake = lake
         self.source = source
-        self.seq, self.ts = source.checkpoint.seq, source.checkpoint.watermark
+        self._exits = ExitStack()
+        self.begin()
+        self.seq, self.watermark = source.checkpoint.seq, source.checkpoint.watermark
+        # Where the source has been read to, in its own terms.
+        self.position: object = source.checkpoint.position
         self.tables = {table.name: table for table in source.tables()}
+
+    def begin(self) -> None:
+        """Start the next commit."""
+        self._exits.close()
+        self.attempt = self._exits.enter_context(self.source.log.begin())
         self._schemas: dict[TableName, TableSchema] = {}
         self._changed: set[TableName] = set()
         self._entries: list[tuple[TableName, Entry]] = []
         self._buffer: ChangeBuffer | None = None
-        self._exits = ExitStack()
-        self.attempt = self._exits.enter_context(source.log.begin())
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        trace: TracebackType | None,
-    ) -> None:
-        self._exits.__exit__(kind, error, trace)
+    def __exit__(self, *raised: Any) -> None:
+        self._exits.__exit__(*raised)
 
     @property
     def bytes(self) -> int:
@@ -69,22 +75,18 @@ class StreamWriter:
         return self._buffer.total if self._buffer else 0
 
     def schema(self, name: TableName) -> TableSchema:
-        if name not in self._schemas:
-            self._schemas[name] = self.source.schema(self.tables[name])
-        return self._schemas[name]
+        return self._schemas.get(name) or self.source.schema(self.tables[name])
 
     def advance(self, ts: int) -> None:
         """Say that the source has reached this time."""
-        self.ts = max(self.ts, ts)
+        self.watermark = max(self.watermark, ts)
 
-    def update(self, name: TableName, **fields: Any) -> Table:
-        """Change a table's state. A new table is added."""
+    def follow(self, name: TableName) -> Table:
+        """Add a table that is new, or take a retired one back."""
         if name not in self.tables:
             table_id = self.lake.claim_table_id(self.source.id, name)
             self.tables[name] = Table(table_id, self.source.id, name)
-        self.tables[name] = replace(self.tables[name], **fields)
-        self._changed.add(name)
-        return self.tables[name]
+        return self._update(name, retired=None)
 
     def define(
         self,
@@ -92,51 +94,65 @@ class StreamWriter:
         definition: TableDefinition,
         lineage: Sequence[Lineage] | None = None,
         *,
+        masks_from: TableName,
         lossless: bool = False,
-        or_resnapshot: str | None = None,
-        like: TableName | None = None,
-        unmask: Collection[str] = (),
+        or_resnapshot: Reason | None = None,
+        confirmed: Mapping[str, Mask | None] | None = None,
     ) -> bool:
         """Give a table its next definition. False if its old rows do not carry over to that.
 
-        In that case, given a reason in `or_resnapshot`, a gap comes first. The table inherits the
-        masks of `like`, which it was copied or renamed from.
+        In that case, given `or_resnapshot`, a gap comes first. `masks_from` is the table that it
+        was copied or renamed from, or else its own name.
         """
-        table = self.update(name)
+        table, config = self.follow(name), self.lake.config
         previous = self.schema(name) if table.schema else None
         schema = masks.masked_schema(
-            self.lake.config,
+            config,
             name,
             previous,
             definition,
             lineage,
-            like,
+            masks_from,
             self.tables,
             self.schema,
             lossless=lossless,
-            unmask=unmask,
+            confirmed=confirmed or {},
         )
         carried = bool(previous and lineage and continues(previous, schema, lineage))
         if or_resnapshot and not carried:
             self.gap(name, or_resnapshot)
-        partition_by = table.partition_by
         if not previous:
-            partition_by = partitions.configured(self.lake.config, name, schema)
+            self._update(name, partition_by=partitions.configured(config, name, schema))
         cascaded = any(key.on_delete or key.on_update for key in definition.foreign_keys)
-        self.update(
-            name,
-            described=True,
-            retired=None,
-            fault=None,
-            cascaded=cascaded,
-            partition_by=partition_by,
-        )
+        self._update(name, described=True, fault=None, cascaded=cascaded)
         if previous is None or replace(schema, version=previous.version) != previous:
-            self._add(name, NewSchema(self._next(), self.ts, schema.version))
+            self._add(name, NewSchema(self._next(), self.watermark, schema.version))
             self._schemas[name] = schema
             self.attempt.set(schema_key(table.id, schema.version), schema)
-            self.update(name, schema=schema.version)
+            self._update(name, schema=schema.version)
         return carried
+
+    def set_described(self, name: TableName, described: bool) -> None:
+        """Say whether the table's definition is known. If not, its rows are passed over."""
+        self._update(name, described=described)
+
+    def set_fault(self, name: TableName, fault: str | None) -> None:
+        self._update(name, fault=fault)
+
+    def set_incomplete(self, name: TableName, reason: Reason | None) -> None:
+        self._update(name, incomplete=reason)
+
+    def set_repairs(self, name: TableName, repairs: Sequence[RepairRequest]) -> None:
+        gone = (each for each in self.tables[name].repairs if each not in repairs)
+        self.attempt.delete_after_grace(each.file.path for each in gone if each.file)
+        self._update(name, repairs=tuple(repairs))
+
+    def set_partitions(self, name: TableName, levels: tuple[str, ...]) -> None:
+        self._update(name, partition_by=levels)
+
+    def set_recent(self, name: TableName, entries: Sequence[Entry]) -> None:
+        """Cut the table's segments off. The archive has all that came before these entries."""
+        self._update(name, recent=tuple(entries), earlier=None)
 
     def append(self, block: "Block", clock: int) -> None:
         """Add a block's rows. `clock` is the source's time now, which no `_cdc_ts` may pass."""
@@ -148,71 +164,64 @@ class StreamWriter:
         targets = {
             each.table: (self.tables[each.table], self.schema(each.table)) for each in block.tables
         }
-        self.ts = self._buffer.add(block, targets, self.seq + 1, self.ts, clock)
+        self.watermark = self._buffer.add(block, targets, self.seq + 1, self.watermark, clock)
         self.seq += block.count
 
     def gap(
         self,
         name: TableName,
-        reason: str,
-        copy_of: CopyOf | None = None,
+        reason: Reason,
         retries: int = 0,
         renamed_from: TableName | None = None,
     ) -> None:
-        """The table needs a snapshot that is begun after this point."""
-        table, seq = self.update(name), self._next()
-        self._add(name, Gap(seq, self.ts, reason, renamed_from))
-        since = table.snapshot_request.since if table.snapshot_request else self.ts
-        self._drop_requests(table)
-        self.update(
-            name, snapshot_request=SnapshotRequest(seq, reason, since, copy_of, retries), repairs=()
-        )
+        """Ask for a snapshot of the table that is begun after this point."""
+        earlier, seq = self.follow(name).snapshot_request, self._next()
+        self._add(name, Gap(seq, self.watermark, reason, renamed_from))
+        self._drop_requests(name)
+        since = earlier.since if earlier else self.watermark
+        self._update(name, snapshot_request=SnapshotRequest(seq, reason, since, retries=retries))
 
-    def empty(self, name: TableName, reason: str, renamed_to: TableName | None = None) -> None:
-        """From here the table has no rows."""
+    def copy_from(self, name: TableName, rows: CopyOf) -> None:
+        """Have the snapshot that was just asked for copied from another table of the lake."""
+        request = self.tables[name].snapshot_request
+        assert request
+        self._update(name, snapshot_request=replace(request, copy_of=rows))
+
+    def empty(self, name: TableName, reason: Reason, renamed_to: TableName | None = None) -> None:
+        """Say that from here the table has no rows."""
         seq, version = self._next(), self.tables[name].schema
-        self._add(name, Reset(seq, self.ts, reason, version, seq, renamed_to=renamed_to))
-        self._drop_requests(self.tables[name])
-        self.update(name, snapshot_request=None, repairs=(), fault=None, partial=None)
+        self._add(name, Reset(seq, self.watermark, reason, version, seq, renamed_to=renamed_to))
+        self._drop_requests(name)
+        self._update(name, fault=None, incomplete=None)
 
     def publish(self, name: TableName, snapshot: Snapshot, replay_from: int) -> None:
-        """Meet the table's need with its finished snapshot."""
-        table = self.tables[name]
+        """Meet the table's request with its finished snapshot."""
+        table, seq = self.tables[name], self._next()
         assert table.snapshot_request
+        reason = table.snapshot_request.reason
         manifest = layout.snapshot_manifest(table, table.snapshot_request.seq)
-        self._add(
-            name,
-            Reset(
-                self._next(),
-                self.ts,
-                table.snapshot_request.reason,
-                table.schema,
-                replay_from,
-                manifest,
-            ),
-        )
+        self._add(name, Reset(seq, self.watermark, reason, table.schema, replay_from, manifest))
         raw = table.raw or any(file.raw for file in snapshot.files)
-        self.update(name, snapshot_request=None, fault=None, partial=None, raw=raw)
+        self._update(name, snapshot_request=None, fault=None, incomplete=None, raw=raw)
 
     def repaired(self, name: TableName, since: int) -> None:
-        self._add(name, Repaired(self._next(), self.ts, since))
+        self._add(name, Repaired(self._next(), self.watermark, since))
 
-    def vacate(self, name: TableName, renamed_to: TableName | None) -> None:
-        """The table was dropped, or has another name now."""
-        reason = f"renamed to {renamed_to}" if renamed_to else "dropped"
-        if self.tables[name].schema:
-            self.empty(name, reason, renamed_to)
-        self.retire(name, reason)
+    def retire(self, name: TableName, reason: Reason) -> None:
+        self._drop_requests(name)
+        self._update(name, retired=reason, described=False, fault=None)
 
-    def retire(self, name: TableName, reason: str) -> None:
-        self._drop_requests(self.tables[name])
-        self.update(
-            name, retired=reason, described=False, snapshot_request=None, repairs=(), fault=None
-        )
+    def forget(self, name: TableName) -> None:
+        """Remove a table's state and schemas."""
+        table = self.tables.pop(name)
+        self.attempt.set(TABLES + table.id, None)
+        self.attempt.set(REPARTITIONING + table.id, None)
+        for version in range(1, table.schema + 1):
+            self.attempt.set(schema_key(table.id, version), None)
 
-    def commit(self, position: Any) -> list[tuple[Table, ChangeSet]]:
-        """Commit all this together with the position that it reaches. Returns the new rows."""
-        if any(isinstance(entry, NewSchema) for _, entry in self._entries):
+    def commit(self) -> list[tuple[Table, ChangeSet]]:
+        """Commit all this together with `position`, and return the new rows."""
+        if self._schemas:
             self._check_masks()
         written = self._buffer.finish() if self._buffer else []
         added: dict[TableName, list[Entry]] = {name: [] for name in self._changed}
@@ -223,11 +232,15 @@ class StreamWriter:
             self.attempt.set(TABLES + table.id, table)
         times = (getattr(entry, "first_ts", entry.ts) for each in added.values() for entry in each)
         first_ts = self.source.checkpoint.first_ts or min(times, default=0)
-        self.attempt.set(
-            CHECKPOINT, Checkpoint(self.seq, self.ts, documents.raw(position), first_ts)
-        )
+        position = documents.raw(self.position)
+        self.attempt.set(CHECKPOINT, Checkpoint(self.seq, self.watermark, position, first_ts))
         self.attempt.commit()
         return [(self.tables[name], changes) for name, changes in written]
+
+    def _update(self, name: TableName, **fields: Any) -> Table:
+        self.tables[name] = replace(self.tables[name], **fields)
+        self._changed.add(name)
+        return self.tables[name]
 
     def _check_masks(self) -> None:
         def schema_of(table: Table) -> TableSchema:
@@ -248,10 +261,11 @@ class StreamWriter:
             self._buffer.flush(name)
         self._entries.append((name, entry))
 
-    def _drop_requests(self, table: Table) -> None:
-        self.attempt.delete_after_grace(doubt.file.path for doubt in table.repairs if doubt.file)
-        if table.snapshot_request:
-            self.attempt.delete_after_grace([snapshots.folder(table)])
+    def _drop_requests(self, name: TableName) -> None:
+        if self.tables[name].snapshot_request:
+            self.attempt.delete_after_grace([snapshots.folder(self.tables[name])])
+        self.set_repairs(name, ())
+        self._update(name, snapshot_request=None)
 
     def _extended(self, table: Table, entries: list[Entry]) -> Table:
         sets = [entry for entry in entries if isinstance(entry, ChangeSet)]

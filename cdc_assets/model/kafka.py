@@ -6,11 +6,6 @@ from msgspec import Struct
 
 from cdc_assets.model.stream import DataFile
 
-# In the source's log.
-STATE = "kafka"
-SHAPES = "shape/"
-UNREADABLE = "unreadable/"
-
 
 class Partition(NamedTuple):
     topic: str
@@ -29,7 +24,8 @@ class KafkaPosition(Struct, frozen=True, omit_defaults=True):
 
     def __str__(self) -> str:
         topics = [f"{topic} at {sum(offsets):,}" for topic, offsets in self.offsets.items()]
-        return ", ".join(topics[:3]) + f" and {len(topics) - 3} more topics" * (len(topics) > 3)
+        more = f" and {len(topics) - 3} more topics" if len(topics) > 3 else ""
+        return ", ".join(topics[:3]) + more
 
 
 class KafkaState(Struct, frozen=True, omit_defaults=True):
@@ -68,12 +64,12 @@ class DeadLetters(Struct, frozen=True):
     count: int = 1
 
     def __str__(self) -> str:
-        more = f" and {self.count - 1:,} more" * (self.count > 1)
+        more = f" and {self.count - 1:,} more" if self.count > 1 else ""
         return f"{self.topic} partition {self.partition} offset {self.offset}{more}: {self.reason}"
 
 
 class DeadLetterFile(Struct, frozen=True):
-    """A file of unreadable messages."""
+    """A file of messages that could not be read."""
 
     file: DataFile
     # The `_cdc_seq` that the source had reached before them.

@@ -3,11 +3,53 @@
 Times are microseconds since 1970, in UTC.
 """
 
-from typing import Literal
+from enum import StrEnum, auto
 
 from msgspec import Raw, Struct
 
 from cdc_assets.model.definition import TableName
+
+
+class Cause(StrEnum):
+    """Why a table was reset, retired, marked incomplete or asked to be read again."""
+
+    NEW = auto()
+    CREATED = auto()
+    TRUNCATED = auto()
+    DROPPED = auto()
+    RENAMED = auto()
+    DESELECTED = auto()
+    GONE = auto()
+    ALTERED = auto()
+    MASKS_CHANGED = auto()
+    LOG_LOST = auto()
+    # Rows may have changed in a way that the log does not tell.
+    UNLOGGED = auto()
+    BEGINNING_UNSEEN = auto()
+    REQUESTED = auto()
+    RETENTION = auto()
+
+
+class Reason(Struct, frozen=True):
+    """A cause, which code goes by, with the words that people are shown."""
+
+    cause: Cause
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+NEW = Reason(Cause.NEW, "it is new to the lake")
+CREATED = Reason(Cause.CREATED, "created")
+TRUNCATED = Reason(Cause.TRUNCATED, "truncated")
+
+
+class FileKind(StrEnum):
+    DATA = auto()
+    # Beside a range's data files: the keys that no longer count, and the rows that came since.
+    DELETE = auto()
+    DELTA = auto()
 
 
 class DataFile(Struct, frozen=True, omit_defaults=True):
@@ -23,8 +65,7 @@ class DataFile(Struct, frozen=True, omit_defaults=True):
     raw: bool = False
     # For changes, the values of the table's `partition_by` columns.
     partition: tuple[str | None, ...] = ()
-    # In a range: the keys of its rows that no longer count, or the rows that have come since.
-    patch: Literal["", "removed", "added"] = ""
+    kind: FileKind = FileKind.DATA
 
 
 class _Entry(Struct, frozen=True, omit_defaults=True, tag_field="entry", tag=str.lower):
@@ -41,7 +82,7 @@ class ChangeSet(_Entry, frozen=True):
     dt: str
     files: tuple[DataFile, ...]
     # Some row has `_cdc_missing`.
-    partial: bool = False
+    has_partial_images: bool = False
 
     @property
     def rows(self) -> int:
@@ -55,7 +96,7 @@ class NewSchema(_Entry, frozen=True):
 class Gap(_Entry, frozen=True):
     """From here to the next reset, the changes do not tell the table's rows."""
 
-    reason: str
+    reason: Reason
     # The table that took this one's name here.
     renamed_from: TableName | None = None
 
@@ -63,7 +104,7 @@ class Gap(_Entry, frozen=True):
 class Reset(_Entry, frozen=True):
     """From here the table holds a snapshot, with the changes after `replay_from` applied."""
 
-    reason: str
+    reason: Reason
     # The version in force here.
     schema: int
     replay_from: int
@@ -102,7 +143,7 @@ class SnapshotRequest(Struct, frozen=True, omit_defaults=True):
     """A snapshot that the table waits for. It is void once `seq` has moved on."""
 
     seq: int
-    reason: str
+    reason: Reason
     since: int
     copy_of: CopyOf | None = None
     # Reads that were finished, and spoiled by what happened meanwhile.
@@ -110,8 +151,10 @@ class SnapshotRequest(Struct, frozen=True, omit_defaults=True):
 
 
 class RepairRequest(Struct, frozen=True, omit_defaults=True):
-    """Rows that may have changed unlogged at `seq` or later: those whose `columns` hold one of
-    the values in `file`. Without a file, any row."""
+    """Rows to read again, since they may have changed unlogged at `seq` or later.
+
+    They are those whose `columns` hold one of the values in `file`. Without a file, any row.
+    """
 
     seq: int
     ts: int
@@ -130,16 +173,16 @@ class Table(Struct, frozen=True, omit_defaults=True):
     name: TableName
     # The current version, or 0 before the first.
     schema: int = 0
-    # False while the definition is in doubt. The table's rows in the log are passed over.
+    # False while the definition is not known. The table's rows in the log are passed over.
     described: bool = False
     # Some foreign key cascades into it. This spares reading every table's schema to find out.
     cascaded: bool = False
     # Why the table is no longer followed. It keeps its data.
-    retired: str | None = None
+    retired: Reason | None = None
     # Why the table cannot be made right.
     fault: str | None = None
     # Why the table may lack rows from before its source's log began.
-    partial: str | None = None
+    incomplete: Reason | None = None
     snapshot_request: SnapshotRequest | None = None
     repairs: tuple[RepairRequest, ...] = ()
     # Stored names of the columns that its changes are partitioned by, after `dt`.
@@ -157,7 +200,7 @@ class Table(Struct, frozen=True, omit_defaults=True):
 
     @property
     def rows_seq(self) -> int:
-        """How far tables of rows go. A dropped table keeps the rows that it had last."""
+        """The seq that tables of rows go up to. A dropped table keeps the rows that it had last."""
         last = self.recent[-1] if self.recent else None
         dropped = self.retired and isinstance(last, Reset) and last.snapshot is None
         return self.seq - 1 if dropped else self.seq
@@ -191,16 +234,16 @@ class Range(Struct, frozen=True, omit_defaults=True):
     """The current rows from `low` up to the next range's. The first has no lower limit."""
 
     low: tuple[str | None, ...]
-    # But for its patches, all in one directory, which never changes.
+    # The data files are all in one directory, which never changes.
     files: tuple[DataFile, ...]
 
     @property
     def rows(self) -> int:
-        return sum(-file.rows if file.patch == "removed" else file.rows for file in self.files)
+        return sum(-file.rows if file.kind is FileKind.DELETE else file.rows for file in self.files)
 
     @property
-    def patched(self) -> bool:
-        return any(file.patch for file in self.files)
+    def has_deltas(self) -> bool:
+        return any(file.kind is not FileKind.DATA for file in self.files)
 
 
 class RowSet(Struct, frozen=True, omit_defaults=True):
@@ -222,8 +265,8 @@ class RowSet(Struct, frozen=True, omit_defaults=True):
         return sum(each.rows for each in self.ranges)
 
     @property
-    def patched(self) -> bool:
-        return any(each.patched for each in self.ranges)
+    def has_deltas(self) -> bool:
+        return any(each.has_deltas for each in self.ranges)
 
 
 class Progress(Struct, frozen=True, omit_defaults=True):
@@ -234,4 +277,4 @@ class Progress(Struct, frozen=True, omit_defaults=True):
     at: int = 0
     rows: int = 0
     fault: str | None = None
-    patched: bool = False
+    has_deltas: bool = False

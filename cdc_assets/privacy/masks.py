@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -24,8 +24,6 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-# The reason of the gap and reset that follow a change of masks.
-CHANGED = "its masks were changed"
 # The stricter one is last.
 _MASKS: tuple[Mask, ...] = ("hash", "drop")
 # The working copies of gh-ost, of pt-online-schema-change (which adds underscores until the name
@@ -61,27 +59,28 @@ def masked_schema(
     previous: TableSchema | None,
     definition: TableDefinition,
     lineage: Sequence[Lineage] | None,
-    like: TableName | None,
+    like: TableName,
     tables: Mapping[TableName, Table],
     schema_of: Callable[[TableName], TableSchema],
     *,
     lossless: bool,
-    unmask: Collection[str] = (),
+    confirmed: Mapping[str, Mask | None],
 ) -> TableSchema:
-    """`evolve`, with every mask that applies and no trace of a masked default.
+    """Evolve a schema, with every mask that applies and no trace of a masked default.
 
-    `like` is the table that this one is a copy or the new name of, among its source's `tables`.
+    `like` is the table itself, or the one of its source's `tables` that it is a copy or the new
+    name of. `confirmed` are masks that a user has changed, by lower-case column name.
     """
     relatives = {
         other: schema_of(other) if other in tables and tables[other].schema else None
         for other in [*originals(name), like]
-        if other and other != QUERIED
+        if other not in (name, QUERIED)
     }
     old = {column.name.lower(): column for column in previous.columns} if previous else {}
     inherited: dict[str, Mask] = {}
     for relative, schema in relatives.items():
         inherited |= _masks_in(schema) | configured(config, relative)
-    wanted, plain = configured(config, name), unmasked(config, name) | set(unmask)
+    wanted, plain = configured(config, name), unmasked(config, name)
     if like == QUERIED:
         schemas = {each: schema_of(each) for each, table in tables.items() if table.schema}
         settled = plain | wanted.keys()
@@ -97,7 +96,9 @@ def masked_schema(
     columns, origins = list(definition.columns), list(lineage or ())
     for index, (key, column) in enumerate(zip(names, columns, strict=True)):
         before = old.get((lineage[index].was or "").lower() if lineage else key)
-        if key in wanted or key in plain:
+        if key in confirmed:
+            mask = confirmed[key]
+        elif key in wanted or key in plain:
             mask = None if key in plain else wanted[key]
         elif before and (lineage or before.mask):
             mask = before.mask
@@ -173,7 +174,7 @@ def hashed(config: Config, values: "pa.Array", raw: "pa.Array | None") -> "pa.Ar
 
     kind = values.type
     if pa.types.is_floating(kind) or (pa.types.is_decimal(kind) and kind.scale > 6):
-        # Arrow's spelling of these has exponents that nobody could repeat in SQL.
+        # Arrow's text for these has exponents that nobody could repeat in SQL.
         values = pa.array(to_text(values), pa.string())
     elif pa.types.is_timestamp(kind):
         values = values.cast(pa.timestamp("us")).cast(pa.string())

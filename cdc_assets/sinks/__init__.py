@@ -32,3 +32,12 @@ class ErasingSink(Protocol):
 
 def sink_module(kind: str) -> SinkModule:
     return cast(SinkModule, importlib.import_module(f"{__name__}.{kind}"))
+
+
+def first_gtids(lake: Lake, source: str) -> str | None:
+    """Find where a new lake's capture must begin, if a sink goes on after another tool."""
+    if not any(getattr(sink, "adopt", False) for sink in lake.config.sinks.values()):
+        return None
+    from cdc_assets.sinks.envelope import adopt
+
+    return adopt.first_gtids(lake, source)

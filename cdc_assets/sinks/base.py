@@ -9,20 +9,21 @@ from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from cdc_assets.config.base import require_known
+from cdc_assets.errors import Fault
 from cdc_assets.lake import Lake, layout
+from cdc_assets.lake.consumer import Consumer
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.days import now, to_micros
 from cdc_assets.model.schema import Column
 from cdc_assets.model.stream import ChangeSet, Progress, Reset, Table
-from cdc_assets.storage.log import Commit, Log
+from cdc_assets.storage.log import Key, Log
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_BEGAN = "began"
+_BEGAN = Key("began", dict[str, int])
 
 
 class Position(Struct, frozen=True, omit_defaults=True):
@@ -34,6 +35,9 @@ class Position(Struct, frozen=True, omit_defaults=True):
     loaded: bool = False
     # How many rows are delivered of the snapshot or difference that comes next.
     rows: int = 0
+
+
+POSITIONS = Key("position/", Position)
 
 
 @dataclass(frozen=True)
@@ -83,7 +87,7 @@ class Feed:
         self.lake = lake
         self.name = name
         self.settings = lake.config.sinks[name]
-        self.progress = lake.progress(consumer_name(name))
+        self.consumer = Consumer(lake, consumer_name(name))
         # A dropped table still has its last entries to deliver.
         self.tables = [
             table
@@ -92,7 +96,7 @@ class Feed:
         ]
         # This run's outcome, by table id.
         self.rows: Counter[str] = Counter()
-        self.faults: dict[str, str] = {}
+        self.faults: dict[str, Fault] = {}
 
     @cached_property
     def log(self) -> Log:
@@ -101,13 +105,13 @@ class Feed:
 
     def pending(self) -> list[Table]:
         """The tables that may have something new. The sink's own positions have the last word."""
-        return [table for table in self.tables if table.seq > self._noted(table.id).seq]
+        return [table for table in self.tables if table.seq > self.consumer.position(table).seq]
 
     def backlog(self) -> Backlog:
         entries = [
             entry
             for table in self.pending()
-            for entry in Stream(self.lake, table).entries(self._noted(table.id).seq)
+            for entry in Stream(self.lake, table).entries(self.consumer.position(table).seq)
         ]
         files = [file for entry in entries if isinstance(entry, ChangeSet) for file in entry.files]
         times = (entry.first_ts if isinstance(entry, ChangeSet) else entry.ts for entry in entries)
@@ -120,14 +124,9 @@ class Feed:
 
     def begin(self) -> None:
         """Fix what `start: latest` means, once. A table that is made later is then sent whole."""
-
-        def change(commit: Commit) -> None:
-            if self.log.get(_BEGAN, dict[str, int]) is None:
-                sources = map(self.lake.source_by_id, self.lake.source_ids().values())
-                commit.set(_BEGAN, {source.id: source.checkpoint.seq for source in sources})
-
-        if self.settings.start == "latest" and self.log.get(_BEGAN, dict[str, int]) is None:
-            self.log.update(change)
+        if self.settings.start == "latest":
+            sources = map(self.lake.source_by_id, self.lake.source_ids().values())
+            self.log.set_once(_BEGAN, {source.id: source.checkpoint.seq for source in sources})
 
     def start(self, table: Table) -> Position:
         """Where `start` puts the sink in a table that it has no position for."""
@@ -136,29 +135,21 @@ class Feed:
             zone = start.tzinfo or ZoneInfo(self.lake.config.lake.timezone)
             moment = to_micros(start.replace(tzinfo=zone))
             return Position(Stream(self.lake, table).seq_at(moment - 1))
-        began = self.log.get(_BEGAN, dict[str, int]) if start == "latest" else None
+        began = self.log.get(_BEGAN) if start == "latest" else None
         return Position(min(table.seq, (began or {}).get(table.source, 0)))
 
     def note(self, seqs: Mapping[str, int], rows: Mapping[str, int] | None = None) -> None:
-        """After a commit: by table id, how far the sink is, and how many rows that added."""
-        added = Counter(rows)
+        """Save after a commit, by table id, how far the sink is and how many rows that added."""
+        added, before = Counter(rows), self.consumer.progress
         self.rows += added
-        self._save(
-            {
-                table_id: Progress(seq, now(), self._noted(table_id).rows + added[table_id])
-                for table_id, seq in seqs.items()
-            }
-        )
+        for table_id, seq in seqs.items():
+            total = before.get(table_id, Progress()).rows + added[table_id]
+            self.consumer.put({table_id: Progress(seq, now(), total)})
+        self.consumer.save()
 
-    def fail(self, tables: Collection[Table], fault: str) -> None:
-        """These tables stay where they are, and `status` says why."""
-        self.faults |= {table.id: fault for table in tables}
-        changed = [table.id for table in tables if self._noted(table.id).fault != fault]
-        self._save({table_id: replace(self._noted(table_id), fault=fault) for table_id in changed})
-
-    def _noted(self, table_id: str) -> Progress:
-        return self.progress.get(table_id, Progress())
-
-    def _save(self, progress: dict[str, Progress]) -> None:
-        self.lake.note_progress(consumer_name(self.name), progress)
-        self.progress |= progress
+    def fail(self, tables: Collection[Table], fault: Fault) -> None:
+        """Leave these tables where they are, with the reason for `status` to show."""
+        for table in tables:
+            self.faults[table.id] = fault
+            self.consumer.fail(table, fault.text)
+        self.consumer.save()

@@ -11,7 +11,7 @@ from cdc_assets.lake.stream import Stream
 from cdc_assets.model.reports import Outcome
 from cdc_assets.model.schema import MISSING, ROW_FIELDS
 from cdc_assets.model.stream import DataFile, Snapshot, Table
-from cdc_assets.steps.requests import request_snapshots
+from cdc_assets.sources.submit import request_snapshots
 from cdc_assets.tables import ranges
 from cdc_assets.tables.replay import plan, rows_of
 
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 def copy_renamed(lake: Lake, table: Table) -> Outcome:
-    """If the old table's rows cannot be had, the need becomes an ordinary one."""
+    """Copy a table's rows from its old name. If they cannot be had, it is read from its source."""
     assert table.snapshot_request
     try:
         files = _copy(lake, table)
@@ -32,7 +32,7 @@ def copy_renamed(lake: Lake, table: Table) -> Outcome:
         request_snapshots(lake, [table], table.snapshot_request.reason)
         return Outcome(table)
     snapshots.finish(lake, table, Snapshot(tuple(files)))
-    return Outcome(table, sum(file.rows for file in files), sum(file.size for file in files))
+    return Outcome.of(table, files)
 
 
 def _copy(lake: Lake, table: Table) -> list[DataFile] | None:

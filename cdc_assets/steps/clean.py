@@ -5,64 +5,62 @@ from collections.abc import Iterable
 from datetime import timedelta
 
 from cdc_assets.catalog import register
-from cdc_assets.lake import Lake, archive, layout
+from cdc_assets.lake import Lake, layout
 from cdc_assets.lake.archive import RetentionHorizon
+from cdc_assets.lake.consumer import Consumer, each_table
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.days import day_of
+from cdc_assets.model.reports import Outcome
 from cdc_assets.model.schema import ROW_FIELDS
-from cdc_assets.model.stream import Gap, Reset, Snapshot, Table
-from cdc_assets.steps.compact import archive_entries, release, replaced_folders
+from cdc_assets.model.stream import Cause, Gap, Reason, Reset, Snapshot, Table
 from cdc_assets.steps.consumers import Consumers
-from cdc_assets.steps.days import DayOutcome, guarded, note_moved, outcome_of
 from cdc_assets.storage import documents
 from cdc_assets.storage.log import Commit
-from cdc_assets.tables import derived
+from cdc_assets.tables.changes import CHANGES, archive_entries, release, replaced_folders
+from cdc_assets.tables.registry import DERIVED
 
 logger = logging.getLogger(__name__)
 
 
-def clean(lake: Lake, tables: Iterable[Table] | None = None) -> list[DayOutcome]:
-    """There is an outcome for each table that retention took days from, and for each fault."""
-    consumers = Consumers(lake)
+def clean(lake: Lake, tables: Iterable[Table] | None = None) -> list[Outcome]:
+    """Clean up, with an outcome for each table that retention took days from, and each fault."""
+    readers, archiving = Consumers(lake), Consumer(lake, CHANGES.consumer)
     tables = lake.tables(retired=True) if tables is None else list(tables)
     replaced: dict[str, set[str]] = {}
 
-    def expire(table: Table) -> DayOutcome:
-        if folders := replaced_folders(lake, table):
-            # Compaction may have died before it told the catalog.
-            note_moved(lake, archive.CONSUMER, [table])
-            replaced[table.id] = folders
-        return _expire(lake, table, consumers)
+    def expire(table: Table) -> list[Outcome]:
+        replaced[table.id] = replaced_folders(lake, table)
+        expired = _expire(lake, table, readers)
+        # Compaction may have died before it told the catalog.
+        if expired or replaced[table.id]:
+            archiving.touch(table)
+        return expired
 
-    outcomes = [guarded(table, None, expire, table) for table in tables]
-    note_moved(lake, archive.CONSUMER, [each.table for each in outcomes if each.changed])
+    def tidy(table: Table) -> list[Outcome]:
+        remove_void_snapshots(lake, table)
+        release(lake, table, replaced.get(table.id, set()))
+        # A busy table's logs do this with each commit.
+        for kind in DERIVED:
+            kind.log(lake, table).tidy()
+        return []
+
+    outcomes = each_table(tables, expire)
     # A catalog that is behind may still point at the files that would go.
     faults = register(lake, tables)
     settled = [table for table in tables if not faults.keys() & {table.id, "catalog"}]
-    for table in settled:
-        outcomes.append(guarded(table, None, _tidy, lake, table, replaced.get(table.id, set())))
-    return [each for each in outcomes if each.changed or each.fault]
-
-
-def _tidy(lake: Lake, table: Table, replaced: set[str]) -> DayOutcome:
-    remove_void_snapshots(lake, table)
-    release(lake, table, replaced)
-    # A busy table's logs do this with each commit.
-    for kind in ("archive", "current", derived.DAILY, derived.HISTORY):
-        lake.log(layout.table_log(table, kind)).tidy()
-    return DayOutcome(table)
+    return outcomes + each_table(settled, tidy)
 
 
 def remove_void_snapshots(lake: Lake, table: Table) -> None:
-    """A reader that was overtaken may have written on after its snapshot was given up."""
+    """Remove what a reader that was overtaken wrote after its snapshot was given up."""
     stream = Stream(lake, table)
-    floor = stream.archive.horizon
+    horizon = stream.archive.horizon
     folder = layout.folder_of(layout.snapshot_folder(table, 0))
     void = {
         f"{folder}/{name}"
         for name in lake.store.names(folder)
         if name.isdigit()
-        and (floor.reset.seq if floor else 0) < int(name) <= table.seq
+        and (horizon.reset.seq if horizon else 0) < int(name) <= table.seq
         and not (table.snapshot_request and table.snapshot_request.seq == int(name))
     }
     if void:
@@ -71,10 +69,10 @@ def remove_void_snapshots(lake: Lake, table: Table) -> None:
             lake.store.remove(path)
 
 
-def _expire(lake: Lake, table: Table, consumers: Consumers) -> DayOutcome:
+def _expire(lake: Lake, table: Table, consumers: Consumers) -> list[Outcome]:
     retention = lake.config.table(table.name).retention
     if retention is None:
-        return DayOutcome(table)
+        return []
     archive_entries(lake, table)
     stream = Stream(lake, table)
     archived, days = stream.archive, stream.archive.days()
@@ -84,14 +82,14 @@ def _expire(lake: Lake, table: Table, consumers: Consumers) -> DayOutcome:
     )
     old = [dt for dt in days if dt < oldest]
     if not old:
-        return DayOutcome(table)
+        return []
     needed, by = consumers.slowest(table)
     if days[old[-1]].entries[-1].seq > needed:
         logger.warning("%s: changes past their retention stay until %s has them.", table.name, by)
     while old and not _can_end_at(stream, days[old[-1]].entries[-1].seq, needed):
         old.pop()
     if not old:
-        return DayOutcome(table)
+        return []
     entries = [entry for dt in old for entry in days[dt].entries]
     resets = [each for each in archived.entries() if isinstance(each, Reset)]
     with archived.log.begin() as commit:
@@ -109,7 +107,7 @@ def _expire(lake: Lake, table: Table, consumers: Consumers) -> DayOutcome:
         commit.commit()
     logger.info("%s: retention removed the changes up to %s", table.name, old[-1])
     files = [file for dt in old for each in days[dt].sets for file in each.files]
-    return outcome_of(table, old[-1], files, changed=True)
+    return [Outcome.of(table, files, old[-1])]
 
 
 def _can_end_at(stream: Stream, seq: int, needed: int) -> bool:
@@ -121,7 +119,7 @@ def _can_end_at(stream: Stream, seq: int, needed: int) -> bool:
 
 
 def _reset_at(stream: Stream, seq: int, commit: Commit) -> Reset:
-    """A snapshot of the rows at this seq, to stand for all that led to them."""
+    """Write a snapshot of the rows at this seq, to stand for all that led to them."""
     from cdc_assets.engines import engine_for
     from cdc_assets.tables.as_of import plan_to, write_folder
     from cdc_assets.tables.replay import rows_of
@@ -134,5 +132,5 @@ def _reset_at(stream: Stream, seq: int, commit: Commit) -> Reset:
         files = write_folder(engine, rows, found.schema, ROW_FIELDS, commit, folder, found.files)
     manifest = f"{folder}/manifest.json"
     stream.lake.store.write(commit.stage(manifest), documents.encode(Snapshot(files)))
-    reason = "retention removed the earlier changes"
+    reason = Reason(Cause.RETENTION, "retention removed the earlier changes")
     return Reset(seq, found.ts, reason, found.schema.version, seq, manifest)

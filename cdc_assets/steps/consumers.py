@@ -8,30 +8,25 @@ from cdc_assets.errors import CdcError
 from cdc_assets.lake import Lake
 from cdc_assets.model.stream import CopyOf, Progress, Table
 from cdc_assets.sinks.base import consumer_name
-from cdc_assets.steps import merge
-from cdc_assets.tables import derived
+from cdc_assets.tables.registry import of_rows
 
 
 class Consumers:
-    """Only those in cdc.yaml count, so that one that was taken out holds nothing up for ever."""
+    """The readers of the streams. Only those in cdc.yaml count, so no other holds anything up."""
 
     def __init__(self, lake: Lake) -> None:
         self._lake = lake
         self._progress: dict[str, dict[str, Progress]] = {}
 
     def slowest(self, table: Table) -> tuple[int, str]:
-        """The seq that all have reached, and one that has come no further."""
+        """Find the seq that all have reached, and one that has come no further."""
         settings = self._lake.config.table(table.name)
-        own = {
-            merge.CONSUMER: True,
-            derived.DAILY: settings.daily,
-            derived.HISTORY: settings.history,
-        }
-        seqs = [(self._seq(name, table), name) for name, reads in own.items() if reads]
+        kinds = [kind for kind in of_rows() if kind.enabled(settings)]
+        seqs = [(self._seq(kind.consumer, table), kind.consumer) for kind in kinds]
         return min([(table.seq, ""), *seqs, *self._outside(table)])
 
     def require_read(self, table: Table, seq: int) -> None:
-        """What is removed before a sink has it leaves the sink wrong for good."""
+        """Refuse to remove what a sink or job has yet to get, which would leave it wrong."""
         for reached, name in self._outside(table):
             if reached < seq:
                 raise CdcError(
@@ -39,14 +34,15 @@ class Consumers:
                     f"{table.name}. Run cdc-assets sync first."
                 )
 
-    def readers(self, tables: Collection[Table]) -> dict[str, list[str]]:
-        """By sink and job, also those no longer in cdc.yaml, the ids of these that it has read."""
+    def readers(self, tables: Collection[Table]) -> dict[tuple[str, str], list[str]]:
+        """Find the ids of these tables that each ("sink", name) or ("job", name) has ever read."""
         found = {
-            consumer: [table.id for table in tables if self._seq(consumer, table)]
-            for consumer in sorted(self._lake.consumers())
-            if consumer.startswith((consumer_name(""), job_consumer("")))
+            (kind, name.removeprefix(prefix)): [each.id for each in tables if self._seq(name, each)]
+            for name in sorted(self._lake.consumers())
+            for kind, prefix in (("sink", consumer_name("")), ("job", job_consumer("")))
+            if name.startswith(prefix)
         }
-        return {consumer: ids for consumer, ids in found.items() if ids}
+        return {reader: ids for reader, ids in found.items() if ids}
 
     def _outside(self, table: Table) -> list[tuple[int, str]]:
         sinks = [
@@ -70,10 +66,10 @@ class Consumers:
 
     @cached_property
     def _copies(self) -> list[tuple[str, CopyOf]]:
-        needs = [(str(table.name), table.snapshot_request) for table in self._lake.tables()]
+        requests = [(str(table.name), table.snapshot_request) for table in self._lake.tables()]
         return [
             (name, snapshot_request.copy_of)
-            for name, snapshot_request in needs
+            for name, snapshot_request in requests
             if snapshot_request and snapshot_request.copy_of
         ]
 

@@ -21,10 +21,9 @@ from cdc_assets.model.schema import OP, ROW_FIELDS, SEQ, Column, Field, TableSch
 from cdc_assets.model.stream import ChangeSet, DataFile, Gap, Reset, Table
 from cdc_assets.privacy import masks
 from cdc_assets.sinks import ErasingSink, sink_module
-from cdc_assets.sinks.base import Erasure, Feed, Keys, consumer_name
+from cdc_assets.sinks.base import Erasure, Feed, Keys
 from cdc_assets.steps import unreadable
 from cdc_assets.steps.consumers import Consumers
-from cdc_assets.steps.days import fresh
 from cdc_assets.steps.redact import Edit, redact
 
 logger = logging.getLogger(__name__)
@@ -82,7 +81,7 @@ def _blank_unreadable(lake: Lake, erasers: list["_Eraser"]) -> Iterator[str]:
         keys = [parts for eraser in own for parts in eraser.keys.values()]
         if keys and (left := unreadable.blank(lake, source_id, keys)):
             yield (
-                f"The lake keeps {left:,} unreadable messages of {name} that do not spell these "
+                f"The lake keeps {left:,} unreadable messages of {name} that do not show these "
                 "keys, but may hide them. To remove them, run: cdc-assets unreadable --discard"
             )
 
@@ -92,9 +91,9 @@ def _erase_downstream(lake: Lake, erasures: list[Erasure], erased: Erased) -> No
     faults = []
     readers = Consumers(lake).readers([each.table for each in erasures])
     for name, settings in lake.config.sinks.items():
-        module, had = sink_module(settings.type), readers.get(consumer_name(name), ())
+        module, had = sink_module(settings.type), readers.get(("sink", name), ())
         if had and isinstance(module, ErasingSink):
-            del readers[consumer_name(name)]
+            del readers["sink", name]
             own = [each for each in erasures if each.table.id in had]
             try:
                 erased.unreached += module.erase(Feed(lake, name), own)
@@ -104,8 +103,8 @@ def _erase_downstream(lake: Lake, erasures: list[Erasure], erased: Erased) -> No
     if faults:
         raise CdcError(f"The rows are gone from the lake. {' '.join(faults)} Then erase again.")
     erased.unreached += [
-        f"The {consumer.replace('-', ' ', 1)} keeps what it was sent. Remove the rows there."
-        for consumer in readers
+        f"The {kind} {name} keeps what it was sent. Remove the rows there."
+        for kind, name in readers
     ]
 
 
@@ -184,7 +183,7 @@ class _Eraser:
             )
 
     def erasure(self) -> Erasure:
-        table = fresh(self.stream.lake, self.stream.table)
+        table = self.stream.lake.latest(self.stream.table)
         matchers = {version: self._matcher(version) for version in range(1, table.schema + 1)}
         return Erasure(table, {version: each.keys for version, each in matchers.items() if each})
 

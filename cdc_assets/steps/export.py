@@ -13,10 +13,10 @@ import pyarrow.parquet as pq
 from msgspec.structs import replace
 
 from cdc_assets.engines import DuckDB
-from cdc_assets.errors import CdcError
+from cdc_assets.errors import CdcError, Fault
 from cdc_assets.lake import Lake
 from cdc_assets.lake.formats import parquet
-from cdc_assets.model.reports import Outcome
+from cdc_assets.model.reports import Outcome, stale
 from cdc_assets.model.stream import Table
 from cdc_assets.steps.merge import merge_faults
 from cdc_assets.tables.as_of import parse_time
@@ -47,12 +47,9 @@ def export(
             log.info("Exporting %s", relation.name)
             first = relation.tables[0]
             outcome = Outcome(replace(first, name=relation.name))
-            stale = [
-                f"{each.name} is stale. {why}"
-                for each in relation.tables
-                if (why := each.stale or unmerged.get(each.id))
-            ]
-            outcome.fault = " ".join(stale) if stale and ts is None else None
+            for each in relation.tables if ts is None else ():
+                if why := each.stale or unmerged.get(each.id):
+                    outcome.fault = stale(each, why)
             # Two sources may each have a table of one name.
             database, name = first.id.split(".") if uses[relation.name] > 1 else relation.name
             path = folder / _file_name(database) / f"{_file_name(name)}.parquet"
@@ -63,7 +60,7 @@ def export(
                 elif not outcome.fault:
                     continue
             except CdcError as error:
-                outcome.fault = str(error)
+                outcome.fault = Fault.of(error)
             except OSError as error:
                 raise CdcError(
                     f"Cannot write {path}: {error.strerror}. Choose another folder."

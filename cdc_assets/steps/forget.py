@@ -5,49 +5,49 @@ import logging
 from cdc_assets.catalog import register
 from cdc_assets.errors import CdcError
 from cdc_assets.lake import Lake, layout
-from cdc_assets.lake.archive import compacted_root
-from cdc_assets.lake.source_log import REPARTITIONING, TABLES, schema_key
-from cdc_assets.model.names import SUFFIXES
+from cdc_assets.lake.consumer import Consumer
 from cdc_assets.model.stream import Table
+from cdc_assets.sources.requests import Forget
+from cdc_assets.sources.submit import purge, submit
 from cdc_assets.steps.consumers import Consumers
-from cdc_assets.steps.days import retried
+from cdc_assets.tables.registry import DERIVED
 
 logger = logging.getLogger(__name__)
 
 
 def forget(lake: Lake, table: str) -> list[Table]:
     """Remove every file of the retired tables that a name or pattern stands for."""
-    tables = retried(_forget, lake, table)
-    for consumer in lake.consumers():
-        noted = lake.progress(consumer)
-        lake.note_progress(consumer, {each.id: None for each in tables if each.id in noted})
-    for source_id in {each.source for each in tables}:
-        lake.source_by_id(source_id).log.tidy(everything=True)
-    register(lake)
-    return tables
-
-
-def _forget(lake: Lake, name: str) -> list[Table]:
     lake.refresh()
-    named, live = lake.tables(only=[name], retired=True), {each.id for each in lake.tables()}
-    if followed := [table for table in named if table.id in live]:
+    for source_id in lake.source_ids().values():
+        # An earlier run may have been killed between its commit and its removals.
+        lake.source_by_id(source_id).log.finish()
+    named, live = lake.tables(only=[table], retired=True), {each.id for each in lake.tables()}
+    if followed := [each for each in named if each.id in live]:
         raise CdcError(
-            f"{followed[0].name} is still followed, so nothing was removed. Drop it in its source "
-            "or exclude it in cdc.yaml, run cdc-assets sync, and forget it then."
+            f"{followed[0].name} is still followed, so nothing was removed.",
+            "Drop it in its source or exclude it in cdc.yaml, run cdc-assets sync, and forget it "
+            "then.",
         )
     consumers = Consumers(lake)
-    for table in named:
-        consumers.require_read(table, table.seq)
-    for source_id in {table.source for table in named}:
-        with lake.source_by_id(source_id).log.begin() as commit:
-            for table in (each for each in named if each.source == source_id):
-                commit.set(TABLES + table.id, None)
-                commit.set(REPARTITIONING + table.id, None)
-                for version in range(1, table.schema + 1):
-                    commit.set(schema_key(table.id, version), None)
-                commit.delete_now(layout.data_folder(table, suffix) for suffix in ("", *SUFFIXES))
-                commit.delete_now([compacted_root(table), layout.table_folder(table)])
-                commit.delete_now([layout.name_claim(table.id)])
-                logger.info("Forgetting %s", table.name)
-            commit.commit()
+    for each in named:
+        consumers.require_read(each, each.seq)
+    for source_id in {each.source for each in named}:
+        _forget(lake, source_id, [each for each in named if each.source == source_id])
+    for name in lake.consumers():
+        consumer = Consumer(lake, name)
+        consumer.put({each.id: None for each in named if each.id in consumer.progress})
+        consumer.save()
+    register(lake)
     return named
+
+
+def _forget(lake: Lake, source_id: str, tables: list[Table]) -> None:
+    folders = [folder for kind in DERIVED for table in tables for folder in kind.roots(table)]
+    for table in tables:
+        logger.info("Forgetting %s", table.name)
+        folders += [layout.table_folder(table), layout.name_claim(table.id)]
+    names, seq = tuple(table.name for table in tables), max(table.seq for table in tables)
+    submit(lake, source_id, Forget(names, seq, tuple(folders)))
+    if back := [table for table in tables if lake.source_by_id(source_id).table(table.id)]:
+        raise CdcError(f"{back[0].name} is followed again, so nothing of its source was removed.")
+    purge(lake, source_id)

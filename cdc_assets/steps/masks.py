@@ -5,22 +5,19 @@ from collections.abc import Collection, Sequence
 from functools import partial
 
 import pyarrow as pa
-from msgspec.structs import replace
 
-from cdc_assets.config.mysql import MySQLSource
 from cdc_assets.errors import ConfigError
 from cdc_assets.lake import Lake, mask_settings
 from cdc_assets.lake.batches import row_groups
 from cdc_assets.lake.mask_settings import MaskChange
 from cdc_assets.lake.partitions import columns_by_level
-from cdc_assets.lake.source_log import schema_key
 from cdc_assets.lake.stream import Stream
-from cdc_assets.lake.writer import StreamWriter
-from cdc_assets.model.definition import Lineage
-from cdc_assets.model.schema import Column, Field, TableSchema
+from cdc_assets.model.schema import Field
 from cdc_assets.model.stream import DataFile, Table
 from cdc_assets.privacy import masks
-from cdc_assets.steps.days import retried
+from cdc_assets.sources import source_of
+from cdc_assets.sources.requests import ChangeMasks
+from cdc_assets.sources.submit import submit
 from cdc_assets.steps.redact import Edit, redact
 
 logger = logging.getLogger(__name__)
@@ -41,7 +38,7 @@ def confirm_masks(lake: Lake) -> list[Table]:
             blanking[change.table.id] = sorted({*blanking.get(change.table.id, ()), *ids})
     mask_settings.note_blanking(lake, blanking)
     for table_id, each in changes.items():
-        retried(_redefine, lake, each, blanking.get(table_id, ()))
+        _redefine(lake, each, blanking.get(table_id, ()))
     tables = [each for each in lake.tables(retired=True) if each.id in changes | blanking]
     for table in tables:
         if ids := blanking.get(table.id, []):
@@ -52,7 +49,7 @@ def confirm_masks(lake: Lake) -> list[Table]:
 
 
 def _to_blank(lake: Lake, change: MaskChange) -> list[int]:
-    """The ids of the column and its forerunners, if their values must not stay."""
+    """List the ids of the column and its forerunners, if their values must not stay."""
     table, column = change.table, change.column
     schema = Stream(lake, table).schema()
     if change.mask and (change.mask == "hash" or column in schema.key):
@@ -84,51 +81,16 @@ def _to_blank(lake: Lake, change: MaskChange) -> list[int]:
 
 
 def _redefine(lake: Lake, changes: list[MaskChange], blanked: Collection[int]) -> None:
-    lake.refresh()
-    source = lake.source_by_id(changes[0].table.source)
-    with StreamWriter(lake, source) as writer:
-        table = writer.tables[changes[0].table.name]
-        definition = writer.schema(table.name).definition
-        lineage = [Lineage(was=column.name) for column in definition.columns]
-        plain = [change.column.name.lower() for change in changes if not change.mask]
-        if not table.retired:
-            reason = masks.CHANGED if _can_be_read(lake, table) else None
-            if reason and any(change.mask == change.column.mask for change in changes):
-                writer.gap(table.name, reason)
-            writer.define(
-                table.name, definition, lineage, lossless=True, or_resnapshot=reason, unmask=plain
-            )
-            writer.update(table.name, described=table.described, fault=table.fault)
-        for version in range(1, table.schema + 1):
-            schema = _without_defaults(source.schema(table, version), blanked)
-            writer.attempt.set(schema_key(table.id, version), schema)
-        latest = _without_defaults(writer.schema(table.name), blanked)
-        writer.attempt.set(schema_key(table.id, latest.version), latest)
-        writer.commit(source.checkpoint.position)
-    lake.refresh()
-
-
-def _can_be_read(lake: Lake, table: Table) -> bool:
-    ids = lake.source_ids()
-    return any(
-        isinstance(source, MySQLSource) or source.snapshot_from
-        for name, source in lake.config.sources.items()
-        if ids.get(name) == table.source
+    table = changes[0].table
+    name = lake.source_name(table.source)
+    request = ChangeMasks(
+        (table.name,),
+        {change.column.name.lower(): change.mask for change in changes},
+        tuple(blanked),
+        can_resnapshot=name in lake.config.sources and bool(source_of(lake.config, name).server),
+        new_hash_key=any(change.mask == change.column.mask for change in changes),
     )
-
-
-def _without_defaults(schema: TableSchema, ids: Collection[int]) -> TableSchema:
-    def unfilled(columns: Sequence[Column]) -> tuple[Column, ...]:
-        return tuple(replace(each, fill=None) if each.id in ids else each for each in columns)
-
-    defined = tuple(
-        replace(each, default=None) if column.id in ids else each
-        for column, each in zip(schema.columns, schema.definition.columns, strict=True)
-    )
-    definition = replace(schema.definition, columns=defined)
-    return TableSchema(
-        schema.version, definition, unfilled(schema.columns), unfilled(schema.retired)
-    )
+    submit(lake, table.source, request)
 
 
 class _Blanker:

@@ -2,10 +2,11 @@
 
 import logging
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from cdc_assets.errors import CdcError
+from cdc_assets.errors import CdcError, Fault
 from cdc_assets.lake import Lake
+from cdc_assets.model.status import SinkStatus
 from cdc_assets.sinks import sink_module
 from cdc_assets.sinks.base import Feed
 
@@ -17,21 +18,7 @@ class PublishReport:
     # By sink, then by table id.
     rows: dict[str, dict[str, int]] = field(default_factory=dict)
     # By "sink", or by "sink: table id" where the sink's other tables went on.
-    faults: dict[str, str] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class SinkStatus:
-    name: str
-    type: str
-    tables: int
-    rows: int
-    pending_tables: int
-    pending_rows: int
-    # The `_cdc_ts` of the oldest change that is not delivered.
-    pending_since: int | None
-    # By table id.
-    faults: dict[str, str]
+    faults: dict[str, Fault] = field(default_factory=dict)
 
 
 def publish(
@@ -50,10 +37,13 @@ def publish(
                 if finish or sink.due(feed):
                     sink.publish(feed)
         except CdcError as error:
-            report.faults[feed.name] = str(error)
-            feed.fail(feed.pending(), str(error))
+            report.faults[feed.name] = Fault.of(error, system=feed.name)
+            feed.fail(feed.pending(), Fault.of(error))
         else:
-            report.faults |= {f"{feed.name}: {table}": why for table, why in feed.faults.items()}
+            report.faults |= {
+                f"{feed.name}: {key}": replace(why, system=feed.name)
+                for key, why in feed.faults.items()
+            }
         report.rows[feed.name] = dict(feed.rows)
         if feed.rows:
             logger.info("%s: published %s rows", feed.name, f"{feed.rows.total():,}")
@@ -70,7 +60,9 @@ def sink_status(lake: Lake, name: str) -> SinkStatus:
     feed = Feed(lake, name)
     backlog = feed.backlog()
     noted = {
-        table.id: feed.progress[table.id] for table in feed.tables if table.id in feed.progress
+        table.id: feed.consumer.progress[table.id]
+        for table in feed.tables
+        if table.id in feed.consumer.progress
     }
     return SinkStatus(
         name,
@@ -85,5 +77,5 @@ def sink_status(lake: Lake, name: str) -> SinkStatus:
 
 
 def check_sink(lake: Lake, name: str) -> None:
-    """Raises a CdcError with the fix if the sink cannot be written to."""
+    """Try a sink. Raises a CdcError with the fix if it cannot be written to."""
     sink_module(lake.config.sinks[name].type).check(lake, name)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Protocol
 
 import pyarrow as pa
@@ -12,9 +13,9 @@ from cdc_assets.errors import CdcError
 from cdc_assets.lake import Lake, archive, layout
 from cdc_assets.lake.archive import RetentionHorizon
 from cdc_assets.lake.batches import row_groups
+from cdc_assets.lake.consumer import Consumer
 from cdc_assets.lake.files import read_file, write_file
 from cdc_assets.lake.stream import Stream
-from cdc_assets.lake.writer import StreamWriter
 from cdc_assets.model.arrow import to_text
 from cdc_assets.model.schema import CHANGE_FIELDS, ROW_FIELDS, Field
 from cdc_assets.model.stream import (
@@ -22,95 +23,70 @@ from cdc_assets.model.stream import (
     DataFile,
     Entry,
     Range,
-    RepairRequest,
     Reset,
-    RowSet,
     Snapshot,
     Table,
 )
-from cdc_assets.steps import merge
+from cdc_assets.sources.requests import DropPendingValues, DropSegments
+from cdc_assets.sources.submit import purge, submit
 from cdc_assets.steps.clean import remove_void_snapshots
-from cdc_assets.steps.compact import archive_entries, release, replaced_folders
-from cdc_assets.steps.days import fresh, note_moved, retried
 from cdc_assets.storage import documents
-from cdc_assets.storage.log import Commit, Log
-from cdc_assets.tables import derived
+from cdc_assets.storage.log import Commit
+from cdc_assets.storage.retry import retry
+from cdc_assets.tables.base import DerivedTable
+from cdc_assets.tables.changes import archive_entries, release, replaced_folders
+from cdc_assets.tables.registry import CHANGES, DERIVED, of_rows
 
 Edit = Callable[[pa.Table], pa.Table]
 
 
 class Editor(Protocol):
     def edits(self, files: Sequence[DataFile], own: Sequence[Field]) -> dict[DataFile, Edit]:
-        """For those files that must change. They are one change set, snapshot or range."""
+        """Give the edits of those files that must change, of one change set, snapshot or range."""
 
 
 def redact(lake: Lake, table: Table, editor: Editor) -> int:
-    """Returns the number of files rewritten. After a crash, doing it again finishes it."""
-    retried(_void_requests, lake, table)
-    table = fresh(lake, table)
-    retried(lambda: archive_entries(lake, table, sealed_only=False))
+    """Rewrite the table's files, and count them. After a crash, doing it again finishes it."""
+    table = lake.latest(table)
+    if table.snapshot_request or any(each.file for each in table.repairs):
+        submit(lake, table.source, DropPendingValues((table.name,)))
+        table = lake.latest(table)
+    retry(lambda: archive_entries(lake, table, sealed_only=False))
     run = _Redaction(lake, table, editor)
     # The stream comes first: what is derived meanwhile is then either clean or overtaken.
-    for step in (run.stream, run.current, run.daily, run.history):
-        retried(step)
-    retried(lambda: run.bounds(lake.current_log(table), "current"))
-    retried(lambda: run.bounds(derived.history_log(lake, table), derived.VALID))
-    retried(_drop_segments, lake, table)
+    retry(run.stream)
+    for kind in of_rows():
+        retry(partial(run.derived, kind))
+        retry(partial(run.bounds, kind))
+    if _names_partitions(Stream(lake, lake.latest(table))):
+        submit(lake, table.source, DropSegments((table.name,)))
     replaced = replaced_folders(lake, table)
-    for consumer in (archive.CONSUMER, merge.CONSUMER, derived.DAILY, derived.HISTORY):
-        if consumer == archive.CONSUMER or table.id in lake.progress(consumer):
-            note_moved(lake, consumer, [table])
-    if (current := lake.current(table)) and (noted := lake.progress(merge.CONSUMER).get(table.id)):
-        lake.note_progress(merge.CONSUMER, {table.id: replace(noted, rows=current.rows)})
+    for kind in DERIVED:
+        consumer = Consumer(lake, kind.consumer)
+        if (noted := consumer.progress.get(table.id)) and (rows := kind.rows(lake, table)):
+            consumer.put({table.id: replace(noted, rows=rows.rows)})
+        if noted or kind is CHANGES:
+            consumer.touch(table)
     faults = register(lake, [table])
-    retried(release, lake, table, replaced)
+    retry(partial(release, lake, table, replaced))
     remove_void_snapshots(lake, table)
-    for kind in ("archive", "current", derived.DAILY, derived.HISTORY):
-        lake.log(layout.table_log(table, kind)).tidy(everything=True)
-    lake.source_by_id(table.source).log.tidy(everything=True)
+    for kind in DERIVED:
+        kind.log(lake, table).tidy(everything=True)
+    purge(lake, table.source)
     # Glue's copies of the old files go only once their originals have.
     faults = faults or register(lake, [table], again=True)
     if faults:
         raise CdcError(
             f"The files of {table.name} were rewritten, but the catalog still names the old ones: "
-            f"{' '.join(faults.values())} Once it is back, run: cdc-assets sync"
+            f"{' '.join(map(str, faults.values()))} Once it is back, run: cdc-assets sync"
         )
     return run.files
 
 
-def _void_requests(lake: Lake, table: Table) -> None:
-    """A snapshot under way and a list of doubted keys hold values too. Both can be made anew."""
-    table = fresh(lake, table)
-    if not table.snapshot_request and not any(doubt.file for doubt in table.repairs):
-        return
-    source = lake.source_by_id(table.source)
-    with StreamWriter(lake, source) as writer:
-        if table.snapshot_request:
-            writer.gap(table.name, table.snapshot_request.reason)
-        else:
-            writer.attempt.delete_after_grace(
-                doubt.file.path for doubt in table.repairs if doubt.file
-            )
-            repairs = tuple(
-                RepairRequest(each.seq, each.ts, each.reason, writer.attempt.unique())
-                for each in table.repairs
-            )
-            writer.update(table.name, repairs=repairs)
-        writer.commit(source.checkpoint.position)
-
-
-def _drop_segments(lake: Lake, table: Table) -> None:
-    """Capture's own entries name the old files, and so the values of their partitions."""
-    stream = Stream(lake, fresh(lake, table))
-    segments = dict(stream.segments(stream.archive.seq))
-    entries = (entry for segment in segments.values() for entry in segment.entries)
-    if not any(isinstance(entry, ChangeSet) and entry.files[0].partition for entry in entries):
-        return
-    with StreamWriter(lake, stream.source) as writer:
-        writer.attempt.delete_after_grace(filter(None, segments))
-        recent = tuple(stream.entries(stream.archive.seq - 1))
-        writer.update(table.name, recent=recent, earlier=None)
-        writer.commit(stream.source.checkpoint.position)
+def _names_partitions(stream: Stream) -> bool:
+    """Whether capture's own entries have paths with the values of partitions."""
+    entries = (entry for _, each in stream.segments(stream.archive.seq) for entry in each.entries)
+    return any(isinstance(entry, ChangeSet) and entry.files[0].partition for entry in entries)
 
 
 class _Redaction:
@@ -130,9 +106,9 @@ class _Redaction:
                     return self._changes(entry, commit)
                 return self._reset(stream, entry, commit) if isinstance(entry, Reset) else entry
 
-            if floor := archived.horizon:
+            if horizon := archived.horizon:
                 archived.put_horizon(
-                    commit, RetentionHorizon(floor.dt, self._reset(stream, floor.reset, commit))
+                    commit, RetentionHorizon(horizon.dt, self._reset(stream, horizon.reset, commit))
                 )
             for dt, day in archived.days().items():
                 if (entries := tuple(map(cleaned, day.entries))) != day.entries:
@@ -140,27 +116,8 @@ class _Redaction:
             commit.commit()
         archive.prune_partitions(self.lake, self._removed)
 
-    def current(self) -> None:
-        def folder(_: str, name: str) -> str:
-            return layout.range_folder(self.table, name)
-
-        self._stored(self.lake.current_log(self.table), "current", ROW_FIELDS, folder)
-
-    def daily(self) -> None:
-        def folder(dt: str, name: str) -> str:
-            return derived.day_folder(self.table, dt, name)
-
-        self._stored(derived.daily_log(self.lake, self.table), derived.DAYS, ROW_FIELDS, folder)
-
-    def history(self) -> None:
-        def folder(_: str, name: str) -> str:
-            return derived.history_folder(self.table, name)
-
-        log = derived.history_log(self.lake, self.table)
-        self._stored(log, derived.VERSIONS, derived.HISTORY_FIELDS, folder)
-
     def _changes(self, changes: ChangeSet, commit: Commit) -> ChangeSet:
-        """The new files lie beside the old ones, since capture may go on adding to that day."""
+        """Rewrite a change set beside its old files, since capture may go on adding to that day."""
         edits = self.editor.edits(changes.files, CHANGE_FIELDS)
         files = self._replaced(changes.files, edits, CHANGE_FIELDS, commit)
         commit.delete_now(file.path for file in edits)
@@ -196,7 +153,7 @@ class _Redaction:
         commit: Commit,
         folder: str | None = None,
     ) -> tuple[DataFile, ...]:
-        """With a `folder`, all the files move there. Those left without rows are left out."""
+        """Apply edits, leaving out files with no rows. With a `folder`, all files move there."""
         kept = []
         for file in files:
             if edit := edits.get(file):
@@ -226,39 +183,36 @@ class _Redaction:
         path = layout.data_file(folder, commit.unique(), like.path.rpartition(".")[2])
         fields = [*own, *self.schema(like.schema).stored_fields]
         file = write_file(self.lake, rows, fields, like.schema, path, commit.stage(path))
-        return replace(file, partition=like.partition, patch=like.patch)
+        return replace(file, partition=like.partition, kind=like.kind)
 
-    def _stored(
-        self, log: Log, prefix: str, own: Sequence[Field], folder: Callable[[str, str], str]
-    ) -> None:
-        """It always commits, so that a writer that has read the old files loses its race."""
+    def derived(self, kind: DerivedTable) -> None:
+        """Rewrite row sets. It always commits, so that a writer that read the old files loses."""
+        log, own = kind.log(self.lake, self.table), kind.own_fields
         with log.begin() as commit:
-            for rest, rows in log.items(prefix, RowSet):
+            for part, rows in log.items(kind.key):
                 ranges = []
                 for each in rows.ranges:
                     files = each.files
                     if edits := self.editor.edits(files, own):
                         commit.delete_after_grace({layout.folder_of(file.path) for file in files})
-                        into = folder(rest, commit.unique())
+                        into = kind.folder(self.table, commit.unique(), part)
                         files = self._replaced(files, edits, own, commit, into)
                     ranges.append(Range(each.low, files))
-                commit.set(prefix + rest, replace(rows, ranges=tuple(ranges)))
+                commit.set(kind.key + part, replace(rows, ranges=tuple(ranges)))
             commit.commit()
 
-    def bounds(self, log: Log, name: str) -> None:
-        """A range's bound is a key, maybe of a row long gone. Make it that of its first row."""
-        rows = log.get(name, RowSet)
-        if not rows or len(rows.ranges) < 2 or not (key := self.schema(rows.schema).key_fields):
-            return
-        first, *others = rows.ranges
-        ranges = [first]
-        order = [(field.name, "ascending", "at_start") for field in key]
-        for each in (each for each in others if each.files):
-            keys = pa.concat_tables(read_file(self.lake, file, key) for file in each.files)
-            low = keys.sort_by(order).slice(0, 1)
-            ranges.append(
-                Range(tuple(to_text(column.chunk(0))[0] for column in low.columns), each.files)
-            )
-        with log.begin() as commit:
-            commit.set(name, replace(rows, ranges=tuple(ranges)))
-            commit.commit()
+    def bounds(self, kind: DerivedTable) -> None:
+        """Make each range's bound the key of its first row, and not of one that may be gone."""
+        log = kind.log(self.lake, self.table)
+        for part, rows in log.items(kind.key):
+            key = self.schema(rows.schema).key_fields
+            if len(rows.ranges) < 2 or not rows.order or not key:
+                continue
+            ranges, order = [rows.ranges[0]], [(each.name, "ascending", "at_start") for each in key]
+            for each in (each for each in rows.ranges[1:] if each.files):
+                keys = pa.concat_tables(read_file(self.lake, file, key) for file in each.files)
+                low = keys.sort_by(order).slice(0, 1).columns
+                ranges.append(Range(tuple(to_text(one.chunk(0))[0] for one in low), each.files))
+            with log.begin() as commit:
+                commit.set(kind.key + part, replace(rows, ranges=tuple(ranges)))
+                commit.commit()

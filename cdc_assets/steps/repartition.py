@@ -2,19 +2,24 @@
 
 import logging
 from collections.abc import Iterable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from cdc_assets.errors import CdcError
 from cdc_assets.lake import Lake, archive, layout, partitions
-from cdc_assets.lake.source_log import REPARTITIONING, TABLES
+from cdc_assets.lake.consumer import Consumer, each_table
+from cdc_assets.lake.source_log import REPARTITIONING
 from cdc_assets.lake.stream import Stream
+from cdc_assets.model.reports import Outcome
 from cdc_assets.model.schema import CHANGE_FIELDS
 from cdc_assets.model.stream import ChangeSet, Table
-from cdc_assets.steps.compact import archive_entries
-from cdc_assets.steps.days import DayOutcome, fresh, guarded, note_moved, retried
+from cdc_assets.sources.requests import Repartition
+from cdc_assets.sources.submit import submit
 from cdc_assets.storage.log import Commit
+from cdc_assets.storage.retry import retry
+from cdc_assets.tables.changes import archive_entries
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -22,30 +27,28 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
-def repartition(lake: Lake, tables: Iterable[Table]) -> list[DayOutcome]:
-    """There is an outcome for each table that had to change. Read `lake.tables` again after."""
-    outcomes = [guarded(table, None, _repartition, lake, table) for table in tables]
-    return [each for each in outcomes if each.changed or each.fault]
+def repartition(lake: Lake, tables: Iterable[Table]) -> list[Outcome]:
+    """Repartition the tables that need it, with an outcome each. Read `lake.tables` again after."""
+    return each_table(tables, partial(_repartition, lake))
 
 
-def _repartition(lake: Lake, table: Table) -> DayOutcome:
-    unfinished = lake.source_by_id(table.source).log.get(REPARTITIONING + table.id, bool)
+def _repartition(lake: Lake, table: Table) -> list[Outcome]:
+    unfinished = lake.source_by_id(table.source).log.get(REPARTITIONING + table.id)
     if not unfinished and _wanted(lake, table) == table.partition_by:
-        return DayOutcome(table)
-    # From this commit on, capture writes the new way. The key has a later run finish the rest.
-    table = fresh(lake, table)
-    table = replace(table, partition_by=_wanted(lake, table))
-    with lake.source_by_id(table.source).log.begin() as commit:
-        commit.set(TABLES + table.id, table)
-        commit.set(REPARTITIONING + table.id, True)
-        commit.commit()
-    logger.info("Partitioning %s by %s", table.name, ", ".join(("dt", *table.partition_by)))
-    retried(lambda: archive_entries(lake, table, sealed_only=False))
+        return []
+    levels = _wanted(lake, lake.latest(table))
+    # From this commit on, capture writes the new way, and a later run would finish the rest.
+    submit(lake, table.source, Repartition((table.name,), levels, finished=False))
+    table = replace(lake.latest(table), partition_by=levels)
+    logger.info("Partitioning %s by %s", table.name, ", ".join(("dt", *levels)))
+    retry(lambda: archive_entries(lake, table, sealed_only=False))
     for dt in Stream(lake, table).archive.days():
-        retried(_rewrite_day, lake, table, dt)
-    note_moved(lake, archive.CONSUMER, [table])
-    retried(_finish, lake, table)
-    return DayOutcome(table, changed=True)
+        retry(partial(_rewrite_day, lake, table, dt))
+    Consumer(lake, archive.CONSUMER).touch(table)
+    submit(lake, table.source, Repartition((table.name,), levels, finished=True))
+    if lake.latest(table).partition_by != levels:
+        raise CdcError("another run has another partition_by.", "Give all runs the same cdc.yaml.")
+    return [Outcome(table, changed=True)]
 
 
 def _wanted(lake: Lake, table: Table) -> tuple[str, ...]:
@@ -93,11 +96,3 @@ def _rewritten(stream: Stream, changes: ChangeSet, commit: Commit) -> ChangeSet:
         )
         files.append(replace(file, partition=values))
     return replace(changes, files=tuple(files))
-
-
-def _finish(lake: Lake, table: Table) -> None:
-    if fresh(lake, table).partition_by != table.partition_by:
-        raise CdcError("another run has another partition_by. Give all runs the same cdc.yaml.")
-    with lake.source_by_id(table.source).log.begin() as commit:
-        commit.set(REPARTITIONING + table.id, None)
-        commit.commit()

@@ -2,24 +2,24 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from itertools import chain
 
 from cdc_assets.catalog import register
 from cdc_assets.config.base import require_known
-from cdc_assets.errors import CdcError, ConfigError
+from cdc_assets.errors import CdcError, ConfigError, Fault
 from cdc_assets.lake import Lake, snapshots
-from cdc_assets.model.reports import CaptureReport, Outcome
-from cdc_assets.model.stream import Table
-from cdc_assets.sources.mysql import capture
-from cdc_assets.sources.mysql.handover import KEYLESS_TRIES
-from cdc_assets.steps.daily import daily
-from cdc_assets.steps.history import history
-from cdc_assets.steps.merge import merge
+from cdc_assets.model.reports import CaptureReport, Outcome, faults_of, stale
+from cdc_assets.model.stream import Cause, Reason, Table
+from cdc_assets.sources.submit import request_snapshots
+from cdc_assets.steps.capture import capture
+from cdc_assets.steps.derive import update
 from cdc_assets.steps.publish import PublishReport, publish
 from cdc_assets.steps.repartition import repartition
-from cdc_assets.steps.requests import request_snapshots
+from cdc_assets.steps.snapshot import snapshot
+from cdc_assets.tables.registry import CURRENT, of_rows
 
 # DDL or a busy keyless table can void a snapshot, and a cascade can ask for another.
-_SNAPSHOT_ROUNDS = KEYLESS_TRIES + 2
+_SNAPSHOT_ROUNDS = snapshots.KEYLESS_TRIES + 2
 
 
 @dataclass
@@ -29,20 +29,20 @@ class SyncReport:
     merges: list[Outcome] = field(default_factory=list)
     published: PublishReport | None = None
     # Everything that is not right now, each with its fix.
-    faults: list[str] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
 
 
 def sync(lake: Lake, source: str | None = None, only: Collection[str] = ()) -> SyncReport:
     """Bring everything up to where the sources are now. A fault stops only what it must."""
     report = load(lake, source, only)
-    moved = repartition(lake, lake.tables(source, only))
+    report.faults += faults_of(repartition(lake, lake.tables(source, only)))
     tables = lake.tables(source, only, retired=True)
-    report.merges = merge(lake, tables)
-    outcomes = [*moved, *report.merges, *daily(lake, tables), *history(lake, tables)]
-    report.faults += [outcome.fault for outcome in outcomes if outcome.fault]
-    report.faults += [f"{name}: {fault}" for name, fault in register(lake).items()]
+    outcomes = {kind: update(kind, lake, tables) for kind in of_rows()}
+    report.merges = outcomes[CURRENT]
+    report.faults += faults_of(chain(*outcomes.values()))
+    report.faults += register(lake).values()
     report.published = publish(lake, only=only)
-    report.faults += [f"{sink}: {fault}" for sink, fault in report.published.faults.items()]
+    report.faults += report.published.faults.values()
     return report
 
 
@@ -62,7 +62,7 @@ def load(
             except CdcError as error:
                 if len(names) == 1 or isinstance(error, ConfigError):
                     raise
-                report.faults.append(f"{name}: {error}")
+                report.faults.append(Fault.of(error, system=name))
                 down.add(lake.source_ids().get(name, ""))
 
     def tables() -> list[Table]:
@@ -70,10 +70,10 @@ def load(
 
     capture_from(names)
     if again:
-        request_snapshots(lake, tables(), "it was asked for")
+        request_snapshots(lake, tables(), Reason(Cause.REQUESTED, "it was asked for"))
     failed: dict[str, Outcome] = {}
     for _ in range(_SNAPSHOT_ROUNDS):
-        # A read that failed is worth another try only if its need has changed, as after DDL.
+        # A read that failed is worth another try only if its request has changed, as after DDL.
         wanted = [
             table
             for table in filter(snapshots.wanted, tables())
@@ -82,8 +82,6 @@ def load(
         ]
         if not wanted:
             break
-        from cdc_assets.sources.mysql.snapshot import snapshot
-
         outcomes = snapshot(lake, wanted)
         report.snapshots += [outcome for outcome in outcomes if not outcome.fault]
         failed |= {outcome.table.id: outcome for outcome in outcomes if outcome.fault}
@@ -91,8 +89,8 @@ def load(
         capture_from([name for name in names if lake.source_ids().get(name) in read])
     report.faults += dict.fromkeys(fault for each in report.captures for fault in each.faults)
     for table in tables():
-        if table.snapshot_request and table.id in failed:
-            report.faults.append(f"{table.name} is stale. {failed[table.id].fault}")
+        if table.snapshot_request and (outcome := failed.get(table.id)) and outcome.fault:
+            report.faults.append(stale(table, outcome.fault.cause, outcome.fault.fix))
         elif table.stale:
-            report.faults.append(f"{table.name} is stale. {table.stale}")
+            report.faults.append(stale(table, table.stale))
     return report

@@ -8,7 +8,7 @@ import msgspec
 from cdc_assets.errors import CdcError, DamagedFile
 from cdc_assets.storage.stores import Store
 
-FORMAT = 1
+FORMAT = 2
 T = TypeVar("T")
 
 
@@ -28,7 +28,7 @@ def encode(value: Any) -> bytes:
 
 
 def load(store: Store, path: str, kind: type[T]) -> T:
-    """Raises FileNotFoundError, or DamagedFile."""
+    """Read a file of any released format. Raises FileNotFoundError, or DamagedFile."""
     try:
         document = msgspec.json.decode(store.read(path), type=_Document)
     except (msgspec.DecodeError, UnicodeDecodeError):
@@ -40,6 +40,10 @@ def load(store: Store, path: str, kind: type[T]) -> T:
         )
     if zlib.crc32(document.body) != document.crc32:
         raise DamagedFile(store.url(path), "fails its checksum")
+    if document.format == 1:
+        from cdc_assets.storage.format1 import upgrade
+
+        document.body = upgrade(path, document.body)
     return msgspec.json.decode(document.body, type=kind)
 
 

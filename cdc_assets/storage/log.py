@@ -10,24 +10,35 @@ import secrets
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import timedelta
 from types import TracebackType
-from typing import Any, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar, cast
 
 import msgspec
 from msgspec import Raw, Struct
 
-from cdc_assets.errors import CdcError, Conflict, DamagedFile, Denied
+from cdc_assets.errors import CdcError, CommitUnknown, Conflict, DamagedFile
 from cdc_assets.model.days import now
 from cdc_assets.storage import documents
+from cdc_assets.storage.retry import retry
 from cdc_assets.storage.stores import Store
 from cdc_assets.storage.uploads import Uploads
 
 T = TypeVar("T")
 STATE_EVERY = 32
 _DELETED = Raw(b"null")
-_DISCARDS = "~discard/"
-_PINS = "~pins"
+
+
+@dataclass(frozen=True, slots=True)
+class Key(Generic[T]):
+    """A key of a log, or a prefix of keys, with the type of its values."""
+
+    name: str
+    kind: type[T]
+
+    def __add__(self, rest: str) -> "Key[T]":
+        return Key(self.name + rest, self.kind)
 
 
 class _Record(Struct, omit_defaults=True):
@@ -49,43 +60,85 @@ class _Discard(Struct):
     paths: list[str]
 
 
+_DISCARDS = Key("~discard/", _Discard)
+_PINS = Key("~pins", list[list[str]])
+
+
 class Log:
+    """A log as it was when opened or last refreshed. Only `begin` and commits write or delete."""
+
     def __init__(self, store: Store, path: str, grace: timedelta) -> None:
         self.store = store
         self.path = path
         self.grace = grace
+        # The last record, if its writer may have died before all its files were in place or gone.
+        self._unfinished: _Record | None = None
+        # It does not count yet, since some of its files are not in place.
+        self._hidden = False
+        self._decoded: dict[str, tuple[Raw, Any]] = {}
         self._start_at(0)
         self.refresh()
 
-    def get(self, key: str, kind: type[T]) -> T | None:
-        value = self._state.get(key)
-        return None if value is None else msgspec.json.decode(value, type=kind)
+    def get(self, key: Key[T]) -> T | None:
+        return self._value(key.name, key.kind) if key.name in self._state else None
 
-    def items(self, prefix: str, kind: type[T]) -> Iterator[tuple[str, T]]:
-        """The values whose keys start with `prefix`, each with the rest of its key."""
-        for key, value in list(self._state.items()):
-            if key.startswith(prefix):
-                yield key.removeprefix(prefix), msgspec.json.decode(value, type=kind)
+    def items(self, prefix: Key[T]) -> Iterator[tuple[str, T]]:
+        """Yield the values whose keys start with `prefix`, each with the rest of its key."""
+        names = [name for name in self._state if name.startswith(prefix.name)]
+        values = [self._value(name, prefix.kind) for name in names]
+        return zip((name.removeprefix(prefix.name) for name in names), values, strict=True)
 
-    def begin(self) -> "Commit":
-        if self._unfinished:
-            # Every attempt would aim at that record's number, and lose for ever.
-            raise self._unfinished
-        return Commit(self)
+    def begin(self, *, hold: bool = False) -> "Commit":
+        """Start the next record. `hold` keeps discarded files even past their grace period."""
+        if self.finish():
+            raise self._lost()
+        return Commit(self, hold)
+
+    def finish(self) -> bool:
+        """Do what the last record's writer left undone. True if the log only now shows it."""
+        record, hidden = self._unfinished, self._hidden
+        if record:
+            # Once a later record exists, this one is finished and its paths may be in use again.
+            following = self._file(self.number + (2 if hidden else 1), "json")
+            if not self.store.exists(following):
+                self._finish(record)
+            self._unfinished, self._hidden = None, False
+            if hidden:
+                self._apply(self.number + 1, record.changes)
+        return hidden
+
+    def attempts(self) -> dict[str, int]:
+        """List the attempts that have staged files, each with the number that it aims at."""
+        names = (
+            (name, name.partition("-")[0]) for name in self.store.names(f"{self.path}/staging")
+        )
+        return {name: int(number) for name, number in names if number.isdigit()}
 
     def update(self, change: Callable[["Commit"], object]) -> None:
         """Commit a change that is cheap to work out again if another writer comes first."""
-        while True:
-            with suppress(Conflict), self.begin() as commit:
+        attempts = itertools.count()
+
+        def attempt() -> None:
+            if next(attempts):
+                self.refresh()
+            with self.begin() as commit:
                 change(commit)
-                return commit.commit()
-            self.refresh()
+                commit.commit()
+
+        retry(attempt)
+
+    def set_once(self, key: Key[T], value: T) -> T:
+        """Give a key a value unless it has one, and return the one that it has."""
+        if self.get(key) is None:
+            self.update(lambda commit: commit.set(key, value) if self.get(key) is None else None)
+        return cast(T, self.get(key))
 
     def tidy(self, *, everything: bool = False) -> None:
         """Remove the discarded files that are due, which any commit does too.
 
         `everything` ignores the grace period, and leaves no trace of earlier states either.
         """
+        self.finish()
         if everything and self.number:
             # Twice, since the state before the last one is kept as a spare.
             for _ in range(2):
@@ -104,7 +157,7 @@ class Log:
 
     def refresh(self) -> None:
         head = None
-        self._unfinished: Denied | None = None
+        self._unfinished, self._hidden = None, False
         try:
             head = documents.load(self.store, f"{self.path}/head", _Head)
             unchanged = (head.base, head.number) == (self._base, self.number)
@@ -136,22 +189,31 @@ class Log:
         for key, value in changes.items():
             if value == _DELETED:
                 self._state.pop(key, None)
+                self._decoded.pop(key, None)
             else:
                 self._state[key] = value
         self._since_base |= changes
         self.number = number
 
+    def _value(self, name: str, kind: type[T]) -> T:
+        """Decode a value, or if it is frozen reuse it for as long as commits leave it alone."""
+        raw, known = self._state[name], self._decoded.get(name)
+        if known and known[0] == raw and type(known[1]) is kind:
+            return known[1]
+        value = msgspec.json.decode(raw, type=kind)
+        if isinstance(value, Struct) and value.__struct_config__.frozen:
+            self._decoded[name] = raw.copy(), value
+        return value
+
     def _catch_up(self) -> None:
-        """Take in the records that the head does not know, and finish the last for its writer."""
+        """Take in the records that the head does not know, as far as their files are in place."""
         record = self._record(self.number + 1)
         while record:
-            # A later record proves that this one was finished, and its paths may be in use again.
-            if not (following := self._record(self.number + 2)):
-                try:
-                    self._finish(record)
-                except Denied as error:
-                    # A reader without write access sees the state before the unfinished record.
-                    self._unfinished = error
+            following = self._record(self.number + 2)
+            if not following:
+                self._unfinished = record
+                self._hidden = bool(record.moves) and self.store.exists(record.moves[-1][0])
+                if self._hidden:
                     return
             self._apply(self.number + 1, record.changes)
             record = following
@@ -169,7 +231,7 @@ class Log:
                 self._start_at(base)
                 if newest:
                     self._catch_up()
-                if self._unfinished or self.number >= newest:
+                if self._hidden or self.number >= newest:
                     return
         raise CdcError(
             f"Several files of the commit log {self.store.url(self.path)} are damaged or missing, "
@@ -183,26 +245,26 @@ class Log:
         _each(self.store.remove, record.removes)
 
     def _pins(self) -> list[list[str]]:
-        return self.get(_PINS, list[list[str]]) or []
+        return self.get(_PINS) or []
 
     def _due(self, *, purging: bool = False) -> list[tuple[str, _Discard, set[str]]]:
-        """Discards with their keys, and those of their paths that may go now."""
+        """List the discards with their keys, and those of their paths that may go now."""
         before = now() - self.grace // timedelta(microseconds=1)
         pinned = () if purging else {path for paths in self._pins() for path in paths}
         return [
             (key, each, going)
-            for key, each in self.items(_DISCARDS, _Discard)
+            for key, each in self.items(_DISCARDS)
             if (purging or each.at <= before) and (going := set(each.paths).difference(pinned))
         ]
 
     def _append(self, number: int, record: _Record, *, whole_state: bool) -> None:
         if not self.store.put_if_absent(self._file(number, "json"), documents.encode(record)):
-            raise Conflict(f"Another writer has committed to {self.store.url(self.path)}.")
+            raise self._lost()
         # States are pruned before records. While ours is there, the number was not a pruned one.
         based = self.store.exists(self._file(self._base, "state"))
         if not based and self._numbers("json")[-1:] != [number]:
-            raise Conflict(f"Other writers have moved on in {self.store.url(self.path)}.")
-        # Revealed only now: after a crash here, whoever opens the log does it from the record.
+            raise CommitUnknown(f"Other writers have moved on in {self.store.url(self.path)}.")
+        # Files appear only now: after a crash here, the next writer moves them from the record.
         self._finish(record)
         self._apply(number, record.changes)
         if whole_state or not based or number - self._base >= STATE_EVERY:
@@ -212,11 +274,13 @@ class Log:
         self._sweep()
 
     def _sweep(self) -> None:
-        """Attempts that aimed at a number which is now taken cannot commit any more."""
-        for attempt in self.store.names(f"{self.path}/staging"):
-            aimed_at = attempt.partition("-")[0]
-            if aimed_at.isdigit() and int(aimed_at) <= self.number:
+        """Remove the files of attempts that aimed at a number which is now taken."""
+        for attempt, aimed_at in self.attempts().items():
+            if aimed_at <= self.number:
                 self.store.remove(f"{self.path}/staging/{attempt}")
+
+    def _lost(self) -> Conflict:
+        return Conflict(f"Another writer has committed to {self.store.url(self.path)}.")
 
     def _save_state(self) -> None:
         path, spare = self._file(self.number, "state"), self._base
@@ -224,7 +288,7 @@ class Log:
         if not self.store.exists(self._file(self.number, "json")):
             # We were paused for so long that this state would lead readers into pruned records.
             self.store.remove(path)
-            raise Conflict(f"Other writers have moved on in {self.store.url(self.path)}.")
+            raise CommitUnknown(f"Other writers have moved on in {self.store.url(self.path)}.")
         self._base, self._since_base = self.number, {}
         for kind, below in (("state", spare), ("json", spare + 1)):
             old = [self._file(number, kind) for number in self._numbers(kind) if number < below]
@@ -234,8 +298,9 @@ class Log:
 class Commit:
     """An attempt at a log's next record. Use it as a context manager, and call `commit` in it."""
 
-    def __init__(self, log: Log) -> None:
+    def __init__(self, log: Log, hold: bool) -> None:
         self.log = log
+        self._hold = hold
         self._number = log.number + 1
         self._record = _Record(secrets.token_hex(6), {}, [], [])
         self._staging = f"{log.path}/staging/{self._number}-{self._record.token}"
@@ -246,11 +311,11 @@ class Commit:
         self._uploads = Uploads(log.store)
 
     def unique(self) -> str:
-        """A name that no other file or folder of any attempt has."""
+        """Make a name that no other file or folder of any attempt has."""
         return f"{self._number:08}-{self._record.token}-{next(self._serial)}"
 
     def stage(self, path: str) -> str:
-        """Where to write the file that is to appear at `path` with the commit."""
+        """Return where to write the file that is to appear at `path` with the commit."""
         staged = self.scratch()
         self.add_file(staged, path)
         return staged
@@ -260,7 +325,7 @@ class Commit:
         self._uploads.add(staged, data)
 
     def scratch(self) -> str:
-        """A hidden path, for a file or a folder, that is swept once the attempt is over."""
+        """Return a hidden path, for a file or a folder, that is swept once the attempt is over."""
         return f"{self._staging}/{next(self._serial)}"
 
     def add_file(self, staged: str, path: str) -> None:
@@ -269,9 +334,9 @@ class Commit:
     def forget_staged(self) -> None:
         self._record.moves.clear()
 
-    def set(self, key: str, value: Any) -> None:
-        """None deletes the key."""
-        self._record.changes[key] = documents.raw(value)
+    def set(self, key: Key[T], value: T | None) -> None:
+        """Give a key a value, or with None delete it."""
+        self._record.changes[key.name] = documents.raw(value)
 
     def delete_after_grace(self, paths: Iterable[str]) -> None:
         """Have files or folders removed once running queries are done with them."""
@@ -285,14 +350,14 @@ class Commit:
         self._purging = True
 
     def commit(self) -> None:
-        """Raises Conflict if another writer came first. Refresh the log then."""
+        """Send the record. After a Conflict, refresh the log."""
         self._uploads.wait()
-        for key, discard, going in self.log._due(purging=self._purging):
+        for key, discard, going in () if self._hold else self.log._due(purging=self._purging):
             left = [path for path in discard.paths if path not in going]
             self.set(_DISCARDS + key, _Discard(discard.at, left) if left else None)
             self._record.removes += sorted(going)
         if self._discards:
-            self.set(f"{_DISCARDS}{self._number}", _Discard(now(), self._discards))
+            self.set(_DISCARDS + str(self._number), _Discard(now(), self._discards))
         self._sent = True
         self.log._append(self._number, self._record, whole_state=self._purging)
 
@@ -313,7 +378,7 @@ class Commit:
         if (
             isinstance(error, FileNotFoundError | DamagedFile)
             and not self._sent
-            and self.log.store.exists(self.log._file(self._number, "json"))
+            and max(self.log._numbers("json"), default=0) >= self._number
         ):
             raise Conflict("Another writer has committed, and swept this one's files.") from error
 

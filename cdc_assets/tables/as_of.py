@@ -11,7 +11,8 @@ from cdc_assets.model.days import to_datetime, to_micros
 from cdc_assets.model.schema import Field, TableSchema
 from cdc_assets.model.stream import DataFile, Gap, Reset
 from cdc_assets.storage.log import Commit
-from cdc_assets.tables import derived, ranges
+from cdc_assets.tables import ranges
+from cdc_assets.tables.daily import DAILY
 from cdc_assets.tables.replay import Plan, plan
 
 # Ranges are about 16 MB.
@@ -73,8 +74,8 @@ def plan_at(stream: Stream, ts: int) -> Plan:
         raise RowsUnknown(f"{unknown}: a gap began at {clock(gap.ts)} ({gap.reason}). {again}")
     if table.retired and seq == table.seq and not _ends_empty(stream) and ts > entries[-1].ts:
         raise RowsUnknown(f"{unknown}: it is no longer followed ({table.retired}).")
-    if doubt := next((each for each in table.repairs if each.ts <= ts), None):
-        raise CdcError(f"{unknown} yet: {doubt.reason}. Run: cdc-assets sync")
+    if repair := next((each for each in table.repairs if each.ts <= ts), None):
+        raise CdcError(f"{unknown} yet: {repair.reason}. Run: cdc-assets sync")
     if inside := [
         (each.since, each.ts) for each in stream.repaired() if each.since <= ts < each.ts
     ]:
@@ -104,7 +105,7 @@ def _ends_empty(stream: Stream) -> bool:
 
 def plan_to(stream: Stream, seq: int) -> Plan | None:
     """From the nearest rows that are stored: the current ones, or those of a day's end."""
-    stored = [stream.lake.current(stream.table), *derived.days(stream.lake, stream.table).values()]
+    stored = [stream.lake.current(stream.table), *DAILY.parts(stream.lake, stream.table).values()]
     starts = [each for each in stored if each and each.seq <= seq]
     return plan(stream, max(starts, key=lambda each: each.seq, default=None), seq)
 

@@ -101,8 +101,10 @@ def _by_partition(sets: Iterable[ChangeSet]) -> dict[tuple[str | None, ...], lis
 
 
 def _joined(sets: Sequence[ChangeSet], files: list[DataFile]) -> ChangeSet:
-    partial = any(each.partial for each in sets)
-    return replace(sets[0], seq=sets[-1].seq, ts=sets[-1].ts, files=tuple(files), partial=partial)
+    partial = any(each.has_partial_images for each in sets)
+    return replace(
+        sets[0], seq=sets[-1].seq, ts=sets[-1].ts, files=tuple(files), has_partial_images=partial
+    )
 
 
 def _read_ahead(

@@ -13,7 +13,7 @@ from cdc_assets.model.stream import DataFile, Range, RowSet
 from cdc_assets.storage.log import Commit
 from cdc_assets.tables import ranges, select
 from cdc_assets.tables.as_of import write_folder
-from cdc_assets.tables.derived import HISTORY_FIELDS, history_folder
+from cdc_assets.tables.history import HISTORY, HISTORY_FIELDS
 from cdc_assets.tables.replay import Plan
 from cdc_assets.tables.resets import split_at_resets
 from cdc_assets.tables.versions import Versions
@@ -46,7 +46,7 @@ def advanced(
         if touched is None:
             after = writer.split(versions.valid, schema)
         else:
-            after = writer.patched(before, touched, versions.valid, schema)
+            after = writer.rewritten(before, touched, versions.valid, schema)
         ended = list(past.ranges if past else ())
         for version, selects in versions.ended.items():
             writer.add_past(ended, selects, stream.schema(version))
@@ -78,7 +78,7 @@ class _Writer:
         found = self.engine.rows(f"SELECT DISTINCT _cdc_range FROM ({changes}) AS changed")
         return sorted(index for (index,) in found)
 
-    def patched(
+    def rewritten(
         self, before: Sequence[Range], touched: list[int], versions: str, schema: TableSchema
     ) -> list[Range]:
         kept = self.engine.materialize(ranges.numbered(versions, schema, before))
@@ -110,7 +110,7 @@ class _Writer:
             past.append(Range((), files))
 
     def _folder(self) -> str:
-        return history_folder(self.stream.table, self.commit.unique())
+        return HISTORY.folder(self.stream.table, self.commit.unique())
 
     def _output(self, schema: TableSchema) -> Output:
         fields = [*HISTORY_FIELDS, *schema.stored_fields]

@@ -1,36 +1,47 @@
 """Writing the key ranges that a table's changes touch."""
 
 import logging
-from datetime import timedelta
 from functools import partial
-from typing import Literal
 
+import duckdb
 from msgspec.structs import replace
 
 from cdc_assets.engines import Engine, engine_for
 from cdc_assets.engines.base import Output
 from cdc_assets.engines.sql import names, same
-from cdc_assets.errors import DamagedFile, OutOfMemory
-from cdc_assets.lake import Lake, layout
+from cdc_assets.errors import CdcError, DamagedFile, OutOfMemory
+from cdc_assets.lake import layout
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.schema import ROW_FIELDS
-from cdc_assets.model.stream import Range, RowSet, Table
+from cdc_assets.model.stream import FileKind, Range, RowSet
 from cdc_assets.storage.log import Commit
 from cdc_assets.tables import ranges, select
+from cdc_assets.tables.current import CURRENT
 from cdc_assets.tables.replay import Plan, plan, rows_of
 from cdc_assets.tables.resets import keeping_deleted
 
 log = logging.getLogger(__name__)
 
 
-def merge_table(lake: Lake, table: Table, *, hold: bool, patches: bool) -> RowSet | None:
-    """The current rows afterwards, or None before the first snapshot. May raise Conflict.
+def merge_table(stream: Stream, *, hold: bool, deltas: bool) -> RowSet | None:
+    """Bring the current rows up to the stream, and return them. None before the first snapshot.
 
     `hold` keeps replaced files past their grace period, for a catalog that still names them.
-    Without `patches`, every range is whole afterwards.
+    Without `deltas`, every range is whole afterwards.
     """
-    stream = Stream(lake, table)
-    merge_until = partial(_merge_until, stream, hold=hold, patches=patches)
+    try:
+        return _merge_in_steps(stream, hold=hold, deltas=deltas)
+    except duckdb.Error as error:
+        cause = str(error).partition("\n")[0]
+        raise CdcError(
+            f"Its changes could not be merged: {cause}",
+            f"To get past them, run: cdc-assets snapshot --again --table {stream.table.id}",
+        ) from error
+
+
+def _merge_in_steps(stream: Stream, *, hold: bool, deltas: bool) -> RowSet | None:
+    lake, table = stream.lake, stream.table
+    merge_until = partial(_merge_until, stream, hold=hold, deltas=deltas)
     try:
         return merge_until(table.rows_seq)
     except OutOfMemory:
@@ -53,18 +64,16 @@ def merge_table(lake: Lake, table: Table, *, hold: bool, patches: bool) -> RowSe
     return merge_until(table.rows_seq)
 
 
-def _merge_until(stream: Stream, until: int, *, hold: bool, patches: bool) -> RowSet | None:
-    table, current_log = stream.table, stream.lake.current_log(stream.table)
-    if hold:
-        current_log.grace = timedelta(days=3650)
-    current = current_log.get("current", RowSet)
+def _merge_until(stream: Stream, until: int, *, hold: bool, deltas: bool) -> RowSet | None:
+    table, current_log = stream.table, CURRENT.log(stream.lake, stream.table)
+    current = current_log.get(CURRENT.key)
     if current and current.seq >= until:
-        if patches or not current.patched:
+        if deltas or not current.has_deltas:
             return current
         until = current.seq
-    with current_log.begin() as attempt:
+    with current_log.begin(hold=hold) as attempt:
         try:
-            merged = _merged(stream, current, until, attempt, patches=patches)
+            merged = _merged(stream, current, until, attempt, deltas=deltas)
         except DamagedFile as error:
             if not current or not any(error.path.endswith(file.path) for file in current.files):
                 raise
@@ -72,17 +81,17 @@ def _merge_until(stream: Stream, until: int, *, hold: bool, patches: bool) -> Ro
                 "%s is damaged. Building %s again from its changes.", error.path, table.name
             )
             attempt.forget_staged()
-            merged = _merged(stream, None, until, attempt, patches=patches)
+            merged = _merged(stream, None, until, attempt, deltas=deltas)
         if merged is None or merged == current:
             return current
         attempt.delete_after_grace(_replaced(current, merged) if current else ())
-        attempt.set("current", merged)
+        attempt.set(CURRENT.key, merged)
         attempt.commit()
     return merged
 
 
 def _replaced(before: RowSet, after: RowSet) -> set[str]:
-    """Whole folders, but single files in a folder that stays."""
+    """List what is replaced: whole folders, but single files in a folder that stays."""
     kept = {file.path for file in after.files}
     folders = set(map(layout.folder_of, kept))
     gone = {file.path: layout.folder_of(file.path) for file in before.files}
@@ -90,10 +99,10 @@ def _replaced(before: RowSet, after: RowSet) -> set[str]:
 
 
 def _merged(
-    stream: Stream, current: RowSet | None, until: int, attempt: Commit, *, patches: bool
+    stream: Stream, current: RowSet | None, until: int, attempt: Commit, *, deltas: bool
 ) -> RowSet | None:
     found = plan(stream, current, until)
-    folding = current and current.patched and not patches
+    folding = current and current.has_deltas and not deltas
     if found is None or (current and found.seq == current.seq and not folding):
         return current
     # Each change may cost a range its rewrite, up to the whole table.
@@ -101,7 +110,7 @@ def _merged(
     sizes = sorted((file.size for file in found.files), reverse=True)
     size = sum(sizes if found.reset or folding else sizes[: changed + 1])
     with engine_for(stream.lake, size) as engine:
-        merged = _Rewrite(engine, stream, found, attempt).run(current, patches=patches)
+        merged = _Rewrite(engine, stream, found, attempt).run(current, deltas=deltas)
     if merged:
         merged[0] = replace(merged[0], low=())
     order = ranges.order_ids(found.schema)
@@ -117,10 +126,10 @@ class _Rewrite:
             attempt,
             [*ROW_FIELDS, *self.schema.stored_fields],
             self.schema.version,
-            lambda: layout.range_folder(stream.table, attempt.unique()),
+            lambda: CURRENT.folder(stream.table, attempt.unique()),
         )
 
-    def run(self, current: RowSet | None, *, patches: bool) -> list[Range]:
+    def run(self, current: RowSet | None, *, deltas: bool) -> list[Range]:
         through_resets = self.keep_deleted and self.plan.reset
         if through_resets and (
             kept := keeping_deleted(self.engine, self.stream, current, self.plan.seq)
@@ -132,19 +141,19 @@ class _Rewrite:
             return self._split(rows)
         before = before or [Range((), ())]
         changes, counts = self._changes(before)
-        may_patch = patches and self.schema.key and not (self.plan.reset or self.keep_deleted)
+        may_defer = deltas and self.schema.key and not (self.plan.reset or self.keep_deleted)
 
         def after(index: int) -> list[Range]:
             old, (changed, added) = before[index], counts.get(index, (0, 0))
             as_is = all(self._reads_as_is(file.schema) for file in old.files)
-            if as_is and not changed and (patches or not old.patched):
+            if as_is and not changed and (deltas or not old.has_deltas):
                 return [self._adopted(old) if self.plan.reset else old] if old.files else []
-            decisive = f"SELECT * FROM {changes} WHERE _cdc_range = {index}"
-            if as_is and may_patch and ranges.worth_a_delta(old, changed, len(before)):
-                return [self._patched(old, decisive)]
+            latest = f"SELECT * FROM {changes} WHERE _cdc_range = {index}"
+            if as_is and may_defer and ranges.worth_a_delta(old, changed, len(before)):
+                return [self._with_deltas(old, latest)]
             rows = self._rows([old])
             if changed:
-                rows = select.apply(rows, decisive, self.schema, keep_deleted=self.keep_deleted)
+                rows = select.apply(rows, latest, self.schema, keep_deleted=self.keep_deleted)
             if old.rows + added > 2 * self.rows_each:
                 return self._split(rows)
             files = self.engine.write(rows, self.output)
@@ -152,27 +161,30 @@ class _Rewrite:
 
         return [each for found in self.engine.map(after, range(len(before))) for each in found]
 
-    def _patched(self, old: Range, decisive: str) -> Range:
+    def _with_deltas(self, old: Range, latest: str) -> Range:
         engine, stream, schema, key = self.engine, self.stream, self.schema, self.schema.key_fields
         base, removed, added = select.by_kind(old.files)
         changed = (
-            f"SELECT {names(key)} FROM ({decisive}) AS later "
+            f"SELECT {names(key)} FROM ({latest}) AS later "
             f"UNION ALL {select.keys(engine, stream, removed, schema)}"
         )
-        selects: dict[Literal["removed", "added"], str] = {
-            "removed": f"SELECT base.* FROM ({select.keys(engine, stream, base, schema)}) AS base "
+        keys = select.keys(engine, stream, base, schema)
+        selects = {
+            FileKind.DELETE: f"SELECT base.* FROM ({keys}) AS base "
             f"SEMI JOIN ({changed}) AS changed ON {same(key, 'base', 'changed')}",
-            "added": select.apply(select.rows(engine, stream, added, schema), decisive, schema),
+            FileKind.DELTA: select.apply(
+                select.rows(engine, stream, added, schema), latest, schema
+            ),
         }
-        patches = [
-            replace(file, patch=kind)
+        deltas = [
+            replace(file, kind=kind)
             for kind, rows in selects.items()
             for file in engine.write(rows, self.output)
         ]
-        return Range(old.low, (*base, *patches))
+        return Range(old.low, (*base, *deltas))
 
     def _ranges_before(self, current: RowSet | None) -> list[Range] | None:
-        """None if the rows must be sorted anew."""
+        """Find the ranges that the changes apply to. None if the rows must be sorted anew."""
         if self.plan.reset:
             files = [file for file in self.plan.base if file.rows]
             selects = [self._rows([Range((), (file,))]) for file in files]
@@ -181,18 +193,18 @@ class _Rewrite:
         return list(current.ranges) if current.order == ranges.order_ids(self.schema) else None
 
     def _changes(self, before: list[Range]) -> tuple[str, dict[int, tuple[int, int]]]:
-        """The decisive changes with `_cdc_range`. By range, how many they are and how many add."""
+        """Materialize the latest changes with `_cdc_range`, and count them by range."""
         [segment] = self.plan.segments
         if not segment.sets:
             return "", {}
         changes = segment.changes(self.engine, self.stream)
-        if segment.partial:
+        if segment.has_partial_images:
             numbered = ranges.numbered(changes, self.schema, before)
             touched = self.engine.rows(f"SELECT DISTINCT _cdc_range FROM ({numbered}) AS changed")
             rows = self._rows([before[index] for (index,) in touched])
             changes = segment.whole_changes(self.engine, self.stream, rows)
-        decisive = ranges.numbered(select.latest_per_key(changes, self.schema), self.schema, before)
-        kept = self.engine.materialize(decisive)
+        latest = ranges.numbered(select.latest_per_key(changes, self.schema), self.schema, before)
+        kept = self.engine.materialize(latest)
         adding = f"COUNT(CASE WHEN {select.ADDS} THEN 1 END)"
         counts = self.engine.rows(f"SELECT _cdc_range, COUNT(*), {adding} FROM {kept} GROUP BY 1")
         return kept, {index: (changed, added) for index, changed, added in counts}
@@ -213,7 +225,7 @@ class _Rewrite:
         return Range(snapshot.low, (replace(file, path=path),))
 
     def _reads_as_is(self, version: int) -> bool:
-        """Outside readers go by stored name, and take a column that a file lacks for NULL."""
+        """Whether it reads right to outsiders, who take a column that a file lacks for NULL."""
         old = self.stream.schema(version)
         return all(
             column.id in old.ids or (column.fill is None and column.replaces is None)

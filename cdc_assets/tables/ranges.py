@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from cdc_assets.engines.base import Engine
 from cdc_assets.engines.sql import as_text, ascending, at_least, names, quote
 from cdc_assets.model.schema import TEXT, Field, TableSchema
-from cdc_assets.model.stream import DataFile, Range
+from cdc_assets.model.stream import DataFile, FileKind, Range
 
 RANGE_ROWS = 250_000
 _RANGE_BYTES = 16 << 20
 # A large table has larger ranges, so that it does not have more of them than about this.
 _RANGES = 1000
 _MAX_GROWTH = 8
-# Every read of a table pays for its patches, so they may hold only this share of a range's rows
+# Every read pays for delete and delta files, so they may hold only this share of a range's rows
 # and so many rows in all. A range below this size is as quickly written whole.
 DELTA_SHARE, _DELTA_ROWS, DELTA_MIN_BYTES = 1 / 10, 1_000_000, 1 << 20
 _HASH = Field(0, "_cdc_hash", TEXT)
-# Every engine spells these alike.
+# Every engine gives these the same text.
 _HASHED_TYPES = ("int8", "int16", "int32", "int64", "text")
 
 
@@ -25,7 +25,7 @@ def order(schema: TableSchema) -> list[Field]:
 
 
 def order_ids(schema: TableSchema) -> tuple[int, ...]:
-    """Ranges stay valid for as long as this does."""
+    """List the ids of the fields that ranges go by. Other ones make the ranges void."""
     return tuple(field.id for field in schema.key_fields or [_HASH, *_hashed(schema)])
 
 
@@ -60,10 +60,10 @@ def rows_each(files: Sequence[DataFile]) -> int:
 
 def worth_a_delta(old: Range, changed: int, ranges: int) -> bool:
     """Whether so many more changed keys are better kept beside one of a table's ranges."""
-    base = [file for file in old.files if not file.patch]
-    patch_rows = sum(file.rows for file in old.files if file.patch) + 2 * changed
+    base = [file for file in old.files if file.kind is FileKind.DATA]
+    delta_rows = sum(file.rows for file in old.files if file not in base) + 2 * changed
     allowed = min(DELTA_SHARE * sum(file.rows for file in base), _DELTA_ROWS / ranges)
-    return sum(file.size for file in base) >= DELTA_MIN_BYTES and patch_rows <= allowed
+    return sum(file.size for file in base) >= DELTA_MIN_BYTES and delta_rows <= allowed
 
 
 def as_ranges(

@@ -12,8 +12,9 @@ from cdc_assets.lake.stream import Stream
 from cdc_assets.model.definition import TableName
 from cdc_assets.model.schema import ORIGIN, ROW_FIELDS, TEXT, Field, TableSchema
 from cdc_assets.model.stream import Table
-from cdc_assets.tables import derived, select, views
+from cdc_assets.tables import select, views
 from cdc_assets.tables.as_of import existed_at, plan_at
+from cdc_assets.tables.base import DerivedTable
 from cdc_assets.tables.replay import rows_of
 
 logger = logging.getLogger(__name__)
@@ -57,25 +58,28 @@ class Relation:
 
         return self._select(engine, part)
 
-    def history(self, engine: DuckDB) -> str | None:
+    def stored(self, engine: DuckDB, kind: DerivedTable) -> str | None:
         def part(stream: Stream) -> Part | None:
-            if not (built := derived.history(engine.lake, stream.table)):
+            if not (built := kind.rows(engine.lake, stream.table)):
                 return None
-            schema, own = stream.schema(built.schema), derived.HISTORY_FIELDS
-            rows = select.stored(engine, stream, built.files, schema, own)
+            schema = stream.schema(built.schema)
+            rows = select.stored(engine, stream, built.files, schema, kind.own_fields)
+            own = kind.shown_fields(engine.lake.config.table(stream.table.name))
             return _shown(stream, rows, schema, [field.name for field in own])
 
         return self._select(engine, part)
 
-    def daily(self, engine: DuckDB) -> str | None:
-        built = {table.id: derived.days(engine.lake, table) for table in self.tables}
+    def by_day(self, engine: DuckDB, kind: DerivedTable) -> str | None:
+        built = {table.id: kind.parts(engine.lake, table) for table in self.tables}
         whole = {dt for days in built.values() for dt in days}
         for table in self.tables if self.joined else ():
             whole -= _owed(Stream(engine.lake, table), whole) - built[table.id].keys()
         name = self.day_column(engine.lake)
 
         def part(stream: Stream) -> Part | None:
-            if not engine.lake.config.table(stream.table.name).daily and not built[stream.table.id]:
+            if not (
+                built[stream.table.id] or kind.enabled(engine.lake.config.table(stream.table.name))
+            ):
                 return None
             schema = stream.schema()
             days = (

@@ -22,8 +22,8 @@ class ReplaySegment:
     sets: list[ChangeSet] = field(default_factory=list)
 
     @property
-    def partial(self) -> bool:
-        return any(each.partial for each in self.sets)
+    def has_partial_images(self) -> bool:
+        return any(each.has_partial_images for each in self.sets)
 
     def changes(self, engine: Engine, stream: Stream) -> str:
         return select.changes(engine, stream, self.sets, self.schema, self.after, self.until)
@@ -31,7 +31,7 @@ class ReplaySegment:
     def whole_changes(self, engine: Engine, stream: Stream, rows: str) -> str:
         """With partial images filled in from the rows that they apply to."""
         changes = self.changes(engine, stream)
-        return complete(engine, rows, changes, self.schema) if self.partial else changes
+        return complete(engine, rows, changes, self.schema) if self.has_partial_images else changes
 
 
 @dataclass
@@ -156,4 +156,6 @@ def _goes_on(segment: ReplaySegment, schema: TableSchema) -> bool:
         return True
     # `_cdc_missing` has stored names, which a new type changes.
     retyped = any(each.replaces and each.id not in segment.schema.ids for each in schema.columns)
-    return schema.key_fields == segment.schema.key_fields and not (segment.partial and retyped)
+    return schema.key_fields == segment.schema.key_fields and not (
+        segment.has_partial_images and retyped
+    )

@@ -1,17 +1,18 @@
 """Following a table through each of its resets, where a plan would skip to the last."""
 
+from itertools import takewhile
+
 from cdc_assets.engines.base import Engine
 from cdc_assets.engines.sql import names, same, with_signs
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.schema import ROW_FIELDS, TableSchema
-from cdc_assets.model.stream import Reset, RowSet
-from cdc_assets.privacy.masks import CHANGED
+from cdc_assets.model.stream import Cause, Gap, Reset, RowSet
 from cdc_assets.tables import select
 from cdc_assets.tables.replay import Plan, plan, replay, rows_of
 
 
 def split_at_resets(stream: Stream, start: RowSet | None, until: int) -> list[Plan]:
-    """By turns: the changes up to a reset, as a plan with no base, and the rows at that reset."""
+    """Plan by turns the changes up to a reset, with no base, and the rows at that reset."""
     at = RowSet(start.seq, start.ts, start.schema, (), ()) if start else None
     entries = stream.entries(at.seq if at else 0)
     found = []
@@ -44,7 +45,9 @@ def keeping_deleted(engine: Engine, stream: Stream, start: RowSet | None, until:
         after = step.schema if step.reset else step.segments[0].schema
         rows = select.project(engine.materialize(rows), schema, after, ROW_FIELDS)
         if step.reset:
-            rows = _with_gone(rows, engine.materialize(rows_of(engine, stream, step)), known, step)
+            rows = _with_gone(
+                stream, rows, engine.materialize(rows_of(engine, stream, step)), known, step
+            )
             known = step.schema
         else:
             rows = replay(engine, stream, rows, step.segments, keep_deleted=True)
@@ -52,15 +55,15 @@ def keeping_deleted(engine: Engine, stream: Stream, start: RowSet | None, until:
     return rows
 
 
-def _with_gone(old: str, new: str, known: TableSchema, step: Plan) -> str:
-    """`known` is the schema in which the old rows were last read whole."""
+def _with_gone(stream: Stream, old: str, new: str, known: TableSchema, step: Plan) -> str:
+    """Add the rows that a reset took away, flagged. They were last read whole in `known`."""
     assert step.reset
     schema, values = step.schema, names(step.schema.fields)
     flagged = f"SELECT * FROM ({old}) AS earlier WHERE _cdc_deleted"
     own = f"CAST({step.seq} AS BIGINT) AS _cdc_seq, _cdc_missing, TRUE AS _cdc_deleted"
     # Where the rows of both sides cannot be matched, none is taken for deleted.
     if step.reset.snapshot and (
-        step.reset.reason == CHANGED or not _identified_alike(known, schema)
+        _masks_changed(stream, step.reset) or not _identified_alike(known, schema)
     ):
         gone = flagged
     elif schema.key:
@@ -75,6 +78,13 @@ def _with_gone(old: str, new: str, known: TableSchema, step: Plan) -> str:
             f"ANTI JOIN {new} AS later ON {same(schema.key_fields, 'earlier', 'later')}"
         )
     return f"SELECT * FROM {new} UNION ALL SELECT * FROM ({gone}) AS gone"
+
+
+def _masks_changed(stream: Stream, reset: Reset) -> bool:
+    """Whether any of the gaps that this reset closes was for a change of masks."""
+    earlier = (each for each in stream.backwards() if each.seq < reset.seq)
+    gaps = takewhile(lambda each: not isinstance(each, Reset), earlier)
+    return any(isinstance(each, Gap) and each.reason.cause is Cause.MASKS_CHANGED for each in gaps)
 
 
 def _identified_alike(before: TableSchema, schema: TableSchema) -> bool:

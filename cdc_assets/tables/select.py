@@ -20,7 +20,7 @@ from cdc_assets.model.schema import (
     Field,
     TableSchema,
 )
-from cdc_assets.model.stream import ChangeSet, DataFile
+from cdc_assets.model.stream import ChangeSet, DataFile, FileKind
 
 ADDS = "_cdc_op IN ('insert', 'update_after')"
 
@@ -86,7 +86,7 @@ def rows(engine: Engine, stream: Stream, files: Iterable[DataFile], schema: Tabl
     base, removed, added = by_kind(files)
     if not removed:
         return stored(engine, stream, files, schema, ROW_FIELDS)
-    # By the key that the patches were made with, which `schema` may no longer have.
+    # By the key that the delete files were made with, which `schema` may no longer have.
     keyed = stream.schema(max(map(_version, files)))
     kept = (
         f"(SELECT base.* FROM ({stored(engine, stream, base, keyed, ROW_FIELDS)}) AS base "
@@ -98,8 +98,8 @@ def rows(engine: Engine, stream: Stream, files: Iterable[DataFile], schema: Tabl
 
 
 def by_kind(files: Sequence[DataFile]) -> list[list[DataFile]]:
-    """The plain files, those of removed keys, and those of added rows."""
-    return [[file for file in files if file.patch == kind] for kind in ("", "removed", "added")]
+    """Sort files into data files, delete files and delta files."""
+    return [[file for file in files if file.kind is kind] for kind in FileKind]
 
 
 def keys(engine: Engine, stream: Stream, files: Iterable[DataFile], schema: TableSchema) -> str:

@@ -6,7 +6,7 @@ from cdc_assets.lake.stream import Stream
 from cdc_assets.model.days import to_datetime
 from cdc_assets.model.schema import VALID_TO, TableSchema
 from cdc_assets.tables import select
-from cdc_assets.tables.derived import HISTORY_FIELDS
+from cdc_assets.tables.history import HISTORY_FIELDS
 from cdc_assets.tables.replay import Plan, ReplaySegment, rows_of
 
 _OPEN = f"{literal(None, VALID_TO.type)} AS _cdc_valid_to"

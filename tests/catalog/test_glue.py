@@ -6,9 +6,8 @@ import pytest
 
 from cdc_assets.demo.server import free_port
 from cdc_assets.steps.compact import compact
-from cdc_assets.steps.daily import daily
+from cdc_assets.steps.derive import daily, history
 from cdc_assets.steps.erase import erase
-from cdc_assets.steps.history import history
 from cdc_assets.steps.sync import load, sync
 from tests.lakes import files_holding, succeeded
 from tests.scenarios.cases import STEPS
@@ -81,7 +80,7 @@ def test_someone_elses_table_is_left_alone(glued, s3):
     glue.create_database(DatabaseInput={"Name": glued.database})
     glue.create_table(DatabaseName=glued.database, TableInput={"Name": "t", "Description": "mine"})
     glued.run(TABLE)
-    assert "not this lake's" in sync(glued.lake()).faults[0]
+    assert "not this lake's" in str(sync(glued.lake()).faults[0])
     assert glue.get_table(DatabaseName=glued.database, Name="t")["Table"]["Description"] == "mine"
 
 
@@ -90,7 +89,7 @@ def test_glue_that_was_down_catches_up(glued, s3, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setenv("AWS_ENDPOINT_URL_GLUE", f"http://127.0.0.1:{free_port()}")
         patch.setattr("botocore.endpoint.time.sleep", lambda _: None)
-        assert "Could not call Glue" in sync(glued.lake()).faults[0]
+        assert "Could not call Glue" in str(sync(glued.lake()).faults[0])
     glued.check()
     assert s3.client("glue").get_table(DatabaseName=f"{glued.database}_hudi", Name="t")
 

@@ -16,9 +16,8 @@ from cdc_assets.lake import Lake
 from cdc_assets.sources.mysql import session as capture_session
 from cdc_assets.steps.clean import clean
 from cdc_assets.steps.compact import compact
-from cdc_assets.steps.daily import daily
+from cdc_assets.steps.derive import daily, history
 from cdc_assets.steps.forget import forget
-from cdc_assets.steps.history import history
 from cdc_assets.steps.sync import sync
 from cdc_assets.tables import ranges
 from tests.lakes import Clock, succeeded
@@ -196,7 +195,7 @@ def test_capture_goes_on_without_the_catalog_which_then_catches_up(registered, s
         "DELETE FROM t LIMIT 1",
     ):
         registered.run(change)
-        [fault] = sync(registered.lake()).faults
+        [fault] = map(str, sync(registered.lake()).faults)
         assert "Could not connect to Hive" in fault and "secret" not in fault
     registered.assert_equal()
     # The folders that the view still names were spared.
@@ -242,7 +241,7 @@ def test_someone_elses_view_is_left_alone(pipeline, spark_utc):
     )
     pipeline.configure(**spark_utc.sections)
     pipeline.run("CREATE TABLE t (id INT PRIMARY KEY);\nINSERT INTO t VALUES (1);")
-    [fault] = sync(pipeline.lake()).faults
+    [fault] = map(str, sync(pipeline.lake()).faults)
     assert "not this lake's" in fault and "catalog.prefix" in fault
     pipeline.configure(catalog={"url": spark_utc.url, "prefix": "cdc_"})
     pipeline.sync()

@@ -18,8 +18,7 @@ from cdc_assets.lake.stream import Stream
 from cdc_assets.model.schema import ROW_FIELDS
 from cdc_assets.model.stream import ChangeSet
 from cdc_assets.steps.compact import compact
-from cdc_assets.steps.daily import daily
-from cdc_assets.steps.history import history
+from cdc_assets.steps.derive import daily, history
 from cdc_assets.steps.merge import merge
 from cdc_assets.steps.sync import load, sync
 from cdc_assets.tables import ranges
@@ -48,7 +47,7 @@ def test_small_job_stays_local_without_calling_the_server(pipeline):
 def test_server_that_is_down_fails_the_table_and_loses_nothing(pipeline):
     pipeline.configure(engine={"url": f"hive://127.0.0.1:{free_port()}", "min_size": 0})
     pipeline.run(TABLE)
-    [fault] = sync(pipeline.lake()).faults
+    [fault] = map(str, sync(pipeline.lake()).faults)
     assert "Could not connect" in fault
     use(pipeline, None)
     pipeline.check()
@@ -83,7 +82,7 @@ def test_each_engine_builds_on_the_patches_of_the_other(pipeline, spark, monkeyp
     ):
         use(pipeline, engine)
         pipeline.check(change)
-        assert pipeline.lake().current(pipeline.table("t")).patched != change.startswith("ALTER")
+        assert pipeline.lake().current(pipeline.table("t")).has_deltas != change.startswith("ALTER")
 
 
 @pytest.mark.jvm

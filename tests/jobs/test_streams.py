@@ -185,6 +185,7 @@ def test_check_knows_the_columns_of_a_query(metrics):
         check_job(metrics)
 
 
+@pytest.mark.system
 def test_tls_is_verified_and_the_password_stays_out_of_errors(tmp_path, search, monkeypatch):
     command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=s"
     command += " -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out ca.pem"

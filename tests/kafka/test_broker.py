@@ -13,7 +13,7 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from cdc_assets.errors import CdcError, ConfigError
 from cdc_assets.kafka.producer import Transactions
-from cdc_assets.sources.kafka import check_kafka_source
+from cdc_assets.sources import source_of
 from cdc_assets.steps.publish import check_sink
 from cdc_assets.steps.sync import sync
 from tests.kafka.downstream import Downstream, canal
@@ -67,7 +67,7 @@ def test_broker_that_dies_inside_a_transaction_costs_nothing(pipeline, broker, m
     mark = Transactions.mark
     with monkeypatch.context() as patch:
         patch.setattr(Transactions, "mark", lambda *given: (mark(*given), broker.stop()))
-        [fault] = sync(pipeline.lake()).faults
+        [fault] = map(str, sync(pipeline.lake()).faults)
     broker.start()
     assert "Nothing is lost" in fault
     publish_to(pipeline, broker, "canal-json")
@@ -77,7 +77,7 @@ def test_broker_that_dies_inside_a_transaction_costs_nothing(pipeline, broker, m
 def test_oversized_message_stops_the_sink_until_the_topic_takes_it(pipeline, broker):
     downstream = follow(pipeline, broker, "canal-json", properties={"compression.type": "none"})
     pipeline.run("CREATE TABLE t (b LONGTEXT);\nINSERT INTO t VALUES ('a'), (REPEAT('x', 17e6));")
-    [fault] = sync(pipeline.lake()).faults
+    [fault] = map(str, sync(pipeline.lake()).faults)
     topic = f"{pipeline.database}.t"
     assert "A message of 17,000," in fault and topic in fault and "max.message.bytes" in fault
     assert broker.read(topic) == []
@@ -136,7 +136,7 @@ def test_offsets_lost_to_retention_are_an_error_until_confirmed(lake, broker):
         lake.sync()
     lake.configure(confirm_loss=str(raised.value).rpartition(" ")[2])
     lake.sync()
-    assert lake.rows() == [(1,), (3,)] and "lost" in lake.table().partial
+    assert lake.rows() == [(1,), (3,)] and "lost" in str(lake.table().incomplete)
 
 
 def test_topic_that_was_made_again_is_not_taken_for_the_old_one(lake, broker):
@@ -155,7 +155,7 @@ def test_sasl_over_tls_on_both_sides(pipeline, broker):
     pipeline.run("CREATE TABLE t (n INT);\nINSERT INTO t VALUES (1);")
     assert_mirrored(pipeline, downstream)
     check_sink(pipeline.lake(), "bus")
-    check_kafka_source(downstream.lake().config, "bus")
+    list(source_of(config := downstream.lake().config, "bus").check(config))
 
     downstream.configure(sasl={"user": USER, "password": "wrong-secret"})
     with pytest.raises(CdcError, match="Check the user, password and mechanism") as raised:

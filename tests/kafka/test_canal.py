@@ -113,7 +113,7 @@ def test_column_that_was_only_left_out_marks_the_table(lake):
         canal("INSERT", {"id": 3, "a": 3}, at=3),
         canal("INSERT", {"id": 4}, at=4),
     )
-    assert "left out its column a" in lake.table().partial
+    assert "left out its column a" in str(lake.table().incomplete)
     assert (3, 3) in lake.rows()
 
 
@@ -153,13 +153,16 @@ def test_ddl_gives_what_rows_alone_cannot(lake):
         ddl("ALTER TABLE shop.items RENAME COLUMN a TO b, ADD c VARCHAR(3) NOT NULL DEFAULT 'x'"),
         ddl("GRANT ALL ON *.* TO someone"),
     )
-    assert (lake.read().to_pylist(), lake.table().partial) == ([{"id": 1, "b": 1, "c": "x"}], None)
+    assert (lake.read().to_pylist(), lake.table().incomplete) == (
+        [{"id": 1, "b": 1, "c": "x"}],
+        None,
+    )
     lake.sync(canal("INSERT", {"id": 1, "a": 1}))
     assert lake.read().to_pylist() == [{"id": 1, "b": 1, "c": "x"}]
     lake.sync(ddl("TRUNCATE items", at=1))
     assert lake.rows() == []
     lake.sync(ddl("DROP TABLE items", at=2))
-    assert lake.table().retired == "dropped"
+    assert str(lake.table().retired) == "dropped"
 
 
 def test_ddl_applies_to_a_table_known_only_from_its_rows(lake):
@@ -169,7 +172,7 @@ def test_ddl_applies_to_a_table_known_only_from_its_rows(lake):
         canal("DELETE", {"id": 2}, key=()),
     )
     assert lake.rows() == [(1, "a", None, 4)]
-    assert "beginning" in lake.table().partial
+    assert "beginning" in str(lake.table().incomplete)
 
 
 def test_cut_over_hands_the_rows_to_the_new_name(lake):
@@ -180,7 +183,7 @@ def test_cut_over_hands_the_rows_to_the_new_name(lake):
         ddl("RENAME TABLE items TO _items_del, _items_gho TO items", at=1),
         canal("INSERT", {"id": 2, "n": 6}, at=2),
     )
-    assert (lake.rows(), lake.table().partial) == ([(1, 5), (2, 6)], None)
+    assert (lake.rows(), lake.table().incomplete) == ([(1, 5), (2, 6)], None)
     assert lake.rows("shop._items_del") == [(1,)]
 
 
@@ -191,7 +194,7 @@ def test_cut_over_from_a_table_that_is_not_followed_marks_the_table(source):
         canal("INSERT", {"id": 1}),
         ddl("RENAME TABLE items TO _items_del, _items_gho TO items", at=1),
     )
-    assert lake.rows() == [(1,)] and lake.table().partial and lake.table().described
+    assert lake.rows() == [(1,)] and lake.table().incomplete and lake.table().described
 
 
 def test_row_that_comes_after_its_table_was_renamed_is_kept(lake):
@@ -205,7 +208,7 @@ def test_ddl_that_changes_rows_unseen_marks_the_table(lake):
         ddl("CREATE TABLE items (id INT PRIMARY KEY)"),
         ddl("ALTER TABLE items TRUNCATE PARTITION p0", at=1),
     )
-    assert lake.table().partial
+    assert lake.table().incomplete
 
 
 def test_table_that_leaves_the_selection_is_retired(source):
@@ -213,7 +216,9 @@ def test_table_that_leaves_the_selection_is_retired(source):
     lake.sync(canal("INSERT", {"id": 1}), canal("INSERT", {"id": "x"}, table="other"))
     lake.configure(exclude="shop.*")
     lake.sync(canal("INSERT", {"id": 2}))
-    assert [table.retired for table in lake.lake().tables(retired=True)] == ["no longer selected"]
+    assert [str(table.retired) for table in lake.lake().tables(retired=True)] == [
+        "no longer selected"
+    ]
 
 
 @pytest.mark.parametrize("said", [{"onlyHandleKey": True}, {"claimCheckLocation": "s3://b/1.json"}])

@@ -114,10 +114,13 @@ def test_schema_topic_gives_types_and_a_restated_drop_destroys_nothing(lake):
 
     created = said("CREATE TABLE items (id INT PRIMARY KEY, price DECIMAL(6,2), day DATE)")
     lake.sync(created)
-    assert lake.table().partial
+    assert lake.table().incomplete
     lake.sync(debezium("r", None, {"id": 1, "price": "B88=", "day": 1}))
     lake.sync(said("DROP TABLE IF EXISTS items"), created)
-    assert (lake.rows(), lake.table().partial) == ([(1, Decimal("19.99"), date(1970, 1, 2))], None)
+    assert (lake.rows(), lake.table().incomplete) == (
+        [(1, Decimal("19.99"), date(1970, 1, 2))],
+        None,
+    )
 
 
 def test_goldengate_leaves_out_what_did_not_change(source):

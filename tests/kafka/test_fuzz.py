@@ -93,7 +93,7 @@ def test_damaged_messages_never_stop_the_source(source, format, seed):
         "avro": avro_file(),
     }
     lake.send(sound[format])
-    [fault] = sync(lake.lake()).faults
+    [fault] = map(str, sync(lake.lake()).faults)
     assert "could not be read" in fault
     name = "shop.sound" if "-" in format else f"bus.{lake.topic}"
     assert lake.query(

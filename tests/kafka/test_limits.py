@@ -105,8 +105,8 @@ def test_erased_key_leaves_the_messages_that_were_kept(source):
     opened.source("bus").log.tidy(everything=True)
     [kept] = [
         value
-        for path in lake.config_file.parent.rglob("unreadable/*.parquet")
+        for path in lake.config_file.parent.rglob("dead-letters/*.parquet")
         for value in pq.read_table(path)["value"].drop_null().to_pylist()
     ]
     assert kept == b'{"who": "Anna", '
-    assert "3 messages" in replay(lake.lake(), "bus").faults[0]
+    assert "3 messages" in str(replay(lake.lake(), "bus").faults[0])

@@ -42,7 +42,7 @@ def test_schema_changes_and_resets_arrive(pipeline, mock, format):
     ):
         pipeline.run(script)
         assert_mirrored(pipeline, downstream)
-    assert [table.partial for table in downstream.lake().tables()] == [None, None]
+    assert [table.incomplete for table in downstream.lake().tables()] == [None, None]
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -72,7 +72,7 @@ def test_snapshot_from_loads_what_is_older_than_the_topic(pipeline, mock, format
     pipeline.check(TABLES)
     pipeline.check(CHANGES[0])
     downstream.sync()
-    assert all(table.partial for table in downstream.lake().tables())
+    assert all(table.incomplete for table in downstream.lake().tables())
     downstream.configure(snapshot_from=pipeline.server.url)
     for script in (
         CHANGES[1],
@@ -81,7 +81,7 @@ def test_snapshot_from_loads_what_is_older_than_the_topic(pipeline, mock, format
         pipeline.run(script)
         assert_mirrored(pipeline, downstream)
     lake = downstream.lake()
-    assert not any(table.partial for table in lake.tables())
+    assert not any(table.incomplete for table in lake.tables())
     verdicts = verify(lake, lake.tables()).verdicts
     assert [(each.differing, each.fault) for each in verdicts] == [(0, None)] * len(lake.tables())
 

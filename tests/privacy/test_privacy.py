@@ -12,10 +12,9 @@ from cdc_assets.privacy.hashing import hmac_hex
 from cdc_assets.sources.mysql import snapshot
 from cdc_assets.steps import masks as confirming
 from cdc_assets.steps.compact import compact
-from cdc_assets.steps.daily import daily
+from cdc_assets.steps.derive import daily, history
 from cdc_assets.steps.erase import erase
 from cdc_assets.steps.forget import forget
-from cdc_assets.steps.history import history
 from cdc_assets.steps.masks import confirm_masks
 from cdc_assets.steps.read import read
 from cdc_assets.tables import ranges

@@ -82,7 +82,7 @@ def main(name):
                 pipeline.run(script)
                 pipeline.sync()
             moment = datetime.now(UTC).isoformat()
-            assert pipeline.lake().current(pipeline.table("patched")).patched
+            assert pipeline.lake().current(pipeline.table("patched")).has_deltas
             cdc_assets.compact(config)
             pipeline.run(UNMERGED)
             cdc_assets.capture(config)

@@ -25,7 +25,8 @@ from cdc_assets.config import load_config
 from cdc_assets.config.mysql import MySQLSource
 from cdc_assets.mysql import catalog
 from cdc_assets.mysql.connection import connect
-from cdc_assets.sources.mysql import capture, snapshot
+from cdc_assets.sources.mysql import snapshot
+from cdc_assets.steps.capture import capture
 from cdc_assets.steps.open import open_lake
 from cdc_assets.steps.sync import load, sync
 from cdc_assets.steps.verify import verify

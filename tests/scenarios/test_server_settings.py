@@ -44,6 +44,6 @@ def test_statement_writes_spare_other_tables_when_triggers_can_be_seen(pipeline,
 def test_a_table_whose_rows_are_kept_elsewhere_is_refused(pipeline):
     pipeline.check("CREATE TABLE part (id INT) ENGINE=MyISAM")
     pipeline.run("CREATE TABLE whole (id INT) ENGINE=MERGE UNION=(part)")
-    [fault] = sync(pipeline.lake()).faults
+    [fault] = map(str, sync(pipeline.lake()).faults)
     assert "whole shows rows that are kept elsewhere" in fault
     pipeline.check("DROP TABLE whole;\nINSERT INTO part VALUES (1)")

@@ -1,4 +1,6 @@
-from cdc_assets.sources.mysql import capture, snapshot
+from cdc_assets.sources.mysql import snapshot
+from cdc_assets.steps.capture import capture
+from cdc_assets.steps.snapshot import snapshot as read_snapshots
 
 
 def test_partial_update_does_not_bring_back_a_row_that_a_cascade_deleted(pipeline):
@@ -26,6 +28,6 @@ def test_a_key_that_changed_its_character_set_does_not_keep_the_read_going(pipel
     """)
     capture(pipeline.lake(), "main")
     pipeline.run("ALTER TABLE t CONVERT TO CHARACTER SET utf16 COLLATE utf16_bin")
-    [outcome] = snapshot.snapshot(pipeline.lake(), [pipeline.table("t")])
-    assert "is not as capture last saw it" in outcome.fault
+    [outcome] = read_snapshots(pipeline.lake(), [pipeline.table("t")])
+    assert "is not as capture last saw it" in outcome.fault.text
     pipeline.check()

@@ -12,7 +12,7 @@ from cdc_assets.errors import CdcError
 from cdc_assets.model.gtid import GtidSet
 from cdc_assets.sinks import envelope
 from cdc_assets.sinks.envelope.rows import cumulative
-from cdc_assets.sources.mysql import capture
+from cdc_assets.steps.capture import capture
 from cdc_assets.steps.publish import check_sink, publish, publish_due
 from cdc_assets.steps.sync import sync
 from cdc_assets.storage.log import Commit, Log
@@ -197,7 +197,7 @@ def test_what_would_leave_a_gap_or_a_repeat_is_refused(pipeline):
         sync(with_sink(pipeline, adopt=True).lake())
     nifi_writes(pipeline, "x", (executed(pipeline), 0, "a", 1))
     with_sink(pipeline).run("INSERT INTO a VALUES (2)")
-    [fault] = sync(pipeline.lake()).faults
+    [fault] = map(str, sync(pipeline.lake()).faults)
     assert "rows that this sink did not write" in fault
     with pytest.raises(CdcError, match="changes would be missing"):
         check_sink(with_sink(pipeline, adopt=True).lake(), "legacy")
@@ -234,7 +234,7 @@ def test_a_crash_around_the_commit_loses_and_doubles_nothing(pipeline, monkeypat
 def test_a_folder_that_lost_its_log_is_not_begun_again(pipeline):
     with_sink(pipeline).check("CREATE TABLE t (id INT PRIMARY KEY)")
     with_sink(pipeline, url="unmounted").run("INSERT INTO t VALUES (1)")
-    [fault] = sync(pipeline.lake()).faults
+    [fault] = map(str, sync(pipeline.lake()).faults)
     assert "not the folder that this sink has written to" in fault
 
 

@@ -76,7 +76,7 @@ def test_catalog_entry_comes_back_and_moves_but_replaces_no_other(synced, spark)
     assert spark.sql(f"SHOW TABLES IN {synced.database}_hudi") == []
     synced.configure(sinks={"hudi": SINK | {"database": "{database}"}})
     synced.run("DELETE FROM t")
-    [fault] = sync(synced.lake()).faults
+    [fault] = map(str, sync(synced.lake()).faults)
     assert f"Two tables would both be {synced.database}.t" in fault
 
 

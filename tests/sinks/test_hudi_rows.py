@@ -205,7 +205,7 @@ def test_start_latest_leaves_out_the_earlier_rows(pipeline):
 def test_partition_that_hudi_cannot_hold_is_refused_and_other_tables_go_on(sink, script, message):
     sink.run("CREATE TABLE other (id INT PRIMARY KEY);\nINSERT INTO other VALUES (1);\n" + script)
     sink.configure(tables={f"{sink.database}.t": {"partition_by": ["land"]}})
-    [fault] = sync(sink.lake()).faults
+    [fault] = map(str, sync(sink.lake()).faults)
     assert f"{sink.database}.t" in fault and message in fault
     assert len(read_hudi(folder_of(sink, "other"))) == 1
 

@@ -140,7 +140,7 @@ def test_table_that_another_program_wrote_is_left_alone(sink, name):
     foreign.write_text("{}")
     before = sorted(folder_of(sink, "t").rglob("*"))
     sink.run("UPDATE t SET n = 1")
-    [fault] = sync(sink.lake()).faults
+    [fault] = map(str, sync(sink.lake()).faults)
     assert "Another program has written" in fault
     assert sorted(folder_of(sink, "t").rglob("*")) == before
     shutil.rmtree(folder_of(sink, "t"))
@@ -151,7 +151,7 @@ def test_changed_partitions_are_refused_until_the_folder_is_removed(sink):
     check(sink, TABLE)
     sink.configure(tables={f"{sink.database}.t": {"partition_by": ["n"]}})
     sink.run("UPDATE t SET n = id % 2")
-    [fault] = sync(sink.lake()).faults
+    [fault] = map(str, sync(sink.lake()).faults)
     assert "cannot change a table's partitions" in fault
     shutil.rmtree(folder_of(sink, "t"))
     sink.sync()

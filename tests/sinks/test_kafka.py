@@ -187,7 +187,7 @@ def test_broker_that_is_down_holds_up_neither_capture_nor_other_sinks(pipeline, 
     pipeline.run(TABLE)
     load(pipeline.lake())
     pipeline.run("INSERT INTO orders VALUES (1, 'a');")
-    [fault] = sync(pipeline.lake()).faults
+    [fault] = map(str, sync(pipeline.lake()).faults)
     assert "Connection refused" in fault and changes(mock, "up") == [("insert", 1, "a")]
     pipeline.assert_equal()
     status = sink_status(pipeline.lake(), "down")
@@ -203,4 +203,4 @@ def test_broker_that_is_down_holds_up_neither_capture_nor_other_sinks(pipeline, 
 def test_unknown_partition_column_is_named(pipeline, mock):
     publish_to(pipeline, mock, "json", partition={"columns": "regoin"})
     pipeline.run(TABLE + "INSERT INTO orders VALUES (1, 'a');")
-    assert "Did you mean 'region'" in sync(pipeline.lake()).faults[0]
+    assert "Did you mean 'region'" in str(sync(pipeline.lake()).faults[0])

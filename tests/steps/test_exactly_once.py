@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pyarrow.parquet as pq
 
-from cdc_assets.sources.mysql import session
+from cdc_assets.sources import loop
 
 TABLE = "CREATE TABLE t (id INT PRIMARY KEY, v INT)"
 
@@ -97,7 +97,7 @@ def test_kills_all_through_the_first_load(pipeline, pipeline_on, mysql):
 
 
 def test_two_syncs_at_once(pipeline, monkeypatch):
-    monkeypatch.setattr(session, "_BATCH_BYTES", 0)
+    monkeypatch.setattr(loop, "BATCH_BYTES", 0)
     pipeline.check(TABLE)
     faults = []
 

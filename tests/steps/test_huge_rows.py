@@ -2,7 +2,7 @@ import pytest
 
 from cdc_assets.engines import duckdb
 from cdc_assets.errors import OutOfMemory
-from cdc_assets.sources.mysql import capture
+from cdc_assets.steps.capture import capture
 from cdc_assets.tables import merging as rewrite
 from cdc_assets.tables import ranges
 

@@ -67,13 +67,15 @@ def test_a_damaged_change_file_stops_its_table_alone(two_tables):
     two_tables.run("INSERT INTO t VALUES (3, 'third');\nINSERT INTO other VALUES (1)")
     lake = two_tables.lake()
     [capture] = load(lake).captures
-    [file] = next(changes.files for table, changes in capture.changes if table.name.table == "t")
+    [file] = next(
+        day.table.recent[-1].files for day in capture.days.values() if day.table.name.table == "t"
+    )
     flip_a_bit(lake.store.folder / file.path)
-    [fault] = sync(lake).faults
+    [fault] = map(str, sync(lake).faults)
     assert file.path in fault and "snapshot --again" in fault
     assert states(two_tables) == {"other": "ok", "t": "stale"}
     assert two_tables.read("other").num_rows == 1
-    [stale] = [each.fault for each in export(lake, two_tables.folder / "out") if each.fault]
+    [stale] = [str(each.fault) for each in export(lake, two_tables.folder / "out") if each.fault]
     assert file.path in stale
     load(lake, only=[f"{two_tables.database}.t"], again=True)
     two_tables.check()
@@ -127,7 +129,7 @@ def test_a_pattern_that_matches_nothing_suggests_one_that_does(two_tables):
 def test_a_table_that_its_settings_do_not_fit_stops_no_other(two_tables):
     two_tables.configure(tables={"*.new": {"partition_by": ["nope"]}})
     two_tables.run("CREATE TABLE new (id INT PRIMARY KEY);\nINSERT INTO other VALUES (1)")
-    [fault] = sync(two_tables.lake()).faults
+    [fault] = map(str, sync(two_tables.lake()).faults)
     assert "partition_by names nope" in fault
     assert two_tables.read("other").num_rows == 1
     two_tables.configure(tables={})
@@ -140,7 +142,7 @@ def test_a_new_snapshot_gets_past_a_damaged_segment(two_tables):
     lake = two_tables.lake()
     flip_a_bit(lake.store.folder / two_tables.table("t").earlier)
     two_tables.run("ALTER TABLE t ADD w INT;\nALTER TABLE t DROP w;\n" * 5)
-    [fault] = sync(lake).faults
+    [fault] = map(str, sync(lake).faults)
     assert "snapshot --again" in fault
     load(two_tables.lake(), again=True)
     two_tables.check()

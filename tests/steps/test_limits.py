@@ -85,7 +85,7 @@ def test_a_refused_row_is_read_once_the_limit_is_raised(pipeline_on, server_of, 
         pipeline.run(f"{compress.format(1)}INSERT INTO big VALUES (3, REPEAT('x', 9000000))")
     finally:
         pipeline.run(f"{compress.format(0)}INSERT INTO small VALUES (2)")
-    [fault] = sync(pipeline.lake()).faults
+    [fault] = map(str, sync(pipeline.lake()).faults)
     assert "max_row_size" in fault
     assert_equal(pipeline, "small")
     pipeline.configure({"max_row_size": "16MiB"})
@@ -110,7 +110,7 @@ def test_tables_past_the_limit_wait_and_the_others_go_on(pipeline, monkeypatch):
         patch.setattr(state, "MAX_TABLES", 2)
         pipeline.run("CREATE TABLE more (id INT);\nINSERT INTO more VALUES (1)")
         pipeline.run("INSERT INTO small VALUES (2)")
-        [fault] = sync(pipeline.lake()).faults
+        [fault] = map(str, sync(pipeline.lake()).faults)
     assert "more than 2 tables, so 1 new ones are not captured" in fault
     assert_equal(pipeline, "small")
     pipeline.check("CREATE TABLE IF NOT EXISTS more (id INT)")

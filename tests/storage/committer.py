@@ -6,9 +6,10 @@ from datetime import timedelta
 from pathlib import Path
 
 from cdc_assets.config.root import parse_config
-from cdc_assets.storage.log import Log
+from cdc_assets.storage.log import Key, Log
 from cdc_assets.storage.stores import open_store
 
+COUNT = Key("count", int)
 PARTS = ("a", "b")
 
 
@@ -17,12 +18,12 @@ def content(number):
 
 
 def add_one(commit):
-    number = (commit.log.get("count", int) or 0) + 1
+    number = (commit.log.get(COUNT) or 0) + 1
     for part in PARTS:
         commit.log.store.write(
             commit.stage(f"data/{number}-{commit.unique()}{part}"), content(number)
         )
-    commit.set("count", number)
+    commit.set(COUNT, number)
 
 
 if __name__ == "__main__":
@@ -32,4 +33,4 @@ if __name__ == "__main__":
     log = Log(open_store(config.lake.url, config), "log", timedelta(0))
     for _ in range(1000):
         log.update(add_one)
-        print(log.get("count", int), flush=True)
+        print(log.get(COUNT), flush=True)

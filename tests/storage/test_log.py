@@ -5,8 +5,11 @@ from datetime import timedelta
 import pytest
 
 from cdc_assets.errors import CdcError, Conflict, Denied
-from cdc_assets.storage.log import STATE_EVERY, Log
+from cdc_assets.storage.documents import FORMAT
+from cdc_assets.storage.log import STATE_EVERY, Key, Log
 from cdc_assets.storage.stores.local import LocalStore
+
+N = Key("n", int)
 
 
 @pytest.fixture
@@ -20,7 +23,7 @@ def opened(store, grace=timedelta(hours=1)):
 
 def count_to(log, number):
     while log.number < number:
-        log.update(lambda commit: commit.set("n", log.number + 1))
+        log.update(lambda commit: commit.set(N, log.number + 1))
 
 
 def test_opening_takes_three_reads_and_old_records_go(store, monkeypatch):
@@ -28,7 +31,7 @@ def test_opening_takes_three_reads_and_old_records_go(store, monkeypatch):
     assert len(store.names("log")) < 2 * STATE_EVERY
     paths, read = [], store.read
     monkeypatch.setattr(store, "read", lambda path: paths.append(path) or read(path))
-    assert opened(store).get("n", int) == 5 * STATE_EVERY + 3
+    assert opened(store).get(N) == 5 * STATE_EVERY + 3
     assert len(paths) == 3
 
 
@@ -37,12 +40,12 @@ def test_a_paused_writer_never_commits_or_shows_its_file(store, passed_by):
     slow = opened(store)
     count_to(slow, 2)
     with slow.begin() as attempt:
-        attempt.set("n", -1)
+        attempt.set(N, -1)
         count_to(opened(store), 2 + passed_by)
         store.write(attempt.stage("data/late"), b"late")
         with pytest.raises(Conflict):
             attempt.commit()
-    assert opened(store).get("n", int) == 2 + passed_by
+    assert opened(store).get(N) == 2 + passed_by
     assert store.names("data") == []
 
 
@@ -53,7 +56,7 @@ def test_a_head_that_a_paused_writer_puts_back_hides_nothing(store):
     for number in (5, 4 * STATE_EVERY):
         count_to(log, number)
         store.replace("log/head", old)
-        assert opened(store).get("n", int) == number
+        assert opened(store).get(N) == number
 
 
 @pytest.mark.parametrize("commits", [1, 3, STATE_EVERY + 1, 2 * STATE_EVERY + 2])
@@ -63,7 +66,7 @@ def test_any_one_file_can_be_lost_or_damaged(store, commits):
         whole = path.read_bytes()
         for damaged in (None, b"", whole[:-5], whole.replace(b'"n":', b'"m":')):
             path.unlink(missing_ok=True) if damaged is None else path.write_bytes(damaged)
-            assert opened(store).get("n", int) == commits, path.name
+            assert opened(store).get(N) == commits, path.name
         path.write_bytes(whole)
 
 
@@ -77,8 +80,8 @@ def test_losing_more_is_an_error_and_not_an_older_state(store):
 
 def test_a_newer_format_is_refused(store):
     count_to(opened(store), 1)
-    store.replace("log/head", json.dumps({"format": 2}).encode())
-    with pytest.raises(CdcError, match=r"format 2.*Upgrade"):
+    store.replace("log/head", json.dumps({"format": FORMAT + 1}).encode())
+    with pytest.raises(CdcError, match=rf"format {FORMAT + 1}.*Upgrade"):
         opened(store)
 
 
@@ -94,7 +97,7 @@ def test_a_discarded_file_outlives_the_grace_period(store):
 def test_a_file_browser_leaves_its_own_file_among_the_staged(store):
     store.write("log/staging/.DS_Store", b"")
     count_to(opened(store), 2)
-    assert opened(store).get("n", int) == 2
+    assert opened(store).get(N) == 2
 
 
 def test_the_last_two_pinned_sets_outlive_their_discards_but_not_a_purge(store):
@@ -134,6 +137,10 @@ def test_a_record_that_cannot_be_finished_stops_writers_and_not_readers(store, m
             with pytest.raises(Denied):
                 opened(store).update(lambda commit: store.write(commit.stage("data/a"), b"rows"))
         assert opened(store).number == 2
+    before = sorted(store.folder.rglob("*"))
+    assert opened(store).number == 2
+    assert sorted(store.folder.rglob("*")) == before, "a reader has written"
+    opened(store).finish()
     assert opened(store).number == 3
     assert store.read("data/a") == b"rows"
 

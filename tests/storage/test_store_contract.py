@@ -141,10 +141,11 @@ def test_killed_and_racing_writers_lose_and_double_nothing(anywhere, store):
         for name in store.names("data"):
             assert store.read(f"data/{name}") == committer.content(int(name.partition("-")[0]))
     log = Log(store, "log", timedelta(0))
+    log.finish()
     log.update(committer.add_one)
     numbers = sorted(int(name.partition("-")[0]) for name in store.names("data"))
-    assert numbers == [n for n in range(1, log.get("count", int) + 1) for _ in committer.PARTS]
-    assert len(set(told)) == len(told) and max(told) < log.get("count", int)
+    assert numbers == [n for n in range(1, log.get(committer.COUNT) + 1) for _ in committer.PARTS]
+    assert len(set(told)) == len(told) and max(told) < log.get(committer.COUNT)
 
 
 def test_doctor_leaves_nothing_behind(store):

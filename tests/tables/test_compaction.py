@@ -2,17 +2,17 @@ import pytest
 
 from cdc_assets.catalog.script import script as ddl_script
 from cdc_assets.errors import CdcError
+from cdc_assets.lake.consumer import Consumer
 from cdc_assets.lake.stream import Stream
 from cdc_assets.lake.writer import StreamWriter
-from cdc_assets.model.stream import ChangeSet, Progress, Reset
-from cdc_assets.sources.mysql import capture
+from cdc_assets.model.stream import Cause, ChangeSet, Progress, Reason, Reset
+from cdc_assets.sources.submit import request_snapshots
 from cdc_assets.steps import clean as cleaning
 from cdc_assets.steps import compact as compacting
+from cdc_assets.steps.capture import capture
 from cdc_assets.steps.clean import clean
-from cdc_assets.steps.compact import compact
-from cdc_assets.steps.days import check_days
+from cdc_assets.steps.compact import check_days, compact
 from cdc_assets.steps.read import read
-from cdc_assets.steps.requests import request_snapshots
 from cdc_assets.storage.log import Commit
 from cdc_assets.tables import compaction
 from tests.lakes import data_files, end_grace, succeeded
@@ -136,7 +136,7 @@ def test_repairs_split_no_file_and_their_times_stay_refused(pipeline, clock):
         stream = stream_of(pipeline)
         with StreamWriter(stream.lake, stream.source) as writer:
             writer.repaired(stream.table.name, since)
-            writer.commit(stream.source.checkpoint.position)
+            writer.commit()
     clock.advance(days=1)
     pipeline.sync()
     assert [each.files for each in succeeded(compact(pipeline.lake()))] == [1]
@@ -153,17 +153,19 @@ def test_backfill_says_why_a_day_is_missing(pipeline, clock):
     pipeline.sync()
     days = ["2020-02-29", "2020-03-01", "2020-03-02", "2020-03-04"]
     before, busy, quiet, future = check_days(pipeline.lake(), None, days)
-    assert "never captured: the table's stream began on 2020-03-01" in before.fault
+    assert "never captured: the table's stream began on 2020-03-01" in before.fault.text
     assert (busy.fault, busy.files, quiet.fault, quiet.files) == (None, 2, None, 0)
-    assert "not captured yet" in future.fault
-    assert "not sealed" in compact(pipeline.lake(), None, ["2020-03-03"])[0].fault
-    request_snapshots(lake := pipeline.lake(), lake.tables(), "the binlog was lost")
+    assert "not captured yet" in future.fault.text
+    assert "not sealed" in compact(pipeline.lake(), None, ["2020-03-03"])[0].fault.text
+    request_snapshots(
+        lake := pipeline.lake(), lake.tables(), Reason(Cause.LOG_LOST, "the binlog was lost")
+    )
     clock.advance(days=2)
     pipeline.sync()
-    assert "it lies in a gap" in check_days(pipeline.lake(), None, days)[3].fault
+    assert "it lies in a gap" in check_days(pipeline.lake(), None, days)[3].fault.text
     min(data_files(pipeline, "*_changes.db/t/*/*")).write_bytes(b"PAR1")
-    assert "has changed since" in check_days(pipeline.lake(), None, days)[1].fault
-    assert "has changed since" in compact(pipeline.lake())[0].fault
+    assert "has changed since" in check_days(pipeline.lake(), None, days)[1].fault.text
+    assert "has changed since" in compact(pipeline.lake())[0].fault.text
 
 
 def test_retention_waits_for_every_consumer(pipeline, clock, monkeypatch, tmp_path):
@@ -178,7 +180,9 @@ def test_retention_waits_for_every_consumer(pipeline, clock, monkeypatch, tmp_pa
     pipeline.configure(sinks={"old": {"type": "envelope", "url": str(tmp_path / "sink")}})
     assert clean(pipeline.lake()) == []
     first_day = stream_of(pipeline).archive.day("2020-03-01").entries[-1].seq
-    pipeline.lake().note_progress("sink-old", {name: Progress(first_day)})
+    old = Consumer(pipeline.lake(), "sink-old")
+    old.put({name: Progress(first_day)})
+    old.save()
     assert [each.dt for each in succeeded(clean(pipeline.lake()))] == ["2020-03-01"]
     pipeline.configure(sinks={})
     assert [each.dt for each in succeeded(clean(pipeline.lake()))] == ["2020-03-02"]
@@ -189,7 +193,7 @@ def test_retention_waits_for_every_consumer(pipeline, clock, monkeypatch, tmp_pa
     assert read(pipeline.lake(), name, "2020-03-03").sort_by("id") == then.sort_by("id")
     with pytest.raises(CdcError, match="retention removed"):
         read(pipeline.lake(), name, "2020-03-01 18:00")
-    assert "retention" in check_days(pipeline.lake(), None, ["2020-03-02"])[0].fault
+    assert "retention" in check_days(pipeline.lake(), None, ["2020-03-02"])[0].fault.text
     # The current rows can still be built from nothing.
     for file in data_files(pipeline, f"{pipeline.database}.db/t/*/*"):
         file.unlink()

@@ -78,9 +78,15 @@ def test_a_column_with_no_default_rewrites_nothing(pipeline):
 
 def test_a_range_is_written_whole_once_its_patches_grow(patched):
     patched.check("UPDATE t SET v = -1 WHERE id IN (10, 14);\nINSERT INTO t VALUES (12, 0, 'back')")
-    assert current(patched).ranges[0].patched
+    assert current(patched).ranges[0].has_deltas
     patched.check("UPDATE t SET v = -2 WHERE id < 30")
-    assert [each.patched for each in current(patched).ranges] == [False, True, False, False, True]
+    assert [each.has_deltas for each in current(patched).ranges] == [
+        False,
+        True,
+        False,
+        False,
+        True,
+    ]
     assert current(patched).rows == 100
 
 
@@ -102,14 +108,14 @@ def test_patches_keep_their_meaning_across_a_schema_change(patched, change):
 
 def test_outside_readers_are_never_given_patches(patched):
     script = "".join(cdc_assets.ddl(patched.config_file))
-    assert not current(patched).patched
+    assert not current(patched).has_deltas
     assert all(Path(file.path).parent.name in script for file in current(patched).files)
     patched.check("DELETE FROM t WHERE id = 0")
-    assert current(patched).patched
+    assert current(patched).has_deltas
     patched.configure(catalog={"url": "glue://eu-west-1"})
     lake = patched.lake()
     merge(lake, lake.tables())
-    assert not current(patched).patched
+    assert not current(patched).has_deltas
     patched.assert_equal()
 
 

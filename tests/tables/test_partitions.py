@@ -61,7 +61,7 @@ def test_a_change_of_partitions_that_was_cut_short_is_finished(pipeline, clock, 
     load(pipeline.lake())
     clock.advance(days=1)
     load(pipeline.lake())
-    assert "is not finished" in compact(pipeline.lake())[0].fault
+    assert "is not finished" in compact(pipeline.lake())[0].fault.text
     [(_, outcomes), *_] = upkeep(lake := pipeline.lake(), lake.tables())
     assert succeeded(outcomes)
     pipeline.check()
@@ -76,5 +76,5 @@ def test_a_partition_outlasts_a_new_name_and_type_of_its_column(pipeline):
     pipeline.check("DELETE FROM t WHERE id = 2")
     assert ids_by_folder(pipeline) == {"shop=1": {1}, "shop=2": {2}}
     partition(pipeline, "stor")
-    [fault] = sync(pipeline.lake()).faults
+    [fault] = map(str, sync(pipeline.lake()).faults)
     assert "partition_by names stor" in fault

@@ -4,10 +4,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from cdc_assets.errors import ConfigError
-from cdc_assets.steps.daily import daily
+from cdc_assets.steps.derive import daily, history
 from cdc_assets.steps.erase import erase
 from cdc_assets.steps.export import export
-from cdc_assets.steps.history import history
 from cdc_assets.steps.read import read
 from tests.lakes import files_holding, succeeded
 

@@ -8,17 +8,18 @@ import pytest
 from msgspec.structs import replace
 
 from cdc_assets.errors import CdcError, ConfigError
+from cdc_assets.model.stream import Cause, Reason
+from cdc_assets.sources.submit import request_snapshots
 from cdc_assets.steps.clean import clean
 from cdc_assets.steps.compact import compact
-from cdc_assets.steps.daily import daily
+from cdc_assets.steps.derive import daily, history
 from cdc_assets.steps.export import export
-from cdc_assets.steps.history import history
 from cdc_assets.steps.read import read
-from cdc_assets.steps.requests import request_snapshots
 from cdc_assets.steps.sync import load
 from cdc_assets.steps.unique import duplicate_keys
 from cdc_assets.tables import ranges
 from cdc_assets.tables.as_of import parse_time
+from cdc_assets.tables.registry import CURRENT
 from tests.lakes import data_files, end_grace, succeeded
 
 TABLES = ("keyed", "bag")
@@ -143,7 +144,9 @@ def test_unknown_times_are_refused(pipeline, clock):
     pipeline.check("CREATE TABLE t (id INT PRIMARY KEY);\nINSERT INTO t VALUES (1)")
     clock.advance(days=1)
     pipeline.sync()
-    request_snapshots(lake := pipeline.lake(), lake.tables(), "it was asked for")
+    request_snapshots(
+        lake := pipeline.lake(), lake.tables(), Reason(Cause.REQUESTED, "it was asked for")
+    )
     clock.advance(days=1)
     pipeline.sync()
     for moment, cause in [
@@ -156,8 +159,8 @@ def test_unknown_times_are_refused(pipeline, clock):
     succeeded(daily(pipeline.lake()))
     assert pipeline.query("SELECT dt, id FROM {db}_daily.t") == [("2020-03-01", 1)]
     in_gap, unsealed = daily(pipeline.lake(), None, ["2020-03-02", "2020-03-03"])
-    assert "a gap began" in in_gap.fault
-    assert "has not ended" in unsealed.fault
+    assert "a gap began" in in_gap.fault.text
+    assert "has not ended" in unsealed.fault.text
 
 
 def test_time_between_a_cascade_and_its_repair_is_refused(pipeline):
@@ -235,7 +238,7 @@ def test_key_held_twice_is_counted(pipeline):
     pipeline.check("CREATE TABLE t (id INT PRIMARY KEY);\nINSERT INTO t VALUES (1), (2)")
     lake, table = pipeline.lake(), pipeline.table("t")
     doubled = replace(lake.current(table), ranges=lake.current(table).ranges * 2)
-    lake.current_log(table).update(lambda commit: commit.set("current", doubled))
+    CURRENT.log(lake, table).update(lambda commit: commit.set(CURRENT.key, doubled))
     assert duplicate_keys(lake, table) == 2
 
 

@@ -49,7 +49,7 @@ class Documents:
         self._counts = np.diff(self._firsts[:-1]) * self.given
 
     @property
-    def spellings(self) -> set[str]:
+    def all_names(self) -> set[str]:
         """The names of all the objects' members."""
         return set(self._names.distinct)
 

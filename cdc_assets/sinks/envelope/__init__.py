@@ -7,7 +7,6 @@ import logging
 import secrets
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -15,16 +14,16 @@ from msgspec import Struct
 from cdc_assets.catalog import open_catalog
 from cdc_assets.catalog.base import CatalogPartition, ExternalTable, Name
 from cdc_assets.config.envelope import EnvelopeSink
-from cdc_assets.config.mysql import MySQLSource
-from cdc_assets.errors import CdcError, Conflict
+from cdc_assets.errors import CdcError
 from cdc_assets.lake import Lake, layout
 from cdc_assets.lake.lake import GRACE
 from cdc_assets.model.days import day_of, end_of, now
 from cdc_assets.model.gtid import GtidSet
-from cdc_assets.model.position import BinlogPosition
-from cdc_assets.sinks.base import Erasure, Feed, Position
+from cdc_assets.sinks.base import POSITIONS, Erasure, Feed, Position
 from cdc_assets.sinks.envelope.adopt import Ending, adopted_source, as_set, days, ending
-from cdc_assets.storage.log import Log
+from cdc_assets.sources import source_of
+from cdc_assets.storage.log import Key, Log
+from cdc_assets.storage.retry import retry
 from cdc_assets.storage.stores import Store, open_store
 from cdc_assets.storage.stores.check import check_store
 
@@ -34,7 +33,7 @@ if TYPE_CHECKING:
     from cdc_assets.sinks.batches import SinkBatch
 
 logger = logging.getLogger(__name__)
-_STATE, _POSITIONS, _LOG_ID = "state", "position/", "envelope"
+_LOG_ID = Key("envelope", str)
 
 
 class _State(Struct, omit_defaults=True):
@@ -44,6 +43,9 @@ class _State(Struct, omit_defaults=True):
     # By source.
     adopted: dict[str, Ending] = {}
     first_day: str = "9999"
+
+
+_STATE = Key("state", _State)
 
 
 def due(feed: Feed) -> bool:
@@ -56,9 +58,7 @@ def due(feed: Feed) -> bool:
 
 
 def publish(feed: Feed) -> None:
-    while True:
-        with suppress(Conflict):
-            return _EnvelopeRun(feed).run()
+    retry(lambda: _EnvelopeRun(feed).run())
 
 
 def check(lake: Lake, name: str) -> None:
@@ -66,7 +66,7 @@ def check(lake: Lake, name: str) -> None:
     assert isinstance(settings, EnvelopeSink)
     store = open_store(settings.url, lake.config)
     check_store(store)
-    log_id = lake.log(layout.sink_log(name)).get(_LOG_ID, str)
+    log_id = lake.log(layout.sink_log(name)).get(_LOG_ID)
     if not log_id or not _log(store, log_id).number:
         _first_state(lake, settings, store)
     if settings.table and not lake.config.catalog:
@@ -76,7 +76,7 @@ def check(lake: Lake, name: str) -> None:
 def erase(feed: Feed, erasures: Sequence[Erasure]) -> list[str]:
     from cdc_assets.sinks.envelope.erasing import erase_rows
 
-    if feed.log.get(_LOG_ID, str) is None:
+    if feed.log.get(_LOG_ID) is None:
         return []
     run = _EnvelopeRun(feed)
     return list(erase_rows(feed.lake, run.log, run.zone, erasures))
@@ -88,15 +88,15 @@ class _EnvelopeRun:
         self.feed, self.lake, self.settings = feed, feed.lake, feed.settings
         self.zone = self.settings.timezone or self.lake.config.lake.timezone
         self.store = open_store(self.settings.url, self.lake.config)
-        self.log = _log(self.store, self._log_id())
-        if not self.log.number and any(each.seq for each in feed.progress.values()):
+        # Positions mean nothing to another lake, so each lake's sink has a log of its own.
+        self.log = _log(self.store, feed.log.set_once(_LOG_ID, secrets.token_hex(6)))
+        self.log.finish()
+        if not self.log.number and any(each.seq for each in feed.consumer.progress.values()):
             raise CdcError(
                 f"{self.store.url()} is not the folder that this sink has written to. Check that "
                 "it is mounted, or give the sink a new name to begin again there."
             )
-        self.state = self.log.get(_STATE, _State) or _first_state(
-            self.lake, self.settings, self.store
-        )
+        self.state = self.log.get(_STATE) or _first_state(self.lake, self.settings, self.store)
         self.files: dict[str, Writer] = {}
         self.positions: dict[str, Position] = {}
         self.rows: Counter[str] = Counter()
@@ -109,7 +109,7 @@ class _EnvelopeRun:
             executed = self._executed(source_id)
             if end.until is None and executed.covers(as_set(end.begun)):
                 end.until = self.lake.source_by_id(source_id).checkpoint.seq
-        committed = dict(self.log.items(_POSITIONS, Position))
+        committed = dict(self.log.items(POSITIONS))
         with DuckDB(self.lake) as engine:
             for batch in batches(self.feed, committed, snapshot=False):
                 if batch.parts:
@@ -122,21 +122,11 @@ class _EnvelopeRun:
         # Only now, so that the tables stay pending until their partitions are registered.
         self.feed.note({table: each.seq for table, each in self.positions.items()}, self.rows)
 
-    def _log_id(self) -> str:
-        """Positions mean nothing to another lake, so each lake's sink has a log of its own."""
-        log = self.feed.log
-        if log.get(_LOG_ID, str) is None:
-            log.update(
-                lambda commit: commit.set(_LOG_ID, log.get(_LOG_ID, str) or secrets.token_hex(6))
-            )
-        return str(log.get(_LOG_ID, str))
-
     def _executed(self, source_id: str) -> GtidSet:
-        name = next(name for name, each in self.lake.source_ids().items() if each == source_id)
-        if not isinstance(self.lake.config.sources.get(name), MySQLSource):
-            return GtidSet()
-        position = self.lake.source_by_id(source_id).position(BinlogPosition)
-        return GtidSet.parse(position.gtids or "" if position else "")
+        name = self.lake.source_name(source_id)
+        known = name in self.lake.config.sources
+        positions = source_of(self.lake.config, name).positions(self.lake) if known else None
+        return GtidSet.parse(positions[1].gtids or "" if positions else "")
 
     def _add(self, engine: "DuckDB", batch: "SinkBatch") -> None:
         import numpy as np
@@ -179,7 +169,7 @@ class _EnvelopeRun:
                 self.store.write(attempt.stage(path), memoryview(file.data))
                 self.state.first_day = min(day, self.state.first_day)
             for table_id, position in self.positions.items():
-                attempt.set(_POSITIONS + table_id, position)
+                attempt.set(POSITIONS + table_id, position)
             attempt.set(_STATE, self.state)
             attempt.commit()
         self.files = {}
@@ -222,15 +212,15 @@ def _first_state(lake: Lake, settings: EnvelopeSink, store: Store) -> _State:
                 "them and set `adopt: true` to go on after them, or use an empty folder."
             )
         return _State()
-    end, source = ending(store), lake.source(adopted_source(lake, settings))
-    began = source.log.get("began", BinlogPosition) if source else None
-    if source is None or began is None:
+    end, name = ending(store), adopted_source(lake, settings)
+    if not (positions := source_of(lake.config, name).positions(lake)):
         # Capture will begin there.
         return _State()
+    (began, last), source_id = positions, lake.source_ids()[name]
     lake_tops = {
         origin: runs[-1][1] for origin, runs in GtidSet.parse(began.gtids or "").runs.items()
     }
-    executed = GtidSet.parse((source.position(BinlogPosition) or began).gtids or "")
+    executed = GtidSet.parse(last.gtids or "")
     if end.begun.keys().isdisjoint(executed.runs) or any(
         top > end.begun.get(origin, 0) for origin, top in lake_tops.items()
     ):
@@ -240,4 +230,4 @@ def _first_state(lake: Lake, settings: EnvelopeSink, store: Store) -> _State:
             "past that point and stop it, or make a new lake with this sink set from the start."
         )
     sets = {origin: str(as_set({origin: top})) for origin, top in end.begun.items()}
-    return _State(end.sequence_id + 1, {source.id: sets}, {source.id: end})
+    return _State(end.sequence_id + 1, {source_id: sets}, {source_id: end})

@@ -9,10 +9,10 @@ from msgspec import Struct
 
 from cdc_assets.config.base import suggest
 from cdc_assets.config.envelope import EnvelopeSink
-from cdc_assets.config.mysql import MySQLSource
 from cdc_assets.errors import CdcError, ConfigError, missing_extra
 from cdc_assets.lake import Lake
 from cdc_assets.model.gtid import GtidSet
+from cdc_assets.sources import source_of
 from cdc_assets.storage.stores import Store, open_store
 
 if TYPE_CHECKING:
@@ -84,7 +84,9 @@ def first_gtids(lake: Lake, source: str) -> str | None:
 
 
 def adopted_source(lake: Lake, sink: EnvelopeSink) -> str:
-    names = [name for name, each in lake.config.sources.items() if isinstance(each, MySQLSource)]
+    names = [
+        name for name in lake.config.sources if source_of(lake.config, name).has_binlog_positions
+    ]
     chosen = [name for name in names if sink.adopt in (True, name)]
     if len(chosen) != 1:
         raise ConfigError(

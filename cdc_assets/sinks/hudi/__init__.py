@@ -7,18 +7,21 @@ from datetime import timedelta
 from cdc_assets.catalog import hudi, register
 from cdc_assets.catalog.base import HudiRelation
 from cdc_assets.config.hudi import HudiSink
-from cdc_assets.errors import CdcError, Conflict
+from cdc_assets.errors import CdcError
 from cdc_assets.lake import Lake
+from cdc_assets.lake.consumer import each_table
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.days import now
+from cdc_assets.model.reports import Outcome
 from cdc_assets.model.stream import Table
 from cdc_assets.sinks.base import Erasure, Feed
 from cdc_assets.sinks.hudi.schema import META_FIELDS
 from cdc_assets.sinks.hudi.table import HudiTable
+from cdc_assets.storage.log import Key
 from cdc_assets.storage.stores import Store, open_store
 from cdc_assets.storage.stores.check import check_store
 
-_PLACE = "place"
+_PLACE = Key("place", str)
 
 
 def publish(feed: Feed) -> None:
@@ -29,7 +32,7 @@ def erase(feed: Feed, erasures: Sequence[Erasure]) -> list[str]:
     """The tables are loaded again, since older versions of any file group may hold the rows."""
     _deliver(feed, lambda: [each.table for each in erasures], scrub=True)
     if feed.faults:
-        raise CdcError(" ".join(feed.faults.values()))
+        raise CdcError(" ".join(fault.text for fault in feed.faults.values()))
     return []
 
 
@@ -41,12 +44,9 @@ def _deliver(feed: Feed, tables: Callable[[], list[Table]], *, scrub: bool) -> N
     done: list[Table] = []
     rows: Counter[str] = Counter()
     relations = {}
-    for table in tables():
-        try:
-            written = _catch_up(feed, settings, store, table, rows, scrub)
-        except CdcError as error:
-            feed.fail([table], str(error))
-            continue
+
+    def deliver(table: Table) -> list[Outcome]:
+        written = _catch_up(feed, settings, store, table, rows, scrub)
         done.append(table)
         if version := written.version:
             relations[table.id] = HudiRelation(
@@ -57,6 +57,11 @@ def _deliver(feed: Feed, tables: Callable[[], list[Table]], *, scrub: bool) -> N
                 sorted(filter(None, written.partitions())),
                 written.pruned,
             )
+        return []
+
+    for each in each_table(tables(), deliver):
+        assert each.fault
+        feed.fail([each.table], each.fault)
     # Before the progress: after a crash here, the tables are still pending.
     hudi.announce(feed.log, relations)
     feed.note({table.id: table.seq for table in done}, rows)
@@ -66,7 +71,7 @@ def _deliver(feed: Feed, tables: Callable[[], list[Table]], *, scrub: bool) -> N
 
 def due(feed: Feed) -> bool:
     assert isinstance(feed.settings, HudiSink)
-    last = max((each.at for each in feed.progress.values()), default=0)
+    last = max((each.at for each in feed.consumer.progress.values()), default=0)
     return timedelta(microseconds=abs(now() - last)) >= feed.settings.interval
 
 
@@ -82,25 +87,20 @@ def _catch_up(
     # Imported here, so that a sensor's question loads no engine.
     from cdc_assets.sinks.hudi.follow import Follower
 
-    stream = Stream(feed.lake, table)
-    while True:
-        written = HudiTable(store, table.id, hudi.name_of(settings, table.id).database)
-        follower = Follower(stream, written, settings)
-        try:
-            if scrub and written.version:
-                follower.load()
-                written.drop_past()
-            while (count := follower.step(lambda: feed.start(table).seq)) is not None:
-                rows[table.id] += count
-        except Conflict:
-            continue
-        written.restore_properties()
-        return written
+    written = HudiTable(store, table.id, hudi.name_of(settings, table.id).database)
+    follower = Follower(Stream(feed.lake, table), written, settings)
+    if scrub and written.version:
+        follower.load()
+        written.drop_past()
+    while (count := follower.step(lambda: feed.start(table).seq)) is not None:
+        rows[table.id] += count
+    written.restore_properties()
+    return written
 
 
 def _notice_move(feed: Feed, place: str) -> None:
     """A new url or database concerns every table, also those that do not change."""
-    was = feed.log.get(_PLACE, str)
+    was = feed.log.get(_PLACE)
     if was != place:
         if was:
             feed.note({table.id: 0 for table in feed.tables})

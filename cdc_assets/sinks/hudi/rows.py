@@ -55,7 +55,7 @@ class Upsert:
         self._engine = engine
         self._write = write
         self._stream = stream
-        self._leg = segment
+        self._segment = segment
         self._each = each
         self._shape = write.shape
         self._groups = sorted(write.table.groups(), key=lambda group: group.low)
@@ -76,8 +76,8 @@ class Upsert:
         self._touched = ordered[RECORD_KEY.name].combine_chunks()
 
     def run(self) -> None:
-        select = replay(self._engine, self._stream, self._earlier_rows(), [self._leg])
-        tables = self._engine.tables(_keyed(select, self._leg.schema, self._shape))
+        select = replay(self._engine, self._stream, self._earlier_rows(), [self._segment])
+        tables = self._engine.tables(_keyed(select, self._segment.schema, self._shape))
         by_partition = defaultdict(list)
         for group in self._groups:
             by_partition[group.partition].append(group)
@@ -127,9 +127,9 @@ class Upsert:
 
     def _earlier_rows(self) -> str:
         """A SELECT of the changed rows as they were, if the outcome depends on that."""
-        schema = self._leg.schema
+        schema = self._segment.schema
         fields = [*ROW_FIELDS, *schema.fields]
-        if schema.key and not self._leg.partial:
+        if schema.key and not self._segment.has_partial_images:
             return union([], fields)
         shown = {field.id: field.name for field in self._shape.fields}
         tables: list[pa.Table] = []

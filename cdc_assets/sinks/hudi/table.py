@@ -24,13 +24,11 @@ from msgspec.structs import replace
 from cdc_assets.errors import CdcError
 from cdc_assets.model.days import now, to_datetime
 from cdc_assets.sinks.hudi.schema import HudiSchema, avro_schema, properties
-from cdc_assets.storage.log import Commit, Log
+from cdc_assets.storage.log import Commit, Key, Log
 from cdc_assets.storage.stores import Store
 
 _INSTANT = "%Y%m%d%H%M%S%f"
 _PROPERTIES = ".hoodie/hoodie.properties"
-_VERSION, _PRUNED = "version", "pruned"
-_GROUPS, _INSTANTS, _PARTITIONS = "group/", "instant/", "partition/"
 # A table's index, and the timeline of Hudi 1: we would keep neither up to date.
 _FOREIGN = ("metadata", "timeline")
 
@@ -79,6 +77,11 @@ class Counts:
     deletes: int = 0
 
 
+_VERSION, _PRUNED = Key("version", Version), Key("pruned", int)
+_GROUPS, _INSTANTS = Key("group/", FileGroup), Key("instant/", _Instant)
+_PARTITIONS = Key("partition/", bool)
+
+
 class HudiTable:
     """It shows the table as it was when opened, or last written through this object."""
 
@@ -90,6 +93,7 @@ class HudiTable:
         # Listed first, so that the log knows whatever a racing writer of ours has put there.
         names = store.names(self.path(".hoodie"))
         self.log = Log(store, self.path(".hoodie/.cdc-assets"), timedelta(0))
+        self.log.finish()
         self._refuse_foreign(names)
 
     def path(self, name: str) -> str:
@@ -101,19 +105,19 @@ class HudiTable:
 
     @property
     def version(self) -> Version | None:
-        return self.log.get(_VERSION, Version)
+        return self.log.get(_VERSION)
 
     @property
     def pruned(self) -> int:
         """It changes whenever partitions are removed."""
-        return self.log.get(_PRUNED, int) or 0
+        return self.log.get(_PRUNED) or 0
 
     def groups(self) -> list[FileGroup]:
-        return [group for _, group in self.log.items(_GROUPS, FileGroup)]
+        return [group for _, group in self.log.items(_GROUPS)]
 
     def partitions(self) -> list[str]:
         """The paths of all that ever had rows. A table without partitions has the one path ""."""
-        return [path for path, _ in self.log.items(_PARTITIONS, bool)]
+        return [path for path, _ in self.log.items(_PARTITIONS)]
 
     @contextmanager
     def write(self, version: Version, *, overwrite: bool, keep: int) -> Iterator["Write"]:
@@ -169,7 +173,7 @@ class HudiTable:
         self.store.replace(self.path(_PROPERTIES), text.encode())
 
     def _instants(self) -> dict[str, _Instant]:
-        return dict(sorted(self.log.items(_INSTANTS, _Instant)))
+        return dict(sorted(self.log.items(_INSTANTS)))
 
     def _next_instant(self) -> str:
         time = to_datetime(now()).replace(tzinfo=None)

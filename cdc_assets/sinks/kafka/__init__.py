@@ -10,11 +10,10 @@ from msgspec import Struct
 from cdc_assets.config.kafka import KafkaSinkSettings
 from cdc_assets.errors import CdcError, Conflict
 from cdc_assets.lake import Lake
-from cdc_assets.sinks.base import Feed, Position
+from cdc_assets.sinks.base import POSITIONS, Feed, Position
+from cdc_assets.storage.log import Key
 
-_POSITIONS = "position/"
-_SENDING = "sending"
-_NAME = "name"
+_NAME = Key("name", str)
 # Well below the time after which a broker aborts a transaction.
 _TRANSACTION_SECONDS = 10
 
@@ -26,6 +25,9 @@ class _Sending(Struct):
     marker: tuple[str, int]
     positions: dict[str, Position]
     rows: dict[str, int]
+
+
+_SENDING = Key("sending", _Sending)
 
 
 def due(feed: Feed) -> bool:
@@ -58,11 +60,11 @@ def publish(feed: Feed) -> None:
     with Transactions(cluster, _transactional_id(feed)) as transactions:
         # Read only now that no earlier run can commit any more.
         feed.log.refresh()
-        if sending := feed.log.get(_SENDING, _Sending):
+        if sending := feed.log.get(_SENDING):
             _settle(
                 feed, sending, transactions.committed(Partition(*sending.marker)) == sending.token
             )
-        positions = dict(feed.log.items(_POSITIONS, Position))
+        positions = dict(feed.log.items(POSITIONS))
         pending = batches(feed, positions, snapshot=settings.snapshot)
         for first in pending:
             sending = _Sending(secrets.token_hex(8), ("", 0), {}, Counter())
@@ -77,21 +79,22 @@ def publish(feed: Feed) -> None:
                 if sender.last_topic:
                     sending.marker = sender.last_topic, 0
                     transactions.mark(Partition(*sending.marker), sending.token)
-                    _log(feed, {_SENDING: sending})
+                    _log(feed, sending, {})
             _settle(feed, sending, True)
 
 
 def _settle(feed: Feed, sending: _Sending, committed: bool) -> None:
     reached = sending.positions if committed else {}
-    _log(feed, {_SENDING: None} | {_POSITIONS + table: at for table, at in reached.items()})
+    _log(feed, None, reached)
     feed.note({table: at.seq for table, at in reached.items()}, sending.rows if committed else {})
 
 
-def _log(feed: Feed, changes: dict[str, object]) -> None:
+def _log(feed: Feed, sending: _Sending | None, reached: dict[str, Position]) -> None:
     try:
         with feed.log.begin() as commit:
-            for key, value in changes.items():
-                commit.set(key, value)
+            commit.set(_SENDING, sending)
+            for table_id, position in reached.items():
+                commit.set(POSITIONS + table_id, position)
             commit.commit()
     except Conflict:
         raise CdcError("Another run of this sink has taken over, and goes on from here.") from None
@@ -99,7 +102,4 @@ def _log(feed: Feed, changes: dict[str, object]) -> None:
 
 def _transactional_id(feed: Feed) -> str:
     """Its own for each sink of each lake, or they would fence each other off."""
-    name = f"cdc-assets-{feed.name}-{secrets.token_hex(4)}"
-    if feed.log.get(_NAME, str) is None:
-        feed.log.update(lambda commit: commit.set(_NAME, feed.log.get(_NAME, str) or name))
-    return str(feed.log.get(_NAME, str))
+    return feed.log.set_once(_NAME, f"cdc-assets-{feed.name}-{secrets.token_hex(4)}")

@@ -13,9 +13,10 @@ from cdc_assets.kafka.messages import Ints, Mask, Messages, runs
 from cdc_assets.model.days import now
 from cdc_assets.model.definition import TableName
 from cdc_assets.model.rows import Block, Changes
+from cdc_assets.model.stream import Cause
 from cdc_assets.sources.kafka.rows import convert, merged, taken
-from cdc_assets.sources.kafka.statements import Statements
-from cdc_assets.sources.kafka.tables import Tables
+from cdc_assets.sources.kafka.statements import TopicDdl
+from cdc_assets.sources.kafka.tables import TopicTables
 
 
 @dataclass(eq=False)
@@ -28,8 +29,7 @@ class _Group:
 
 @dataclass
 class MessageBatch:
-    tables: Tables
-    statements: Statements
+    tables: TopicTables
     reader: FormatReader
     messages: Messages
     parsed: Parsed
@@ -40,7 +40,7 @@ class MessageBatch:
     wanted: Callable[[Changes], Mask] | None = None
 
     def write(self, skipped: Mask) -> None:
-        """Afterwards `parsed.faults` has every message that was not taken in."""
+        """Write all but these messages. Those that do not fit are added to `parsed.faults`."""
         self._order = _source_order(self.messages, self.parsed)
         self._place = np.argsort(self._order)
         self._waiting: dict[_Group, None] = {}
@@ -56,10 +56,11 @@ class MessageBatch:
         for place, step in sorted(steps, key=lambda step: step[0]):
             if isinstance(step, Notice):
                 ts = int(self.parsed.source_ts[step.message])
-                if found := self.statements.effects(step, ts):
+                ddl = TopicDdl(self.tables, ts)
+                if found := ddl.effects(step):
                     self._flush(place)
                     self.tables.writer.advance(min(ts, now()))
-                    self.statements.apply(found, ts)
+                    ddl.apply(found)
                     fitting.clear()
                 continue
             group, ts = step
@@ -74,7 +75,7 @@ class MessageBatch:
         self._flush(len(self.messages))
 
     def _version(self, name: TableName) -> int:
-        table = self.tables.live(name)
+        table = self.tables.followed(name)
         return table.schema if table else 0
 
     def _refused(self) -> Mask:
@@ -83,7 +84,7 @@ class MessageBatch:
         return refused
 
     def _runs(self, skipped: Mask, notices: Ints) -> Iterator[tuple[int, tuple[_Group, int]]]:
-        """Each table's stretches of alike messages: where each begins, and its newest time."""
+        """Yield each table's runs of alike messages: where each begins, and its newest time."""
         by_table: dict[TableName, list[_Group]] = defaultdict(list)
         for images in self.parsed.images:
             kept = np.flatnonzero(~skipped[images.message])
@@ -110,9 +111,9 @@ class MessageBatch:
     def _admit(self, images: Images, ts: int, place: int) -> bool:
         name, names = images.table, {name.lower() for name in images.wires}
         key = self.tables.chosen_key(name) or images.key
-        if self.tables.live(name):
+        if self.tables.followed(name):
             names |= {column.name.lower() for column in self.tables.definition(name).columns}
-            names |= self.tables.shape(name).renamed.keys()
+            names |= self.tables.history(name).renamed.keys()
         if not 0 < len(names) <= MAX_COLUMNS:
             reason = f"it would give {name} no columns, or over {MAX_COLUMNS}"
         elif not all(each and "\0" not in each for each in (*names, *name)):
@@ -140,10 +141,14 @@ class MessageBatch:
             name, group.written = group.images.table, rows.stop
             if rows.stop == len(group.place):
                 del self._waiting[group]
-            if self.tables.live(name):
-                schema, shape = self.tables.writer.schema(name), self.tables.shape(name)
-                pieces.append(convert(group.images[rows], schema, shape, self.reader, self.parsed))
-            elif (table := self.tables.writer.tables.get(name)) and table.retired != "dropped":
+            if self.tables.followed(name):
+                schema, history = self.tables.writer.schema(name), self.tables.history(name)
+                pieces.append(
+                    convert(group.images[rows], schema, history, self.reader, self.parsed)
+                )
+            elif (table := self.tables.writer.tables.get(name)) and not (
+                table.retired and table.retired.cause is Cause.DROPPED
+            ):
                 reason = f"it came after {name} was {table.retired}"
                 self.parsed.refuse(group.images.message[rows], reason)
         if self.parsed.faults:
@@ -176,15 +181,17 @@ class MessageBatch:
             self.messages.offset[messages],
         )
         self.tables.writer.append(block, now())
-        self.statements.untouched -= by_table.keys()
+        self.tables.untouched -= by_table.keys()
         for changes in block.tables:
-            if times[changes.event].min() < self.tables.shape(changes.table).read_by:
+            if times[changes.event].min() < self.tables.history(changes.table).read_by:
                 self.tables.remember(changes.table, read_by=0)
-                self.tables.doubt([changes.table], "it has no key, and was read ahead of the topic")
+                self.tables.invalidate(
+                    [changes.table], "it has no key, and was read ahead of the topic"
+                )
 
 
 def _source_order(messages: Messages, parsed: Parsed) -> Ints:
-    """By the source's time and position, but never against the order of a partition."""
+    """Order by the source's time and position, but never against the order of a partition."""
     stretches = messages.stretches()
     if len(stretches) < 2:
         return np.arange(len(messages))

@@ -1,16 +1,16 @@
-"""Setting unreadable messages aside, and reading them once their cause is mended."""
+"""Dead letters: setting unreadable messages aside, and reading them once their cause is fixed."""
 
 import json
 import re
+import secrets
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from cdc_assets.config.kafka import KafkaSource
 from cdc_assets.engines import DuckDB
 from cdc_assets.engines.sql import same
 from cdc_assets.errors import CdcError
@@ -18,21 +18,21 @@ from cdc_assets.kafka.client import Cluster
 from cdc_assets.kafka.consumer import TopicReader
 from cdc_assets.kafka.formats import format_module
 from cdc_assets.kafka.messages import Ints, Mask, Messages, ints, joined
-from cdc_assets.kafka.offsets import load_state
 from cdc_assets.lake import Lake, layout
 from cdc_assets.lake.files import laid_out, read_file, stored_columns, write_file
+from cdc_assets.lake.source_log import DEAD_LETTERS
 from cdc_assets.lake.stream import Stream
 from cdc_assets.lake.writer import StreamWriter
-from cdc_assets.model.kafka import UNREADABLE, DeadLetterFile, DeadLetters, Partition
+from cdc_assets.model.kafka import DeadLetterFile, DeadLetters, Partition
 from cdc_assets.model.rows import DELETE, INSERT, UPDATE_BEFORE, Changes
 from cdc_assets.model.schema import FILE, POS, SEQ, SOURCE_TS, TEXT, Field
-from cdc_assets.model.stream import ChangeSet, Reset
+from cdc_assets.model.stream import Cause, ChangeSet, Reset
 from cdc_assets.model.types import LakeType
 from cdc_assets.sources.kafka.batch import MessageBatch
 from cdc_assets.sources.kafka.recent import load_recent
-from cdc_assets.sources.kafka.statements import Statements
-from cdc_assets.sources.kafka.tables import NEW, Tables, has_masks
-from cdc_assets.storage.log import Commit
+from cdc_assets.sources.kafka.state import load_state
+from cdc_assets.sources.kafka.tables import TopicTables, has_masks
+from cdc_assets.sources.requests import ReplaceDeadLetters
 from cdc_assets.tables import select
 
 _NUMBER, _BYTES = LakeType("int64"), LakeType("binary")
@@ -44,43 +44,38 @@ _CAUSES = 20
 Texts = npt.NDArray[np.object_]
 
 
-def keep(writer: StreamWriter, messages: Messages, faults: dict[int, str], seq: int) -> None:
+def set_aside(writer: StreamWriter, messages: Messages, faults: dict[int, str], seq: int) -> None:
     if not faults:
         return
     chosen = np.array(sorted(faults))
     messages, reasons = messages[chosen], np.array([faults[each] for each in chosen], object)
     # Nothing could mask a message that cannot be read.
     masked = messages.oversized | has_masks(writer.lake)
-    _write(writer.lake, writer.attempt, writer.source.id, messages, reasons, seq, masked)
+    files = _write(
+        writer.lake, writer.source.id, messages, reasons, seq, masked, writer.attempt.stage
+    )
+    for name, file in files.items():
+        writer.attempt.set(DEAD_LETTERS + name, file)
 
 
-def blank_kept(
-    lake: Lake,
-    commit: Commit,
-    source: str,
-    entry: str,
-    kept: DeadLetterFile,
-    keys: Sequence[Sequence[str]],
-) -> int:
-    """Keep just the offsets of the messages that have each part of any of these keys as a word.
-
-    Returns how many others there are.
-    """
-    messages, reasons = _stored(lake, kept)
+def blanked(
+    lake: Lake, source: str, entry: str, stored: DeadLetterFile, keys: Sequence[Sequence[str]]
+) -> ReplaceDeadLetters | None:
+    """Write a file anew, with just the offsets of the messages that mention one of these keys."""
+    messages, reasons = _stored(lake, stored)
     found = np.zeros(len(messages), np.bool_)
     for key in keys:
         found |= np.all([_mentions(messages, part) for part in key], axis=0)
-    if found.any():
-        _write(lake, commit, source, messages, reasons, kept.seq, found)
-        commit.set(UNREADABLE + entry, None)
-        commit.delete_after_grace([kept.file.path])
-    return int((~found).sum())
+    if not found.any():
+        return None
+    files = _write(lake, source, messages, reasons, stored.seq, found, lambda path: path)
+    return ReplaceDeadLetters((), entry, files)
 
 
 def _mentions(messages: Messages, text: str) -> Mask:
-    """As it is or as JSON may spell it. The bytes need not be UTF-8."""
-    spelt = {text, *(json.dumps(text, ensure_ascii=each)[1:-1] for each in (False, True))}
-    either = b"|".join(re.escape(each.encode()) for each in spelt)
+    """Find the messages with this word, plain or escaped as in JSON. They need not be UTF-8."""
+    listed = {text, *(json.dumps(text, ensure_ascii=each)[1:-1] for each in (False, True))}
+    either = b"|".join(re.escape(each.encode()) for each in listed)
     word = re.compile(rb"(?<!\w)(?:%s)(?!\w)" % either, re.IGNORECASE)
     pairs = zip(messages.key.to_pylist(), messages.value.to_pylist(), strict=True)
     return np.array([any(map(word.search, filter(None, pair))) for pair in pairs], np.bool_)
@@ -88,22 +83,22 @@ def _mentions(messages: Messages, text: str) -> Mask:
 
 def _write(
     lake: Lake,
-    commit: Commit,
     source: str,
     messages: Messages,
     reasons: Texts,
     seq: int,
     masked: Mask,
-) -> None:
-    """Those that are `masked` go to a file of their own, without their bytes."""
+    stage: Callable[[str], str],
+) -> dict[str, DeadLetterFile]:
+    """Write dead letters. The `masked` ones go to a file of their own, without their bytes."""
+    files = {}
     for bare, which in ((True, masked), (False, ~masked)):
         if which.any():
-            name, chosen, why = commit.unique(), messages[which], reasons[which].tolist()
-            path = f"{layout.source_log(source)}/unreadable/{name}.parquet"
-            file = write_file(
-                lake, [_table(chosen, why, bare)], _FIELDS, 0, path, commit.stage(path)
-            )
-            commit.set(UNREADABLE + name, DeadLetterFile(file, seq, _summary(chosen, why), bare))
+            name, chosen, why = secrets.token_hex(8), messages[which], reasons[which].tolist()
+            path = f"{layout.source_log(source)}/dead-letters/{name}.parquet"
+            file = write_file(lake, [_table(chosen, why, bare)], _FIELDS, 0, path, stage(path))
+            files[name] = DeadLetterFile(file, seq, _summary(chosen, why), bare)
+    return files
 
 
 def _table(messages: Messages, reasons: list[str], masked: bool) -> pa.Table:
@@ -118,43 +113,36 @@ def _table(messages: Messages, reasons: list[str], masked: bool) -> pa.Table:
 def _summary(messages: Messages, reasons: list[str]) -> tuple[DeadLetters, ...]:
     causes = list(zip(messages.partition.tolist(), reasons, strict=True))
     counts = Counter(causes)
-    named = list(counts)[:_CAUSES]
-    counts[named[-1]] += len(causes) - sum(counts[cause] for cause in named)
-    firsts = (causes.index(cause) for cause in named)
+    listed = list(counts)[:_CAUSES]
+    counts[listed[-1]] += len(causes) - sum(counts[cause] for cause in listed)
+    firsts = (causes.index(cause) for cause in listed)
     return tuple(
         DeadLetters(*messages.place(at), int(messages.offset[at]), reasons[at], counts[causes[at]])
         for at in firsts
     )
 
 
-def read_kept(writer: StreamWriter, name: str, entry: str, kept: DeadLetterFile) -> None:
-    """Take in what can now be read of one file, and keep the rest."""
-    lake = writer.lake
-    settings = lake.config.sources[name]
-    assert isinstance(settings, KafkaSource)
-    stored = _stored(lake, kept)[0]
-    if kept.masked:
-        stored = _fetched(Cluster(settings), settings.group_of(name), stored)
+def replay_file(tables: TopicTables, entry: str, file: DeadLetterFile) -> None:
+    """Take in what can now be read of one file, and set the rest aside again."""
+    writer, settings, lake = tables.writer, tables.settings, tables.writer.lake
+    stored = _stored(lake, file)[0]
+    if file.masked:
+        stored = _fetched(Cluster(settings), settings.group_of(tables.name), stored)
     memory = load_recent(lake, load_state(writer.source)).memory
     memory.deleting = set()
-    reader = format_module(settings.format).Reader(lake.config, name, memory)
-    tables = Tables(writer, settings)
+    reader = format_module(settings.format).Reader(lake.config, tables.name, memory)
     for messages, parsed in reader.read(stored):
-        wanted = partial(_not_overtaken, writer, messages, parsed.source_ts, kept.seq)
-        batch = MessageBatch(
-            tables, Statements(tables), reader, messages, parsed, frozenset(), frozenset(), wanted
-        )
+        wanted = partial(_not_overtaken, writer, messages, parsed.source_ts, file.seq)
+        batch = MessageBatch(tables, reader, messages, parsed, frozenset(), frozenset(), wanted)
         batch.write(np.zeros(len(messages), np.bool_))
         if settings.snapshot_from:
-            names = {each.table for each in parsed.images}
-            tables.doubt(names, "unreadable messages were replayed")
-        keep(writer, messages, parsed.faults, kept.seq)
-    writer.attempt.set(UNREADABLE + entry, None)
-    writer.attempt.delete_after_grace([kept.file.path])
+            tables.invalidate({each.table for each in parsed.images}, "dead letters were replayed")
+        set_aside(writer, messages, parsed.faults, file.seq)
+    ReplaceDeadLetters((), entry, {}).apply(tables)
 
 
-def _stored(lake: Lake, kept: DeadLetterFile) -> tuple[Messages, Texts]:
-    table = read_file(lake, kept.file, _FIELDS)
+def _stored(lake: Lake, stored: DeadLetterFile) -> tuple[Messages, Texts]:
+    table = read_file(lake, stored.file, _FIELDS)
     topic, number, offset, timestamp, reason, key, value = (
         each.combine_chunks() for each in table.columns
     )
@@ -188,7 +176,7 @@ def _fetched(cluster: Cluster, group: str, wanted: Messages) -> Messages:
 def _not_overtaken(
     writer: StreamWriter, messages: Messages, times: Ints, since: int, changes: Changes
 ) -> Mask:
-    """An old message must not undo what later ones did to its key."""
+    """Pick the changes whose keys no later message has written."""
     lake, table = writer.lake, writer.source.table(writer.tables[changes.table].id)
     wanted = np.ones(len(changes.op), np.bool_)
     if table is None:
@@ -196,7 +184,7 @@ def _not_overtaken(
     stream, schema = Stream(lake, table), writer.schema(changes.table)
     entries = stream.entries(since)
     for entry in entries:
-        if isinstance(entry, Reset) and entry.reason not in (NEW, "created"):
+        if isinstance(entry, Reset) and entry.reason.cause not in (Cause.NEW, Cause.CREATED):
             wanted &= times[changes.event] > entry.ts
     sets = [entry for entry in entries if isinstance(entry, ChangeSet)]
     if not schema.key or not sets:

@@ -21,10 +21,14 @@ from cdc_assets.sources.kafka.tables import stands_for
 
 
 def convert(
-    images: Images, schema: TableSchema, shape: SchemaHistory, reader: FormatReader, parsed: Parsed
+    images: Images,
+    schema: TableSchema,
+    history: SchemaHistory,
+    reader: FormatReader,
+    parsed: Parsed,
 ) -> Changes:
     """Its `event` is each image's message. Messages that do not fit are refused in `parsed`."""
-    names = {shape.renamed.get(name.lower(), name.lower()): name for name in images.wires}
+    names = {history.renamed.get(name.lower(), name.lower()): name for name in images.wires}
     count, key, inserts = len(images.op), schema.definition.key, images.op == INSERT
     rows, missing = Rows([]), np.zeros((count, len(schema.columns)), np.bool_)
     for index, column in enumerate(schema.columns):
@@ -35,7 +39,7 @@ def convert(
         cell, wire = images.cells[name], images.wires[name]
         if column.name in key and cell.absent.any():
             cell = _from_other_image(cell, images)
-        found = _decode(cell, wire, column.type, shape, reader)
+        found = _decode(cell, wire, column.type, history, reader)
         rows.columns.append(found.values)
         if found.raw is not None:
             rows.raw[index] = found.raw
@@ -62,13 +66,13 @@ def convert(
 
 
 def _decode(
-    cell: Cell, wire: Wire, kind: ColumnType, shape: SchemaHistory, reader: FormatReader
+    cell: Cell, wire: Wire, kind: ColumnType, history: SchemaHistory, reader: FormatReader
 ) -> Values:
     zone = reader.source.timezone
     if wire.inferred:
         return decode(cell, kind, reader.coding(kind), zone)
     as_sent = kind.lake.name == "text" and wire.coding == "text" and wire.type.name != "decimal"
-    if stands_for(wire, kind, shape) or (as_sent and kind.name != "decimal"):
+    if stands_for(wire, kind, history) or (as_sent and kind.name != "decimal"):
         return decode(cell, kind, wire.coding, zone)
     found = decode(cell, wire.type, wire.coding, zone)
     if wire.type.lake == kind.lake:

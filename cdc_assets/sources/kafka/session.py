@@ -1,13 +1,12 @@
-"""One run over a Kafka source: its messages in commits, and the snapshots that go with them."""
+"""One capture of a Kafka source: the reading of its topics for the loop."""
 
 import logging
-import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack
 from copy import deepcopy
-from functools import cached_property
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -17,143 +16,129 @@ from cdc_assets.kafka.consumer import TopicReader
 from cdc_assets.kafka.formats import format_module
 from cdc_assets.kafka.formats.reading import FormatReader, Memory, Parsed
 from cdc_assets.kafka.messages import Messages
-from cdc_assets.kafka.offsets import Offsets, load_state, settings_of
+from cdc_assets.kafka.offsets import Offsets
 from cdc_assets.kafka.redelivery import Redeliveries
-from cdc_assets.lake import Lake, layout, snapshots
+from cdc_assets.lake import Lake, layout
 from cdc_assets.lake.source_log import SourceLog
 from cdc_assets.lake.stream import Stream
-from cdc_assets.lake.writer import StreamWriter
 from cdc_assets.model.days import now
-from cdc_assets.model.kafka import STATE, KafkaPosition
+from cdc_assets.model.kafka import KafkaPosition
 from cdc_assets.model.reports import CaptureReport
-from cdc_assets.model.stream import ChangeSet, Snapshot, Table
+from cdc_assets.model.stream import NEW, Cause, ChangeSet, Reason, Snapshot, Table
 from cdc_assets.mysql.catalog import list_tables
 from cdc_assets.mysql.connection import connect
 from cdc_assets.mysql.server import server_clock
+from cdc_assets.sources.base import Source
 from cdc_assets.sources.kafka.batch import MessageBatch
-from cdc_assets.sources.kafka.dead_letters import keep
+from cdc_assets.sources.kafka.dead_letters import set_aside
 from cdc_assets.sources.kafka.recent import Recent, load_recent
-from cdc_assets.sources.kafka.statements import Statements
-from cdc_assets.sources.kafka.tables import NEW, Tables, has_masks
-from cdc_assets.steps.unreadable import faults
+from cdc_assets.sources.kafka.state import STATE, load_state, settings_of
+from cdc_assets.sources.kafka.tables import TopicTables, has_masks
+from cdc_assets.sources.loop import CaptureLoop
 from cdc_assets.storage import documents
+from cdc_assets.storage.retry import retry
 
 logger = logging.getLogger(__name__)
-COMMIT_BYTES = 1 << 30
-_COMMIT_SECONDS = 15
-
-
 # With what the format's reader remembered after them.
 _Parsed = tuple[Messages, Parsed, Memory]
 
 
-class Session:
-    def __init__(self, lake: Lake, cluster: Cluster, report: CaptureReport) -> None:
-        assert isinstance(cluster.settings, KafkaSource)
-        self._lake = lake
-        self._cluster = cluster
-        self._settings = cluster.settings
-        self._report = report
-        self._name = report.source
-        self._source = self._find_source()
-        self._state = load_state(self._source)
-        self._began = now()
-        self._offsets = Offsets(cluster, self._name, self._source.position(KafkaPosition))
+class TopicCapture:
+    """The capture loop's reader of a source's topics."""
 
-    def catch_up(self) -> None:
-        offsets, settings = self._offsets, self._settings
+    def __init__(self, lake: Lake, source: Source, settings: KafkaSource) -> None:
+        self._lake, self._name, self._settings = lake, source.name, settings
+        self._cluster = Cluster(settings)
+        self._log = source.register(lake, self._was_here)
+        self._exits = ExitStack()
+
+    def catch_up(self) -> CaptureReport:
+        tables_of = partial(TopicTables, name=self._name, settings=self._settings)
+        loop = CaptureLoop(self._lake, self._log, self._name, tables_of)
+        with self._exits:
+            retry(lambda: loop.catch_up(self), progress=lambda: loop.commits)
+        loop.report.faults += self._log.dead_letter_faults(self._name)
+        return loop.report
+
+    def read(self, tables: TopicTables) -> Generator[None]:
+        settings, writer, began, first_seq = self._settings, tables.writer, now(), tables.writer.seq
+        offsets = Offsets(self._cluster, self._name, self._log.position(KafkaPosition))
         offsets.check()
         if not offsets.topics:
             logger.warning("%s: no topic matches %s yet.", self._name, ", ".join(settings.topics))
-        waiting = filter(snapshots.wanted, self._source.tables())
-        finished = [(table, snapshots.finished(self._lake, table)) for table in waiting]
-        seq = self._source.checkpoint.seq
-        self._state = replace(self._state, whole=self._state.whole | offsets.whole)
-        with (
-            TopicReader(self._cluster, settings.group_of(self._name)) as reader,
-            ThreadPoolExecutor(1) as fetching,
-            ThreadPoolExecutor(2) as parsing,
-        ):
-            fetched = _ahead(reader.read(dict(offsets.next), offsets.end), fetching)
-            batches = self._parsed(fetched, parsing)
-            done = False
-            while not done:
-                with self._commit() as tables:
-                    self._prepare(tables)
-                    if done := self._read(tables, reader, batches):
-                        offsets.next |= {
-                            each: max(end, offsets.next[each]) for each, end in offsets.end.items()
-                        }
-                        tables.writer.advance(self._began)
-                        self._postpone_snapshots(tables, seq)
-                if offsets.next:
-                    reader.mirror(offsets.next)
-        if any(snapshot for _, snapshot in finished):
-            with self._commit() as tables:
-                for table, snapshot in finished:
-                    if (
-                        snapshot
-                        and tables.writer.tables[table.name].snapshot_request
-                        == table.snapshot_request
-                    ):
-                        self._publish(tables, table, snapshot)
-        self._report.faults = faults(self._lake, self._name)
+        state = load_state(self._log)
+        self._offsets, self._state = offsets, replace(state, whole=state.whole | offsets.whole)
+        # What the format's reader remembered after the last message, if that is not saved yet.
+        self._memory: Memory | None = None
+        self._exits.close()
+        self._reader = self._exits.enter_context(
+            TopicReader(self._cluster, settings.group_of(self._name))
+        )
+        self._prepare(tables)
+        if offsets.lag:
+            yield from self._write_messages(tables)
+        offsets.next |= {each: max(end, offsets.next[each]) for each, end in offsets.end.items()}
+        writer.advance(began)
+        # A snapshot that this run asked for will show all its messages, so none is replayed.
+        for table in tables.live():
+            request = table.snapshot_request
+            if request and not request.copy_of and first_seq < request.seq < writer.seq:
+                writer.gap(table.name, request.reason, retries=request.retries)
 
-    def _find_source(self) -> SourceLog:
-        lake, name = self._lake, self._name
-        if name not in lake.source_ids():
-            topics = Offsets(self._cluster, name, None).topics
+    def save(self, tables: TopicTables) -> None:
+        attempt = tables.writer.attempt
+        if self._memory is not None:
+            recent, self._memory = Recent(self._memory, self._redeliveries.stored()), None
+            path = f"{layout.source_log(self._log.id)}/recent/{attempt.unique()}.json"
+            self._lake.store.write(attempt.stage(path), documents.encode(recent))
+            attempt.delete_after_grace(filter(None, [self._state.recent]))
+            self._state = replace(self._state, recent=path)
+        if self._state != load_state(self._log):
+            attempt.set(STATE, self._state)
+        tables.writer.position = self._offsets.position()
 
-            def was_here(old: str) -> bool:
-                source = lake.source(old)
-                position = (
-                    source.position(KafkaPosition)
-                    if source and load_state(source).settings
-                    else None
-                )
-                return bool(
-                    position
-                    and position.cluster == self._cluster.id
-                    and topics.keys() & position.offsets
-                )
+    def committed(self) -> None:
+        if self._offsets.next:
+            self._reader.mirror(self._offsets.next)
 
-            gone = [old for old in lake.source_ids() if old not in lake.config.sources]
-            lake.name_source(name, was=next(filter(was_here, gone), None))
-        source = lake.source(name)
-        assert source
-        source.log.refresh()
-        return source
+    def hand_over(self, tables: TopicTables, table: Table, snapshot: Snapshot) -> None:
+        # Replayed over a snapshot, the changes bring each key to its last value, however late
+        # they come. Without a key, one that the snapshot has seen would count twice.
+        writer, name, mysql = tables.writer, table.name, self._settings.snapshot_from
+        request = table.snapshot_request
+        assert request
+        if mysql and not request.copy_of and not tables.definition(name).key:
+            entries = Stream(self._lake, table).entries(request.seq)
+            if any(isinstance(entry, ChangeSet) for entry in entries):
+                why = "it has no key, and changed while it was read. Give it one under tables"
+                writer.gap(name, Reason(Cause.UNLOGGED, why), retries=request.retries + 1)
+                return
+            with connect(mysql) as conn:
+                tables.remember(name, read_by=server_clock(conn))
+        writer.publish(name, snapshot, request.seq)
+        writer.set_incomplete(name, table.incomplete if request.copy_of else None)
 
-    @contextmanager
-    def _commit(self) -> Iterator[Tables]:
-        with StreamWriter(self._lake, self._source) as writer:
-            yield Tables(writer, self._settings)
-            position = self._offsets.position()
-            if self._state != load_state(self._source):
-                writer.attempt.set(STATE, self._state)
-            changes = writer.commit(position)
-        self._report.position = str(position)
-        self._report.changes += changes
-        if changes:
-            oldest = min(each.first_ts for _, each in changes)
-            self._report.lag = max(self._report.lag, time.time() - oldest / 1e6)
-            logger.info("%s: %s rows, up to %s", self._name, f"{self._report.rows:,}", position)
+    def _was_here(self, log: SourceLog) -> bool:
+        position = log.position(KafkaPosition) if load_state(log).settings else None
+        if position is None:
+            return False
+        topics = Offsets(self._cluster, self._name, None).topics
+        return position.cluster == self._cluster.id and bool(topics.keys() & position.offsets)
 
-    def _prepare(self, tables: Tables) -> None:
+    def _prepare(self, tables: TopicTables) -> None:
         """Take in what has happened since the last run, other than messages."""
-        settings, writer, mysql = self._settings, tables.writer, self._settings.snapshot_from
-        live = [table for table in writer.tables.values() if table.described]
+        settings, mysql = self._settings, self._settings.snapshot_from
+        live = [table for table in tables.live() if table.described]
         if self._offsets.lost:
-            tables.doubt([table.name for table in live], "messages were lost before they were read")
-            self._offsets.lost, self._state = [], replace(self._state, whole=frozenset())
-        doubted = [table.name for table in live if table.repairs and not table.snapshot_request]
-        tables.doubt(doubted, "rows of it were in doubt")
+            tables.invalidate(
+                [each.name for each in live], "messages were lost before they were read"
+            )
+            self._state = replace(self._state, whole=frozenset())
+        waiting = [table.name for table in live if table.repairs and not table.snapshot_request]
+        tables.invalidate(waiting, "rows of it awaited repair")
         if self._state.settings == settings_of(settings):
             return
-        for table in live:
-            if not settings.selects(table.name):
-                logger.warning("%s is no longer selected. It keeps its data.", table.name)
-                writer.retire(table.name, "no longer selected")
+        tables.deselect(settings.selects)
         if mysql:
             had = bool(self._state.settings and self._state.settings[2])
             names = {table.name for table in live if not had and settings.selects(table.name)}
@@ -161,99 +146,51 @@ class Session:
             if any("include" in each.model_fields_set for each in (settings, mysql)):
                 with connect(mysql) as conn:
                     listed = filter(settings.selects, filter(mysql.selects, list_tables(conn)))
-                names |= {name for name in listed if not tables.live(name)}
-            tables.resnapshot(names, NEW)
+                names |= {name for name in listed if not tables.followed(name)}
+            tables.mirror(names, NEW)
         whole = self._state.whole if self._state.settings is None else frozenset()
         self._state = replace(self._state, settings=settings_of(settings), whole=whole)
 
-    def _parsed(self, fetched: Iterator[Messages], pool: ThreadPoolExecutor) -> Iterator[_Parsed]:
-        """In order. The next ones are parsed while one is written."""
-
-        def parse(reader: FormatReader, batch: Messages) -> list[_Parsed]:
-            # The reader runs ahead of the offsets that its memory is committed with.
-            return [(*each, deepcopy(reader.memory)) for each in reader.read(batch)]
-
-        coming: deque[Future[list[_Parsed]]] = deque()
-        for batch in fetched:
-            full = len(coming) == (1 if self._format.remembers else 2)
-            done = coming.popleft().result() if full else []
-            coming.append(pool.submit(parse, self._format, batch))
-            yield from done
-        while coming:
-            yield from coming.popleft().result()
-
-    def _read(self, tables: Tables, reader: TopicReader, batches: Iterator[_Parsed]) -> bool:
-        """Take in a commit's worth. True if that was all."""
-        writer, statements = tables.writer, Statements(tables)
-        deadline, reached, done = time.monotonic() + _COMMIT_SECONDS, None, True
-        for messages, parsed, memory in batches:
-            reached = memory
-            reader.expect(len(parsed.images))
-            if has_masks(self._lake):
-                # A masked value could be guessed from the hash of its message.
-                parsed.marks[:] = 0
-            repeats = self._redeliveries.find(messages, parsed.marks, parsed.telling())
-            seq, topics = writer.seq, self._offsets.ordered
-            batch = MessageBatch(
-                tables, statements, self._format, messages, parsed, topics, self._state.whole
-            )
-            batch.write(repeats)
-            keep(writer, messages, parsed.faults, seq)
-            self._offsets.next |= messages.ends()
-            if writer.bytes > COMMIT_BYTES or time.monotonic() > deadline:
-                done = False
-                break
-        if reached is not None:
-            recent = Recent(reached, self._redeliveries.stored())
-            path = f"{layout.source_log(self._source.id)}/recent/{writer.attempt.unique()}.json"
-            self._lake.store.write(writer.attempt.stage(path), documents.encode(recent))
-            writer.attempt.delete_after_grace(filter(None, [self._state.recent]))
-            self._state = replace(self._state, recent=path)
-        return done
-
-    @cached_property
-    def _recent(self) -> Recent:
-        return load_recent(self._lake, self._state)
-
-    @cached_property
-    def _redeliveries(self) -> Redeliveries:
-        return Redeliveries(self._recent.windows)
-
-    @cached_property
-    def _format(self) -> FormatReader:
+    def _write_messages(self, tables: TopicTables) -> Iterator[None]:
+        offsets, recent = self._offsets, load_recent(self._lake, self._state)
+        self._redeliveries = Redeliveries(recent.windows)
         kind: type[FormatReader] = format_module(self._settings.format).Reader
-        return kind(self._lake.config, self._name, self._recent.memory)
-
-    def _postpone_snapshots(self, tables: Tables, since: int) -> None:
-        """A snapshot that this run asked for will show all its messages, so none is replayed."""
-        for table in list(tables.writer.tables.values()):
-            if (
-                table.snapshot_request
-                and not table.snapshot_request.copy_of
-                and since < table.snapshot_request.seq < tables.writer.seq
-            ):
-                tables.writer.gap(
-                    table.name,
-                    table.snapshot_request.reason,
-                    retries=table.snapshot_request.retries,
+        format = kind(self._lake.config, self._name, recent.memory)
+        with ThreadPoolExecutor(1) as fetching, ThreadPoolExecutor(2) as parsing:
+            fetched = _ahead(self._reader.read(dict(offsets.next), offsets.end), fetching)
+            for messages, parsed, memory in _parsed(format, fetched, parsing):
+                self._reader.expect(len(parsed.images))
+                if has_masks(self._lake):
+                    # A masked value could be guessed from the hash of its message.
+                    parsed.marks[:] = 0
+                repeats = self._redeliveries.find(messages, parsed.marks, parsed.telling())
+                seq, whole = tables.writer.seq, self._state.whole
+                MessageBatch(tables, format, messages, parsed, offsets.ordered, whole).write(
+                    repeats
                 )
+                set_aside(tables.writer, messages, parsed.faults, seq)
+                offsets.next |= messages.ends()
+                self._memory = memory
+                yield
 
-    def _publish(self, tables: Tables, was: Table, snapshot: Snapshot) -> None:
-        """Replayed over a snapshot, the changes bring each key to its last value, however late
-        they come. Without a key, one that the snapshot has seen would count twice."""
-        writer, name, mysql = tables.writer, was.name, self._settings.snapshot_from
-        table = writer.tables[name]
-        assert table.snapshot_request
-        if mysql and not table.snapshot_request.copy_of and not tables.definition(name).key:
-            entries = Stream(self._lake, table).entries(table.snapshot_request.seq)
-            if any(isinstance(entry, ChangeSet) for entry in entries):
-                reason = "it has no key, and changed while it was read. Give it one under tables"
-                return writer.gap(name, reason, retries=table.snapshot_request.retries + 1)
-            with connect(mysql) as conn:
-                tables.remember(name, read_by=server_clock(conn))
-        writer.publish(name, snapshot, table.snapshot_request.seq)
-        writer.update(name, partial=table.partial if table.snapshot_request.copy_of else None)
-        return None
+
+def _parsed(
+    reader: FormatReader, fetched: Iterator[Messages], pool: ThreadPoolExecutor
+) -> Iterator[_Parsed]:
+    """Parse batches in order, the next ones while one is written."""
+
+    def parse(batch: Messages) -> list[_Parsed]:
+        # The reader runs ahead of the offsets that its memory is committed with.
+        return [(*each, deepcopy(reader.memory)) for each in reader.read(batch)]
+
+    coming: deque[Future[list[_Parsed]]] = deque()
+    for batch in fetched:
+        full = len(coming) == (1 if reader.remembers else 2)
+        done = coming.popleft().result() if full else []
+        coming.append(pool.submit(parse, batch))
+        yield from done
+    while coming:
+        yield from coming.popleft().result()
 
 
 def _ahead(batches: Iterator[Messages], pool: ThreadPoolExecutor) -> Iterator[Messages]:

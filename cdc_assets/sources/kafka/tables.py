@@ -11,62 +11,70 @@ from cdc_assets.kafka.formats.reading import Images
 from cdc_assets.kafka.formats.values import Wire
 from cdc_assets.kafka.widening import INFERRED, UNDECIDED, wider
 from cdc_assets.lake import Lake
+from cdc_assets.lake.source_log import DEAD_LETTERS
 from cdc_assets.lake.writer import StreamWriter
 from cdc_assets.model.definition import ColumnDefinition, Lineage, TableDefinition, TableName
-from cdc_assets.model.kafka import SHAPES, SchemaHistory
+from cdc_assets.model.kafka import SchemaHistory
 from cdc_assets.model.rows import INSERT
-from cdc_assets.model.stream import Table
+from cdc_assets.model.stream import NEW, Cause, Reason, Table
 from cdc_assets.model.types import ColumnType
 from cdc_assets.mysql.catalog import describe
 from cdc_assets.mysql.connection import connect
 from cdc_assets.mysql.server import server_clock
+from cdc_assets.sources.tables import SourceTables
+from cdc_assets.storage.log import Key
 
 logger = logging.getLogger(__name__)
-NEW = "it is new to the lake"
-UNSEEN = "its beginning was not in the topic"
+UNSEEN = Reason(Cause.BEGINNING_UNSEEN, "its beginning was not in the topic")
+_HISTORIES = Key("schema-history/", SchemaHistory)
 
 
 def has_masks(lake: Lake) -> bool:
     return any(each.drop or each.hash for each in lake.config.tables.values())
 
 
-def stands_for(wire: Wire, kind: ColumnType, shape: SchemaHistory) -> bool:
+def is_unseen(table: Table) -> bool:
+    return bool(table.incomplete and table.incomplete.cause is Cause.BEGINNING_UNSEEN)
+
+
+def stands_for(wire: Wire, kind: ColumnType, history: SchemaHistory) -> bool:
     """Whether values on this wire are simply those of the column's type."""
     if wire.inferred:
         return kind not in INFERRED
     scaled = wire.coding != "unscaled" or (wire.type.scale or 0) == (kind.scale or 0)
-    return shape.exact and kind.name in wire.also and scaled
+    return history.exact and kind.name in wire.also and scaled
 
 
-class Tables:
-    """A source's tables, within one commit."""
+class TopicTables(SourceTables):
+    """A Kafka source's tables, each with the history of its columns."""
 
-    def __init__(self, writer: StreamWriter, settings: KafkaSource) -> None:
-        self.writer = writer
-        self.settings = settings
-        self._shapes: dict[TableName, SchemaHistory] = {}
+    def __init__(self, writer: StreamWriter, name: str, settings: KafkaSource) -> None:
+        super().__init__(writer)
+        self.name, self.settings = name, settings
+        self._histories: dict[TableName, SchemaHistory] = {}
 
-    def live(self, name: TableName) -> Table | None:
-        table = self.writer.tables.get(name)
-        return table if table and table.described else None
+    def replay_dead_letters(self, entry: str) -> None:
+        from cdc_assets.sources.kafka.dead_letters import replay_file
 
-    def definition(self, name: TableName) -> TableDefinition:
-        return self.writer.schema(name).definition
+        if file := self.writer.source.log.get(DEAD_LETTERS + entry):
+            replay_file(self, entry, file)
 
-    def shape(self, name: TableName) -> SchemaHistory:
-        if name not in self._shapes:
+    def history(self, name: TableName) -> SchemaHistory:
+        if name not in self._histories:
             table = self.writer.tables.get(name)
-            stored = self.writer.source.log.get(SHAPES + table.id, SchemaHistory) if table else None
-            self._shapes[name] = stored or SchemaHistory()
-        return self._shapes[name]
+            stored = self.writer.source.log.get(_HISTORIES + table.id) if table else None
+            self._histories[name] = stored or SchemaHistory()
+        return self._histories[name]
 
     def remember(self, name: TableName, **fields: Any) -> None:
-        self._shapes[name] = replace(self.shape(name), **fields)
-        self.writer.attempt.set(SHAPES + self.writer.tables[name].id, self._shapes[name])
+        self._histories[name] = replace(self.history(name), **fields)
+        self.writer.attempt.set(_HISTORIES + self.writer.tables[name].id, self._histories[name])
 
     def mirrors(self, name: TableName) -> bool:
         """Whether MySQL has the last word on a table's definition."""
-        return bool(self.settings.snapshot_from and self.live(name) and self.shape(name).exact)
+        return bool(
+            self.settings.snapshot_from and self.followed(name) and self.history(name).exact
+        )
 
     def chosen_key(self, name: TableName) -> tuple[str, ...]:
         return self.writer.lake.config.table(name).key or self.settings.key
@@ -79,28 +87,28 @@ class Tables:
         `ordered`: messages of the same time come in the source's order. `first`: nothing of the
         topic was missed. `flush` writes the rows before them. False if later ones need asking too.
         """
-        name, shape = images.table, self.shape(images.table)
+        name, history = images.table, self.history(images.table)
 
         def later(moment: int) -> bool:
             return ts > moment or (ts == moment and ordered) or self.mirrors(name)
 
-        if not self.live(name):
-            if name in self.writer.tables and not later(shape.since):
+        if not self.followed(name):
+            if name in self.writer.tables and not later(history.since):
                 return False
-            if not self.settings.snapshot_from or not self.resnapshot([name], NEW):
+            if not self.settings.snapshot_from or not self.mirror([name], NEW):
                 self._begin(images, ts, whole=first and images.begins)
                 return True
-            shape = self.shape(name)
+            history = self.history(name)
         table = self.writer.tables[name]
-        if first and images.begins and table.partial == UNSEEN and not table.changes:
-            self.writer.update(name, partial=None)
+        if first and images.begins and is_unseen(table) and not table.changes:
+            self.writer.set_incomplete(name, None)
         old = self.definition(name)
-        new, settled = self._fitted(images, old, shape, later)
+        new, settled = self._fitted(images, old, history, later)
         if new == old:
             return settled
         if self.mirrors(name):
             # Only MySQL knows what the change did to the rows that were there.
-            self.resnapshot([name], "its columns changed", if_changed=True)
+            self.mirror([name], Reason(Cause.ALTERED, "its columns changed"), if_changed=True)
             return True
         was, now = ({column.name.lower() for column in each.columns} for each in (old, new))
         if was - now or new.key != old.key:
@@ -118,26 +126,28 @@ class Tables:
         *,
         guessed: bool = False,
     ) -> None:
-        """`guessed`: no DDL says so."""
-        shape, before = self.shape(name), self.writer.schema(name)
+        """Give a table its next definition. It is `guessed` if no DDL says so."""
+        history, before = self.history(name), self.writer.schema(name)
         pairs = list(zip(lineage, new.columns, strict=True))
         moved = {origin.was.lower(): column.name.lower() for origin, column in pairs if origin.was}
         added = {column.name.lower() for origin, column in pairs if not origin.was}
         gone = {
             column.name.lower(): ts for column in before.columns if column.name.lower() not in moved
         }
-        renamed = {was: moved.get(now, now) for was, now in shape.renamed.items()} | moved
+        renamed = {was: moved.get(now, now) for was, now in history.renamed.items()} | moved
         names = {column.name.lower() for column in new.columns}
-        self.writer.define(name, new, lineage, lossless=True)
+        self.define(name, new, lineage, lossless=True)
         self.remember(
             name,
-            since=max(shape.since, ts) if added or not guessed else shape.since,
-            dropped={each: at for each, at in (shape.dropped | gone).items() if each not in names},
+            since=max(history.since, ts) if added or not guessed else history.since,
+            dropped={
+                each: at for each, at in (history.dropped | gone).items() if each not in names
+            },
             renamed={was: now for was, now in renamed.items() if was not in names and now in names},
         )
-        if guessed and (back := added & shape.dropped.keys()):
+        if guessed and (back := added & history.dropped.keys()):
             self.remember(name, sparse=True)
-            self.doubt(
+            self.invalidate(
                 [name], f"rows left out its column {min(back)}, whose earlier values are lost"
             )
         after = self.writer.schema(name)
@@ -148,29 +158,32 @@ class Tables:
                 and column.id not in carried
                 and column.type != UNDECIDED
             ):
-                self.doubt([name], f"the earlier values of {column.name} do not fit its new type")
+                self.invalidate(
+                    [name], f"the earlier values of {column.name} do not fit its new type"
+                )
 
-    def create(self, name: TableName, definition: TableDefinition, ts: int, **like: Any) -> None:
-        self.writer.define(name, self.keyed(name, definition), **like)
-        self._shapes[name] = SchemaHistory()
+    def create(self, name: TableName, definition: TableDefinition, ts: int) -> None:
+        self.define(name, self.keyed(name, definition))
+        self._histories[name] = SchemaHistory()
         self.remember(name, since=ts)
 
     def keyed(self, name: TableName, definition: TableDefinition) -> TableDefinition:
-        """With the key that cdc.yaml gives it, if it has those columns."""
-        spelt = {column.name.lower(): column.name for column in definition.columns}
-        key = [spelt.get(column.lower(), "") for column in self.chosen_key(name)]
+        """Give a definition the key of cdc.yaml, if it has those columns."""
+        named = {column.name.lower(): column.name for column in definition.columns}
+        key = [named.get(column.lower(), "") for column in self.chosen_key(name)]
         return replace(definition, key=tuple(key)) if key and all(key) else definition
 
-    def doubt(self, names: Collection[TableName], reason: str) -> None:
-        """The messages no longer tell all of these tables' rows."""
-        read = self.resnapshot(names, reason) if self.settings.snapshot_from else set()
+    def invalidate(self, names: Collection[TableName], why: str) -> None:
+        """Read tables again, or mark them incomplete: the messages do not tell all their rows."""
+        reason = Reason(Cause.UNLOGGED, why)
+        read = self.mirror(names, reason) if self.settings.snapshot_from else set()
         for name in names:
-            if name not in read and (table := self.live(name)) and not table.partial:
+            if name not in read and (table := self.followed(name)) and not table.incomplete:
                 logger.warning("%s is partial: %s.", name, reason)
-                self.writer.update(name, partial=reason)
+                self.writer.set_incomplete(name, reason)
 
-    def resnapshot(
-        self, names: Collection[TableName], reason: str, *, if_changed: bool = False
+    def mirror(
+        self, names: Collection[TableName], reason: Reason, *, if_changed: bool = False
     ) -> set[TableName]:
         """Take the tables as MySQL has them now, and ask for snapshots. Returns those it has."""
         assert self.settings.snapshot_from
@@ -180,11 +193,10 @@ class Tables:
             found, clock = describe(conn, names), server_clock(conn)
         for name, described in found.items():
             definition = self.keyed(name, described)
-            same = self.live(name) and _columns(self.definition(name)) == _columns(definition)
+            same = self.followed(name) and _columns(self.definition(name)) == _columns(definition)
             if not (same and if_changed):
-                self.writer.update(name, retired=None)
-                self.writer.gap(name, reason)
-                self.writer.define(name, definition)
+                self.resnapshot(name, reason)
+                self.define(name, definition)
             self.remember(name, since=clock, exact=True, dropped={}, renamed={})
         return set(found)
 
@@ -196,43 +208,45 @@ class Tables:
             self.writer.empty(name, NEW)
         plain = not FORMATS[self.settings.format].changes
         if known or not (whole or plain):
-            self.writer.update(name, partial=UNSEEN)
+            self.writer.set_incomplete(name, UNSEEN)
 
     def _fitted(
         self,
         images: Images,
         old: TableDefinition,
-        shape: SchemaHistory,
+        history: SchemaHistory,
         later: Callable[[int], bool],
     ) -> tuple[TableDefinition, bool]:
-        """The definition that the images ask for, and whether newer ones would ask the same."""
+        """Find the definition that images ask for, and whether newer ones would ask the same."""
         wires = {
-            shape.renamed.get(name.lower(), name.lower()): (name, wire)
+            history.renamed.get(name.lower(), name.lower()): (name, wire)
             for name, wire in images.wires.items()
         }
-        outdated = any(name.lower() in shape.renamed for name in images.wires)
+        outdated = any(name.lower() in history.renamed for name in images.wires)
         said = self.chosen_key(images.table) or images.key
-        key = [name.lower() for name in (said if said and later(shape.since) else old.key or said)]
+        key = [
+            name.lower() for name in (said if said and later(history.since) else old.key or said)
+        ]
         # A row that has a key may be a part of itself, but for an insert.
         complete = images.whole or not key or bool((images.op == INSERT).any())
-        drops = images.lists_all and complete and not shape.sparse and not outdated
+        drops = images.lists_all and complete and not history.sparse and not outdated
         columns, settled = [], True
         for column in old.columns:
             _, wire = wires.pop(column.name.lower(), ("", None))
-            if wire and not stands_for(wire, column.type, shape):
+            if wire and not stands_for(wire, column.type, history):
                 column = replace(column, type=wider(column.type, wire.type))
             if not wire and drops and column.name.lower() not in key:
-                if later(shape.since):
+                if later(history.since):
                     continue
                 settled = False
             columns.append(column)
         for lower, (name, wire) in wires.items():
-            if lower not in shape.dropped or later(shape.dropped[lower]):
+            if lower not in history.dropped or later(history.dropped[lower]):
                 columns.append(ColumnDefinition(name, wire.type))
             else:
                 settled = False
-        spelt = {column.name.lower(): column.name for column in columns}
-        found = tuple(spelt.get(shape.renamed.get(name, name), "") for name in key)
+        named = {column.name.lower(): column.name for column in columns}
+        found = tuple(named.get(history.renamed.get(name, name), "") for name in key)
         return replace(old, columns=tuple(columns), key=found if all(found) else old.key), settled
 
 

@@ -1,4 +1,4 @@
-"""Foreign-key cascades, which the log leaves out: noting which rows they put in doubt."""
+"""Foreign-key cascades, which the log leaves out: noting which rows need repair."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -46,7 +46,7 @@ class Cascades:
         self._values: dict[tuple[TableName, tuple[str, ...]], _Values] = {}
 
     def changed(self) -> None:
-        """Call this when a definition has."""
+        """Forget the foreign keys, since a definition has changed."""
         self._children = None
 
     def children(self, parent: TableName) -> list[tuple[TableName, ForeignKey]]:
@@ -56,18 +56,19 @@ class Cascades:
         return set(self._edges())
 
     def awaits_repair(self, name: TableName) -> bool:
-        return bool(self.doubted(name))
+        return bool(self.awaiting_repair(name))
 
-    def doubted(self, name: TableName) -> list[Table]:
-        """The table if it has doubts, and each ancestor whose own have yet to be traced down."""
-        doubted = {table.name for table in self._writer.tables.values() if table.repairs}
-        doubted |= {table for table, _ in self._values}
-        above = (each for each in doubted if name == each or name in self._descendants(each))
+    def awaiting_repair(self, name: TableName) -> list[Table]:
+        """List the table if it awaits repair, and each ancestor whose repair may reach it."""
+        waiting = {table.name for table in self._writer.tables.values() if table.repairs}
+        waiting |= {table for table, _ in self._values}
+        above = (each for each in waiting if name == each or name in self._descendants(each))
         return [self._writer.tables[each] for each in above]
 
     def note(self, changes: "Changes", definition: TableDefinition, seq: int, ts: int) -> None:
-        """Doubt the rows that these changes, made after `seq` and at `ts`, may cascade into."""
+        """Ask to repair the rows that changes made after `seq`, at `ts`, may cascade into."""
         for child, key in self.children(changes.table):
+            # Imported here, since most tables have no children and Arrow's functions load slowly.
             from cdc_assets.sources.mysql.images import referenced_values
 
             values = referenced_values(changes, definition, key)
@@ -85,18 +86,23 @@ class Cascades:
             chosen, columns = from_numpy(changes.unsure), changes.rows.columns
             keys = [columns[definition.index(name)].filter(chosen) for name in definition.key]
             reason = "a partial row image may be of a REPLACE; set binlog_row_image to FULL"
-            self._doubt(changes.table, definition.key, keys, seq, ts, reason)
+            self._repair_values(changes.table, definition.key, keys, seq, ts, reason)
 
     def note_partial(self, changes: "Changes") -> bool:
-        """Doubt inserts that leave out a computed default. False if an image lacks its key."""
+        """Ask to repair inserts that lack a computed default. False if an image lacks its key."""
         from cdc_assets.sources.mysql.images import incomplete_inserts
 
         definition = self._writer.schema(changes.table).definition
         keys = incomplete_inserts(changes, definition)
         if keys and len(keys[0]):
             reason = "an insert left out a computed value"
-            self._doubt(
-                changes.table, definition.key, keys, self._writer.seq, self._writer.ts, reason
+            self._repair_values(
+                changes.table,
+                definition.key,
+                keys,
+                self._writer.seq,
+                self._writer.watermark,
+                reason,
             )
         return keys is not None
 
@@ -109,43 +115,44 @@ class Cascades:
         seq: int,
         ts: int,
     ) -> None:
-        """Doubt the rows that refer to these values of the parent, or all rows."""
+        """Ask to repair the rows that refer to these values of the parent, or all rows."""
         reason = f"a foreign key cascaded from {parent}"
         if values is None or child in self._watched or not self._comparable(parent, child, key):
             self.repair_all(child, RepairRequest(seq, ts, reason))
         else:
-            self._doubt(child, key.columns, values, seq, ts, reason)
+            self._repair_values(child, key.columns, values, seq, ts, reason)
 
-    def repair_all(self, name: TableName, doubt: RepairRequest) -> None:
-        """Doubt every row of a table, and of those that it cascades into."""
+    def repair_all(self, name: TableName, request: RepairRequest) -> None:
+        """Ask to repair every row of a table, and of those that it cascades into."""
         for each in {name, *self._descendants(name)}:
             table = self._writer.tables.get(each)
             if table and table.described:
                 # One for all that came before, which are older.
-                seq = min(old.seq for old in (doubt, *table.repairs))
-                ts = min(old.ts for old in (doubt, *table.repairs))
-                self._writer.attempt.delete_after_grace(
-                    old.file.path for old in table.repairs if old.file
-                )
-                whole = RepairRequest(seq, ts, doubt.reason, self._writer.attempt.unique())
-                self._writer.update(each, repairs=(whole,))
+                seq = min(old.seq for old in (request, *table.repairs))
+                ts = min(old.ts for old in (request, *table.repairs))
+                whole = RepairRequest(seq, ts, request.reason, self._writer.attempt.unique())
+                self._writer.set_repairs(each, [whole])
 
     def repair_children(self, parent: TableName, reason: str) -> None:
         for child, _ in self.children(parent):
-            self.repair_all(child, RepairRequest(self._writer.seq, self._writer.ts, reason))
+            self.repair_all(child, RepairRequest(self._writer.seq, self._writer.watermark, reason))
 
     def propagate_to_children(self, name: TableName) -> None:
-        """The table's rows are about to be replaced, but what cascaded through them counts."""
+        """Hand a table's repairs to its children, before its own rows are replaced."""
         if self.children(name) and self.awaits_repair(name):
             self.repair_children(name, f"a foreign key cascaded through {name}")
         for key in [key for key in self._values if key[0] == name]:
             del self._values[key]
 
-    def cut(self, name: TableName, old: TableDefinition, new: TableDefinition) -> None:
-        """A parent's doubts can no longer be traced down a foreign key that has gone."""
+    def on_foreign_keys_changed(
+        self, name: TableName, old: TableDefinition, new: TableDefinition
+    ) -> None:
+        """Ask to repair a child whose parent's repair cannot be traced down a dropped key."""
         for key in set(old.foreign_keys) - set(new.foreign_keys):
             if (key.on_delete or key.on_update) and self.awaits_repair(key.parent):
-                self.repair_child(key.parent, name, key, None, self._writer.seq, self._writer.ts)
+                self.repair_child(
+                    key.parent, name, key, None, self._writer.seq, self._writer.watermark
+                )
 
     def save(self) -> None:
         for (name, stored), values in self._values.items():
@@ -155,13 +162,13 @@ class Cascades:
             if values.rows > _MAX_VALUES or len(table.repairs) > _MAX_REQUESTS:
                 self.repair_all(name, RepairRequest(values.seq, values.ts, values.reason))
                 continue
-            path = layout.doubt(table, attempt.unique())
+            path = layout.repair_keys(table, attempt.unique())
             fields = [column.fields[0] for column in values.columns]
             file = write_file(
                 self._writer.lake, values.tables, fields, values.version, path, attempt.stage(path)
             )
-            doubt = RepairRequest(values.seq, values.ts, values.reason, columns=stored, file=file)
-            self._writer.update(name, repairs=(*table.repairs, doubt))
+            request = RepairRequest(values.seq, values.ts, values.reason, columns=stored, file=file)
+            self._writer.set_repairs(name, [*table.repairs, request])
         self._values.clear()
 
     def _propagate_key_change(
@@ -172,7 +179,7 @@ class Cascades:
         ts: int,
         path: tuple[TableName, ...] = (),
     ) -> None:
-        """Doubt the rows that refer to columns which a cascade has changed.
+        """Ask to repair the rows that refer to columns which a cascade has changed.
 
         The table's own repair would miss a value that its rows had only in passing.
         """
@@ -186,7 +193,7 @@ class Cascades:
                 self.repair_child(name, child, part, list(values.values()), seq, ts)
                 self._propagate_key_change(child, values, seq, ts, (*path, name))
 
-    def _doubt(
+    def _repair_values(
         self,
         name: TableName,
         names: Sequence[str],

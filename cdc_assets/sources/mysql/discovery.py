@@ -8,16 +8,16 @@ from msgspec.structs import replace
 
 from cdc_assets.config.base import is_name, matches, suggest
 from cdc_assets.config.mysql import MySQLSource
-from cdc_assets.errors import CdcError, ConfigError, SourceUnavailable
+from cdc_assets.errors import CdcError, ConfigError, Fault, FaultKind, SourceUnavailable
 from cdc_assets.model.definition import TableDefinition, TableName
+from cdc_assets.model.stream import NEW, Cause, Reason
 from cdc_assets.mysql.catalog import database_defaults, describe, list_tables, same_rows
 from cdc_assets.mysql.connection import Connection
 from cdc_assets.sources.mysql import state
-from cdc_assets.sources.mysql.batch import Batch
 from cdc_assets.sources.mysql.cascade import cascading_parents
+from cdc_assets.sources.mysql.tables import BinlogTables
 
 log = logging.getLogger(__name__)
-_NEW = "it is new to the lake"
 
 
 @dataclass
@@ -30,7 +30,7 @@ class Found:
 def check_patterns(
     conn: Connection, settings: MySQLSource, also: Collection[TableName] = ()
 ) -> None:
-    """Each must match a table of the server or of `also`, or be all of an empty database."""
+    """Refuse a pattern that matches no table of the server or of `also`, nor a database."""
     known, databases = [*list_tables(conn), *also], database_defaults(conn)
     for pattern in settings.include:
         if any(matches(pattern, name) for name in known):
@@ -50,7 +50,7 @@ def check_patterns(
         if meant := next(filter(settings.selects, folded), None):
             raise ConfigError(
                 f"The exclude pattern {pattern} matches no table, since letter case counts, and "
-                f"so {meant} would be captured. Spell it as the server does."
+                f"so {meant} would be captured. Write it as the server does."
             )
         if is_name(pattern):
             choices = set(map(str, known))
@@ -59,114 +59,109 @@ def check_patterns(
             )
 
 
-def reselect(batch: Batch) -> None:
+def reselect(tables: BinlogTables, conn: Connection) -> None:
     """Take in a changed `include` or `exclude`."""
-    check_patterns(batch.conn, batch.settings, batch.writer.tables)
-    for table in batch.live():
-        if not batch.settings.selects(table.name):
-            log.warning("%s is no longer selected. It keeps its data.", table.name)
-            batch.cascades.propagate_to_children(table.name)
-            batch.writer.retire(table.name, "no longer selected")
-    batch.cascades.changed()
+    check_patterns(conn, tables.settings, tables.writer.tables)
+    tables.deselect(tables.settings.selects)
+    tables.cascades.changed()
 
 
-def unsettled(batch: Batch) -> set[TableName]:
-    """The tables whose definition, or very existence, the catalog has to tell or confirm."""
-    listed = set(list_tables(batch.conn))
-    selected = set(filter(batch.settings.selects, listed))
-    followed = {table.name for table in batch.live() if table.described}
-    live = {table.name for table in batch.live()}
+def unsettled(tables: BinlogTables, conn: Connection) -> set[TableName]:
+    """List the tables whose definition, or very existence, the catalog has to tell or confirm."""
+    listed = set(list_tables(conn))
+    selected = set(filter(tables.settings.selects, listed))
+    followed = {table.name for table in tables.live() if table.described}
+    live = {table.name for table in tables.live()}
     refused = len(selected - live) if len(selected) > state.MAX_TABLES else 0
     if refused:
         selected &= live
-    elif batch.state.refused:
+    elif tables.state.refused:
         # Until they have been described, the tables that were left out are not known.
-        batch.state = replace(batch.state, selection=None)
-    batch.state = replace(batch.state, refused=refused)
-    parents = (batch.cascades.parents() & listed) - batch.watched.keys()
+        tables.state = replace(tables.state, selection=None)
+    tables.state = replace(tables.state, refused=refused)
+    parents = (tables.cascades.parents() & listed) - tables.watched.keys()
     return (
-        ((selected | live | parents) - followed) | (followed - listed) | (batch.altered & followed)
+        ((selected | live | parents) - followed) | (followed - listed) | (tables.altered & followed)
     )
 
 
-def refusal(batch: Batch) -> str:
-    return (
-        f"The source selects more than {state.MAX_TABLES:,} tables, so {batch.state.refused:,} "
-        "new ones are not captured. Narrow its include, or divide it among several sources."
+def refusal(tables: BinlogTables) -> Fault:
+    return Fault(
+        FaultKind.SETTINGS,
+        f"The source selects more than {state.MAX_TABLES:,} tables, so {tables.state.refused:,} "
+        "new ones are not captured.",
+        "Narrow its include, or divide it among several sources.",
     )
 
 
-def look(batch: Batch) -> Found:
-    found, names = Found(), unsettled(batch)
+def look(tables: BinlogTables, conn: Connection) -> Found:
+    found, names = Found(), unsettled(tables, conn)
     while names:
-        _describe(batch, {name for name in names if name in batch}, found, exact=False)
-        _describe(batch, {name for name in names if name not in batch}, found, exact=True)
+        _describe(conn, {name for name in names if name in tables}, found, exact=False)
+        _describe(conn, {name for name in names if name not in tables}, found, exact=True)
         definitions = filter(None, (found.definitions.get(name) for name in names))
         parents = {parent for each in definitions for parent in cascading_parents(each)}
         seen = found.definitions.keys() | found.faults.keys()
-        names = {name for name in parents - seen if name not in batch}
+        names = {name for name in parents - seen if name not in tables}
     return found
 
 
-def give_up(batch: Batch) -> None:
+def give_up(tables: BinlogTables, conn: Connection) -> None:
     """Leave the tables that DDL kept from being described to the next capture."""
-    live = {table.name for table in batch.live()}
-    for name in filter(batch.settings.selects, unsettled(batch) - live):
-        batch.writer.update(name, retired=None)
-        batch.resnapshot(name, _NEW)
+    live = {table.name for table in tables.live()}
+    for name in filter(tables.settings.selects, unsettled(tables, conn) - live):
+        tables.resnapshot(name, NEW)
 
 
-def _describe(batch: Batch, names: set[TableName], found: Found, *, exact: bool) -> None:
+def _describe(conn: Connection, names: set[TableName], found: Found, *, exact: bool) -> None:
     try:
-        found.definitions |= dict.fromkeys(names) | describe(batch.conn, names, exact=exact)
+        found.definitions |= dict.fromkeys(names) | describe(conn, names, exact=exact)
     except SourceUnavailable:
         raise
     except CdcError as error:
         if len(names) == 1:
             found.faults[names.pop()] = str(error)
         for name in names:
-            _describe(batch, {name}, found, exact=exact)
+            _describe(conn, {name}, found, exact=exact)
 
 
-def adopt(batch: Batch, found: Found) -> list[str]:
+def adopt(tables: BinlogTables, found: Found) -> list[Fault]:
     """Take in what was found of the tables that no DDL has named since. Returns faults."""
     faults = []
     valid = {
-        name: each for name, each in sorted(found.definitions.items()) if name not in batch.named
+        name: each for name, each in sorted(found.definitions.items()) if name not in tables.named
     }
     parents = {
-        name: each for name, each in valid.items() if each and not batch.settings.selects(name)
+        name: each for name, each in valid.items() if each and not tables.settings.selects(name)
     }
-    batch.watched |= parents
-    batch.cascades.changed()
+    tables.watched |= parents
+    tables.cascades.changed()
     for name, parent in parents.items():
         if cascading_parents(parent):
-            batch.cascades.repair_children(name, f"cascades into {name} were not watched")
+            tables.cascades.repair_children(name, f"cascades into {name} were not watched")
     for name, definition in valid.items():
-        batch.altered.discard(name)
-        table = batch.writer.tables.get(name)
+        tables.altered.discard(name)
+        table = tables.writer.tables.get(name)
         if definition is None:
             if table and not table.retired:
                 if table.described:
-                    faults.append(
-                        f"{name} is gone, with no DROP in the binlog. It is retired and keeps its "
-                        f"data. If it still exists, grant {batch.settings.user} SELECT on it."
-                    )
-                batch.cascades.propagate_to_children(name)
-                batch.writer.retire(name, "gone from the source")
+                    cause = f"{name} is gone, with no DROP in the binlog. It keeps its data."
+                    fix = f"If it still exists, grant {tables.settings.user} SELECT on it."
+                    faults.append(Fault(FaultKind.FAILED, cause, fix))
+                tables.retire(name, Reason(Cause.GONE, "gone from the source"))
         elif name in parents:
             continue
-        elif not batch.followed(name):
-            reason = table.snapshot_request.reason if table and table.snapshot_request else _NEW
-            batch.writer.update(name, retired=None)
-            batch.resnapshot(name, reason)
-            batch.define(name, definition)
-        elif not same_rows(batch[name], definition):
-            batch.forget_definitions(name, "its definition differs from what its DDL led to")
+        elif not tables.followed(name):
+            reason = table.snapshot_request.reason if table and table.snapshot_request else NEW
+            tables.resnapshot(name, reason)
+            tables.try_define(name, definition)
+        elif not same_rows(tables[name], definition):
+            tables.forget_definitions(name, "its definition differs from what its DDL led to")
     for name, fault in found.faults.items():
-        if batch.settings.selects(name):
-            batch.forget_definitions(name, "its definition cannot be read")
-            batch.writer.update(name, fault=fault, retired=None)
-            batch.named.discard(name)
-    batch.cascades.changed()
+        if tables.settings.selects(name):
+            tables.forget_definitions(name, "its definition cannot be read")
+            tables.writer.follow(name)
+            tables.writer.set_fault(name, fault)
+            tables.named.discard(name)
+    tables.cascades.changed()
     return faults

@@ -5,62 +5,55 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from cdc_assets.lake.snapshots import KEYLESS_TRIES
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.position import BinlogPosition
 from cdc_assets.model.schema import FILE, POS, SEQ
 from cdc_assets.model.stream import ChangeSet, RepairRequest, Snapshot, Table
-from cdc_assets.sources.mysql.batch import Batch
+from cdc_assets.sources.mysql.tables import BinlogTables
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-KEYLESS_TRIES = 4
 
-
-def publish(batch: Batch, was: Table, snapshot: Snapshot, position: BinlogPosition) -> None:
-    """Call this in a batch that has no rows: the changes during the read must be committed."""
-    table = batch.writer.tables.get(was.name)
-    if (
-        not table
-        or not table.snapshot_request
-        or not was.snapshot_request
-        or table.snapshot_request.seq != was.snapshot_request.seq
-    ):
-        return
-    snapshot_request, replay_from = table.snapshot_request, table.snapshot_request.seq
+def publish(
+    tables: BinlogTables, table: Table, snapshot: Snapshot, position: BinlogPosition
+) -> None:
+    """Publish a snapshot. The changes during its read must have been committed."""
+    request = table.snapshot_request
+    assert request
+    replay_from = request.seq
     # What cascaded through rows that were gone before the read cannot be traced any more.
-    batch.cascades.propagate_to_children(table.name)
-    if snapshot_request.copy_of:
-        batch.writer.publish(table.name, snapshot, replay_from)
+    tables.cascades.propagate_to_children(table.name)
+    if request.copy_of:
+        tables.writer.publish(table.name, snapshot, replay_from)
         return
     start, end = (
         msgspec.json.decode(raw, type=BinlogPosition) for raw in (snapshot.start, snapshot.end)
     )
     if not position.covers(end):
         return
-    stream = Stream(batch.writer.lake, table)
-    during = [
-        entry for entry in stream.entries(snapshot_request.seq) if isinstance(entry, ChangeSet)
-    ]
+    stream = Stream(tables.writer.lake, table)
+    during = [entry for entry in stream.entries(request.seq) if isinstance(entry, ChangeSet)]
     if not stream.schema().key:
         last = _last_before(stream, during, start, end) if start.server == position.server else None
         if last is None:
-            _try_again(batch, table)
+            _try_again(tables, table)
             return
         replay_from = max(replay_from, last)
-    elif any(each.partial for each in during) and _keys_moved(stream, during):
+    elif any(each.has_partial_images for each in during) and _keys_moved(stream, during):
         # Replayed over rows that have already moved, such an image takes another row's values.
         reason = "a partial row image changed a key during the snapshot"
-        batch.cascades.repair_all(
-            table.name, RepairRequest(snapshot_request.seq, batch.writer.ts, reason)
+        tables.cascades.repair_all(
+            table.name, RepairRequest(request.seq, tables.writer.watermark, reason)
         )
-    batch.writer.publish(table.name, snapshot, replay_from)
+    tables.writer.publish(table.name, snapshot, replay_from)
 
 
 def _last_before(
     stream: Stream, during: list[ChangeSet], start: BinlogPosition, end: BinlogPosition
 ) -> int | None:
-    """The seq of the last change that a keyless read saw. None if that cannot be told."""
+    """Find the seq of the last change that a keyless read saw. None if that cannot be told."""
     last = 0
     for rows in (rows for changes in during for rows in stream.batches(changes)):
 
@@ -85,13 +78,13 @@ def _keys_moved(stream: Stream, during: list[ChangeSet]) -> bool:
         return bool(engine.rows(f"SELECT 1 FROM ({moved}) AS moved LIMIT 1"))
 
 
-def _try_again(batch: Batch, table: Table) -> None:
+def _try_again(tables: BinlogTables, table: Table) -> None:
     assert table.snapshot_request
     retries = table.snapshot_request.retries + 1
-    batch.writer.gap(table.name, table.snapshot_request.reason, retries=retries)
+    tables.writer.gap(table.name, table.snapshot_request.reason, retries=retries)
     if retries >= KEYLESS_TRIES:
         fault = (
             "It has no key, and was written to each time that its read began. Give it a primary "
             "key, or allow a brief share lock with lock_keyless_tables: true."
         )
-        batch.writer.update(table.name, fault=fault)
+        tables.writer.set_fault(table.name, fault)

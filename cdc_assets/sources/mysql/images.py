@@ -1,4 +1,4 @@
-"""Picking from row images the values that name rows in doubt."""
+"""Picking from row images the values that name the rows to repair."""
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ from cdc_assets.model.rows import DELETE, INSERT, UPDATE_BEFORE, Changes
 def referenced_values(
     changes: Changes, definition: TableDefinition, key: ForeignKey
 ) -> list[pa.Array] | None:
-    """The parent's values that went or changed, old and new. None if the images do not tell."""
+    """Pick the parent's values that went or changed, old and new. None if images do not tell."""
     if not {name.lower() for name in key.parent_columns} <= {
         c.name.lower() for c in definition.columns
     }:
@@ -42,7 +42,7 @@ def referenced_values(
 
 
 def incomplete_inserts(changes: Changes, definition: TableDefinition) -> list[pa.Array] | None:
-    """The keys of the inserts that lack a value. None if some image lacks what identifies it."""
+    """Pick the keys of inserts that lack a value. None if an image lacks what identifies it."""
     assert changes.missing is not None
     key = [definition.index(name) for name in definition.key]
     if changes.missing[:, key or slice(None)].any():

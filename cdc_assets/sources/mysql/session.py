@@ -1,19 +1,22 @@
-"""One capture of a MySQL source: its log in batches, begun again when one fails."""
+"""One capture of a MySQL source: its connection, and the reading of its log for the loop."""
 
 import logging
-import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, suppress
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Self, TypeVar
+
+from msgspec.structs import replace
 
 from cdc_assets.config.mysql import MySQLSource
-from cdc_assets.errors import Conflict, SourceUnavailable
-from cdc_assets.lake import Lake, snapshots
+from cdc_assets.errors import SourceUnavailable
+from cdc_assets.lake import Lake
 from cdc_assets.lake.source_log import SourceLog
 from cdc_assets.model.definition import TableDefinition, TableName
 from cdc_assets.model.position import BinlogPosition
-from cdc_assets.model.reports import CaptureReport
-from cdc_assets.mysql.connection import Connection
+from cdc_assets.model.stream import Snapshot, Table
+from cdc_assets.mysql.catalog import database_defaults
+from cdc_assets.mysql.ddl.traits import ServerTraits, server_traits
 from cdc_assets.mysql.events import Boundary, Rewind, Statement, Undecodable
 from cdc_assets.mysql.requirements import retention
 from cdc_assets.mysql.server import (
@@ -27,247 +30,209 @@ from cdc_assets.mysql.server import (
     server_clock,
     wait_until_visible,
 )
+from cdc_assets.sources.base import FirstGtids, Source
+from cdc_assets.sources.loop import CaptureLoop, Restart
 from cdc_assets.sources.mysql import discovery, handover
-from cdc_assets.sources.mysql.batch import Batch
-from cdc_assets.sources.mysql.cascade import Cascades
-from cdc_assets.sources.mysql.state import BEGAN
+from cdc_assets.sources.mysql.state import BEGAN, selection
+from cdc_assets.sources.mysql.tables import BinlogTables
+from cdc_assets.storage.retry import retry
 
 if TYPE_CHECKING:
-    from cdc_assets.model.rows import Block
     from cdc_assets.mysql.binlog import BinlogReader
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 T = TypeVar("T")
-_BATCH_BYTES = 1 << 30
-_BATCH_SECONDS = 15
 _PAUSES = (0.2, 1, 2, 4, 8)
 # DDL on a table while it is being described voids the description. Later runs try on.
 _DESCRIBE_ROUNDS = 4
 
 
-@contextmanager
-def open_capture(lake: Lake, name: str, settings: MySQLSource) -> Iterator["Capture"]:
-    source = lake.source(name)
-    with connect_at(settings, source.position(BinlogPosition) if source else None) as conn:
-        check_server(conn)
-        session = Capture(lake, name, settings, conn)
+class BinlogCapture:
+    """The capture loop's reader of a binlog. It is a context manager."""
+
+    def __init__(
+        self, lake: Lake, source: Source, settings: MySQLSource, first_gtids: FirstGtids
+    ) -> None:
+        self.lake, self.settings, self._first_gtids = lake, settings, first_gtids
+        known = lake.source(source.name)
+        self.conn = connect_at(settings, known.position(BinlogPosition) if known else None)
         try:
-            yield session
-        finally:
-            session.conn.close()
-
-
-class Capture:
-    def __init__(self, lake: Lake, name: str, settings: MySQLSource, conn: Connection) -> None:
-        self.lake = lake
-        self.settings = settings
-        self.conn = conn
-        self.source = self._find_source(name)
-        self.report = CaptureReport(name)
-        self.commits = 0
-        self._reader: BinlogReader | None = None
-        self._batch: Batch
+            check_server(self.conn)
+            self.log = source.register(lake, self._was_here)
+        except BaseException:
+            self.conn.close()
+            raise
+        tables_of = partial(BinlogTables, settings=settings)
+        self.loop = CaptureLoop(lake, self.log, source.name, tables_of)
         self.position: BinlogPosition
+        self._reader: BinlogReader | None = None
+        # The tables whose rows the reader has passed over since its last event.
+        self._skipped: set[TableName] = set()
+        # A loss of the log that the next pass starts from.
+        self._purged: BinlogPurged | None = None
+        # One that the open commit takes in, with the tables that an earlier one still affects.
+        self._loss: tuple[BinlogPurged, list[TableName]] | None = None
 
-    def persist(self, work: Callable[[], T]) -> T:
-        """Do `work`, and again from the last commit if another writer or a broken connection
-        comes between."""
-        failures = 0
-        while True:
-            commits = self.commits
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.conn.close()
+
+    def with_retries(self, work: Callable[[], T]) -> T:
+        """Do `work`, and again after a lost commit or on a new connection."""
+
+        def connected() -> T:
             try:
                 # A read that is given up half way closes its session.
-                if failures or not self.conn.open:
-                    self.conn.close()
-                    self.conn = connect_at(self.settings, self.source.position(BinlogPosition))
-                self.source.log.refresh()
-                with suppress(Conflict, Rewind):
-                    return work()
-            except SourceUnavailable as error:
-                failures = 1 if self.commits > commits else failures + 1
-                if failures > len(_PAUSES):
-                    raise
-                log.warning("%s Trying again.", error)
-                time.sleep(_PAUSES[failures - 1])
+                if not self.conn.open:
+                    self.conn = connect_at(self.settings, self.log.position(BinlogPosition))
+                return work()
+            except SourceUnavailable:
+                self.conn.close()
+                raise
+
+        return retry(connected, outage_pauses=_PAUSES, progress=lambda: self.loop.commits)
 
     def catch_up(self) -> None:
         """Read to the log's end, take in new tables and finished snapshots, and commit."""
-        self.persist(self._catch_up)
+        self.with_retries(lambda: self.loop.catch_up(self))
 
-    def _catch_up(self) -> None:
-        # Found before the log's end is, so that the end lies past theirs.
-        waiting = [table for table in self.source.tables() if snapshots.wanted(table)]
-        ready = [(table, snapshots.finished(self.lake, table)) for table in waiting]
+    def read(self, tables: BinlogTables) -> Generator[None]:
+        purged, self._purged, self._loss = self._purged, None, None
         try:
-            with self.batch() as batch:
-                self._start(batch)
-                self._follow()
-                self._discover()
+            if purged:
+                self._start_over(tables, purged)
+            else:
+                self._start(tables)
+                yield from self._follow(tables)
+            yield from self._discover(tables)
+        except Rewind:
+            raise Restart from None
         except BinlogPurged as error:
-            self._start_over(error)
-        if finished := [(table, snapshot) for table, snapshot in ready if snapshot]:
-            with self.batch() as batch:
-                for table, snapshot in finished:
-                    handover.publish(batch, table, snapshot, self.position)
+            if purged or self.log.position(BinlogPosition) is None:
+                raise
+            self._purged = error
+            raise Restart from None
 
-    @contextmanager
-    def batch(self) -> Iterator[Batch]:
-        """Commits at the end. Following the log may commit before, and begin another batch."""
-        self._batch = Batch(self.lake, self.source, self.settings, self.conn)
-        try:
-            yield self._batch
-            self._commit()
-        except BaseException as error:
-            self._batch.writer.__exit__(type(error), error, None)
-            raise
+    def save(self, tables: BinlogTables) -> None:
+        tables.writer.position = self.position
 
-    def commit_if_unmoved(self, change: Callable[[Batch], None]) -> bool:
-        """Commit something worked out from the last `catch_up`, unless another writer was first."""
-        with suppress(Conflict):
-            with self.batch() as batch:
-                change(batch)
-            return True
-        return False
+    def committed(self) -> None:
+        if self._loss:
+            (error, behind), self._loss = self._loss, None
+            if behind:
+                hours, fix = retention(self.conn)
+                kept = f" It keeps {hours:g} hours of binlog." if hours else ""
+                raise BinlogPurged(
+                    f"{error} That happened again before the new read of {behind[0]} had caught "
+                    f"up.{kept} {fix} Then run: cdc-assets sync"
+                )
+            logger.warning("%s The changes since are lost, so every table is read again.", error)
 
-    @property
-    def cascades(self) -> Cascades:
-        """As of the last commit."""
-        return self._batch.cascades
+    def hand_over(self, tables: BinlogTables, table: Table, snapshot: Snapshot) -> None:
+        handover.publish(tables, table, snapshot, self.position)
 
-    def _find_source(self, name: str) -> SourceLog:
-        if name not in self.lake.source_ids():
-            gone = [old for old in self.lake.source_ids() if old not in self.lake.config.sources]
-            self.lake.name_source(name, was=next(filter(self._was_here, gone), None))
-        source = self.lake.source(name)
-        assert source
-        return source
+    @cached_property
+    def _traits(self) -> ServerTraits:
+        return server_traits(self.conn)
 
-    def _was_here(self, name: str) -> bool:
-        source = self.lake.source(name)
-        if not source or not source.log.get(BEGAN, BinlogPosition):
+    def _was_here(self, log: SourceLog) -> bool:
+        position = log.position(BinlogPosition) if log.log.get(BEGAN) else None
+        if position is None:
             return False
-        position = source.position(BinlogPosition)
-        assert position
         try:
             with suppress(BinlogPurged):
                 check_position(self.conn, position)
         except UnrelatedServer:
             return False
-        return any(self.settings.selects(table.name) for table in source.tables())
+        return any(self.settings.selects(table.name) for table in log.tables())
 
-    def _start(self, batch: Batch) -> None:
-        stored = self.source.position(BinlogPosition)
+    def _start(self, tables: BinlogTables) -> None:
+        stored = self.log.position(BinlogPosition)
         if stored:
             self.position = stored
             check_position(self.conn, stored)
-        if not batch.knows_every_table:
-            discovery.reselect(batch)
+        if not tables.knows_every_table:
+            discovery.reselect(tables, self.conn)
         if stored:
             return
         self.position = current_position(self.conn)
-        batch.learn_databases()
-        if gtids := self._adopted_gtids():
+        tables.databases = database_defaults(self.conn)
+        if gtids := self._first_gtids():
             # The rows since then are wanted, so today's definitions have to do for them.
             self.position = BinlogPosition("", 0, gtids)
             check_position(self.conn, self.position)
-            discovery.adopt(batch, discovery.look(batch))
-        batch.writer.attempt.set(BEGAN, self.position)
+            discovery.adopt(tables, discovery.look(tables, self.conn))
+        tables.writer.attempt.set(BEGAN, self.position)
 
-    def _adopted_gtids(self) -> str | None:
-        if not any(getattr(sink, "adopt", False) for sink in self.lake.config.sinks.values()):
-            return None
-        from cdc_assets.sinks.envelope.adopt import first_gtids
-
-        return first_gtids(self.lake, self.report.source)
-
-    def _start_over(self, error: BinlogPurged) -> None:
-        if self.source.position(BinlogPosition) is None:
-            raise error
+    def _start_over(self, tables: BinlogTables, error: BinlogPurged) -> None:
         clock = server_clock(self.conn)
         self.position, self._reader = current_position(self.conn), None
-        with self.batch() as batch:
-            behind = batch.lose_log(str(error), clock)
-            discovery.reselect(batch)
-            self._discover()
-        if behind:
-            hours, fix = retention(self.conn)
-            kept = f" It keeps {hours:g} hours of binlog." if hours else ""
-            raise BinlogPurged(
-                f"{error} That happened again before the new read of {behind[0]} had caught up."
-                f"{kept} {fix} Then run: cdc-assets sync"
-            )
-        log.warning("%s The changes since are lost, so every table is read again.", error)
+        self._loss = error, tables.lose_log(str(error), clock)
+        tables.databases = database_defaults(self.conn)
+        discovery.reselect(tables, self.conn)
 
-    def _follow(self) -> None:
-        # Whatever is logged after `until` commits after `floor`, and all before it by `clock`.
-        floor = server_clock(self.conn)
+    def _follow(self, tables: BinlogTables) -> Iterator[None]:
+        # Whatever is logged after `until` commits after `watermark`, and all before it by `clock`.
+        watermark = server_clock(self.conn)
         until = log_end(self.conn)
         clock = server_clock(self.conn)
         if self.position.server != until.server:
-            self._batch.change_server()
+            tables.change_server()
+            vars(self).pop("_traits", None)
         if self.position.server != until.server or not self.position.covers(until):
-            self._read(until, clock)
-        self._batch.writer.advance(floor)
+            yield from self._apply(tables, until, clock)
+        tables.writer.advance(watermark)
 
-    def _read(self, until: BinlogPosition, clock: int) -> None:
+    def _apply(self, tables: BinlogTables, until: BinlogPosition, clock: int) -> Iterator[None]:
         from cdc_assets.mysql.binlog import BinlogReader
 
         self._reader = self._reader or BinlogReader(self.settings, self._definition_of)
+        self._skipped.clear()
         with closing(self._reader.read(self.position, until)) as events:
-            self._apply(events, clock)
+            for event in events:
+                while self._skipped:
+                    name = self._skipped.pop()
+                    tables.cascades.repair_children(
+                        name, f"changes of {name} could not be followed"
+                    )
+                if isinstance(event, Boundary):
+                    self.position = event.position
+                    yield
+                elif isinstance(event, Statement):
+                    from cdc_assets.sources.mysql.statements import BinlogDdl
 
-    def _apply(
-        self, events: Iterator["Block | Statement | Undecodable | Boundary"], clock: int
-    ) -> None:
-        for event in events:
-            batch = self._batch
-            if isinstance(event, Boundary):
-                self.position = event.position
-                age = time.monotonic() - batch.began
-                if batch.writer.bytes > _BATCH_BYTES or age > _BATCH_SECONDS:
-                    self._commit()
-                    self._batch = Batch(self.lake, self.source, self.settings, self.conn)
-                    self._batch.named, self._batch.altered = batch.named, batch.altered
-            elif isinstance(event, Statement):
-                batch.writer.advance(min(event.committed, clock))
-                batch.run(event)
-            elif isinstance(event, Undecodable):
-                batch.writer.advance(min(event.committed, clock))
-                batch.forget_definitions(event.table, event.reason)
-            else:
-                batch.append(event, clock)
+                    tables.writer.advance(min(event.committed, clock))
+                    BinlogDdl(tables).run(event, self._traits)
+                elif isinstance(event, Undecodable):
+                    tables.writer.advance(min(event.committed, clock))
+                    tables.forget_definitions(event.table, event.reason)
+                else:
+                    tables.append(event, clock)
 
     def _definition_of(self, name: TableName) -> TableDefinition | None:
-        return self._batch.wanted(name)
+        """Answer the decoder, without touching the open commit."""
+        definition = self.loop.tables.wanted(name)
+        if definition is None:
+            self._skipped.add(name)
+        return definition
 
-    def _discover(self) -> None:
-        """The catalog shows today's tables. They hold from the log's end if no DDL came between."""
+    def _discover(self, tables: BinlogTables) -> Iterator[None]:
+        """Take in today's tables, which hold from the log's end if no DDL came between."""
+        faults = self.loop.report.faults
         for _ in range(_DESCRIBE_ROUNDS):
-            if not discovery.unsettled(self._batch):
+            if not discovery.unsettled(tables, self.conn):
                 break
             wait_until_visible(self.conn, self.position)
-            found = discovery.look(self._batch)
-            self._batch.named.clear()
-            self._follow()
-            self.report.faults += discovery.adopt(self._batch, found)
-            if not self._batch.named:
+            found = discovery.look(tables, self.conn)
+            tables.named.clear()
+            yield from self._follow(tables)
+            faults += discovery.adopt(tables, found)
+            if not tables.named:
                 break
         else:
-            discovery.give_up(self._batch)
-        self._batch.settle_selection()
-        if self._batch.state.refused:
-            self.report.faults.append(discovery.refusal(self._batch))
-
-    def _commit(self) -> None:
-        with self._batch.writer as writer:
-            self._batch.finish()
-            changes = writer.commit(self.position)
-        self.commits += 1
-        self.report.position = str(self.position)
-        self.report.changes += changes
-        if changes:
-            oldest = min(each.first_ts for _, each in changes)
-            self.report.lag = max(self.report.lag, time.time() - oldest / 1e6)
-            log.info(
-                "%s: %s rows, up to %s", self.report.source, f"{self.report.rows:,}", self.position
-            )
+            discovery.give_up(tables, self.conn)
+        tables.state = replace(tables.state, selection=selection(self.settings))
+        if tables.state.refused:
+            faults.append(discovery.refusal(tables))

@@ -4,7 +4,6 @@ import hashlib
 import logging
 import secrets
 import time
-import zlib
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -22,12 +21,11 @@ from cdc_assets.lake import layout, snapshots
 from cdc_assets.lake.files import laid_out, stored_columns, write_file
 from cdc_assets.lake.lake import Lake
 from cdc_assets.lake.source_log import SourceLog
-from cdc_assets.model.days import now
 from cdc_assets.model.position import BinlogPosition
-from cdc_assets.model.reports import Outcome
+from cdc_assets.model.reports import Outcome, stale
 from cdc_assets.model.rows import Rows
 from cdc_assets.model.schema import ROW_FIELDS
-from cdc_assets.model.stream import DataFile, Progress, Snapshot, Table
+from cdc_assets.model.stream import DataFile, Snapshot, Table
 from cdc_assets.mysql.connection import Connection, ServerError
 from cdc_assets.mysql.consistent import begin_read
 from cdc_assets.mysql.decode import Mismatch
@@ -35,6 +33,7 @@ from cdc_assets.mysql.ranges import Bound, KeyRanges
 from cdc_assets.mysql.server import check_position, connect_at, log_end, wait_until_visible
 from cdc_assets.mysql.sessions import Sessions
 from cdc_assets.mysql.tables import read_rows
+from cdc_assets.sources.base import Source
 from cdc_assets.storage import documents
 
 log = logging.getLogger(__name__)
@@ -46,46 +45,6 @@ CHUNK_ROWS, CHUNK_BYTES = 250_000, 32 << 20
 _CHECK_SECONDS = 10
 # No such database, column or table, and a table that changed under a transaction.
 _ALTERED = frozenset({1049, 1054, 1146, 1412})
-
-
-def snapshot(lake: Lake, tables: list[Table], part: tuple[int, int] = (0, 1)) -> list[Outcome]:
-    """Read those of the tables that wait for a snapshot. The next capture publishes them.
-
-    With `part=(i, n)`, n calls share the work, and the last to be done with a table finishes it.
-    """
-    waiting = [
-        table for table in tables if snapshots.wanted(table) and not snapshots.finished(lake, table)
-    ]
-    renamed = [
-        table for table in waiting if table.snapshot_request and table.snapshot_request.copy_of
-    ]
-    outcomes = [_copy(lake, table) for table in renamed if _turn(table, 0, part)]
-    waiting = [table for table in waiting if table not in renamed]
-    for name, source_id in lake.source_ids().items():
-        if own := [table for table in waiting if table.source == source_id]:
-            outcomes += _read_source(lake, name, own, part)
-    noted = lake.progress("snapshot")
-    faults = {
-        each.table.id: Progress(at=now(), fault=each.fault) if each.fault else None
-        for each in outcomes
-        if each.fault or each.table.id in noted
-    }
-    lake.note_progress("snapshot", faults)
-    return outcomes
-
-
-def _turn(table: Table, chunk: int, part: tuple[int, int]) -> bool:
-    """Whether this part reads that chunk. Tables of one chunk are spread over the parts too."""
-    return (zlib.crc32(table.id.encode()) + chunk) % part[1] == part[0]
-
-
-def _copy(lake: Lake, table: Table) -> Outcome:
-    from cdc_assets.sources.copy import copy_renamed
-
-    try:
-        return copy_renamed(lake, table)
-    except CdcError as error:
-        return Outcome(table, fault=f"{table.name} could not be copied from its old name: {error}")
 
 
 class SnapshotChunk(Struct, frozen=True):
@@ -107,18 +66,18 @@ class _SnapshotRun:
     part: tuple[int, int]
 
 
-def _read_source(
-    lake: Lake, name: str, tables: list[Table], part: tuple[int, int]
+def read_tables(
+    lake: Lake,
+    origin: Source,
+    checkpoint: BinlogPosition | None,
+    tables: list[Table],
+    part: tuple[int, int],
 ) -> list[Outcome]:
-    source, settings = lake.source_by_id(tables[0].source), lake.config.sources[name]
-    checkpoint = None
-    if isinstance(settings, MySQLSource):
-        checkpoint = source.position(BinlogPosition)
-    elif settings.snapshot_from:
-        settings = settings.snapshot_from
-    else:
-        fault = f"The source {name} has no snapshot_from to read it from. Add one in cdc.yaml."
-        return [Outcome(table, fault=fault) for table in tables]
+    """Read this part's share of some tables, from a server that has reached the checkpoint."""
+    source, settings = lake.source_by_id(tables[0].source), origin.server
+    if settings is None:
+        cause = f"The source {origin.name} has no snapshot_from to read it from."
+        return [Outcome(each, fault=stale(each, cause, "Add one in cdc.yaml.")) for each in tables]
     connections = max(1, CONNECTIONS // part[1])
     with ExitStack() as stack:
         # Left in the opposite order, so that an interrupt ends the reads before it waits for them.
@@ -127,7 +86,7 @@ def _read_source(
             sessions = stack.enter_context(Sessions(connect_at(settings, checkpoint), connections))
             start = sessions.run(partial(_visible_position, checkpoint))
         except CdcError as error:
-            return [Outcome(table, fault=str(error)) for table in tables]
+            return [Outcome(table, fault=stale(table, str(error))) for table in tables]
         run = _SnapshotRun(lake, source, settings, sessions, readers, start, part)
         return list(drivers.map(lambda table: _TableRead(run, table).outcome(), tables))
 
@@ -160,7 +119,7 @@ class _TableRead:
             self._read()
         except (CdcError, FileNotFoundError, MemoryError, pa.ArrowException) as error:
             if self._still_wanted():
-                fault = self._explain(error)
+                fault = stale(self.table, self._explain(error))
         rows, size = sum(f.rows for f in self.written), sum(f.size for f in self.written)
         return Outcome(self.table, rows, size, fault)
 
@@ -176,7 +135,9 @@ class _TableRead:
 
     def _read(self) -> None:
         definition, sessions = self.schema.definition, self.run.sessions
-        if not (definition.key and self.remembers) and not _turn(self.table, 0, self.run.part):
+        if not (definition.key and self.remembers) and not snapshots.is_turn(
+            self.table, 0, self.run.part
+        ):
             return
         if not definition.key:
             self._finish(*sessions.run(self._read_keyless))
@@ -192,14 +153,14 @@ class _TableRead:
             self._finish(SnapshotChunk(files, start), sessions.run(log_end))
 
     def _read_chunks(self, ranges: KeyRanges) -> list[SnapshotChunk] | None:
-        """All of the table's chunks, or None if other parts still have some to read."""
+        """Read the table's chunks. Returns all of them, or None if other parts have yet to."""
         conditions: list[str] = []
         mine: dict[str, Future[SnapshotChunk]] = {}
         reading: deque[Future[SnapshotChunk]] = deque()
         try:
             for number, where in enumerate(self._conditions(ranges)):
                 conditions.append(where)
-                if not self.remembers or _turn(self.table, number, self.run.part):
+                if not self.remembers or snapshots.is_turn(self.table, number, self.run.part):
                     mine[where] = self.run.readers.submit(self._chunk, where)
                     reading.append(mine[where])
                 # Finding a bound warms the server's cache for its chunk, if that follows soon.
@@ -297,7 +258,7 @@ class _TableRead:
         return snapshots.folder(table) == self.folder and not snapshots.finished(lake, table)
 
     def _note(self, kind: str, condition: str) -> str:
-        """Notes go by what they are about, so those of different attempts never contradict."""
+        """Name a note by what it is about, so that those of different attempts never clash."""
         about = hashlib.sha256(f"{self.run.sessions.server} {condition}".encode()).hexdigest()
         return f"{self.folder}/notes/{kind}-{about[:32]}.json"
 
@@ -310,7 +271,7 @@ class _TableRead:
         return None
 
     def _remember(self, kind: str, condition: str, value: T, shape: type[T]) -> T:
-        """Returns what was noted first, by this process or another."""
+        """Write a note, and return what was noted first, by this process or another."""
         path = self._note(kind, condition)
         if not self.remembers or self.store.put_if_absent(path, documents.encode(value)):
             return value

@@ -5,10 +5,11 @@ from msgspec import Struct
 from cdc_assets.config.mysql import MySQLSource
 from cdc_assets.lake.source_log import SourceLog
 from cdc_assets.model.definition import TableDefinition, TableName
+from cdc_assets.model.position import BinlogPosition
+from cdc_assets.storage.log import Key
 
-KEY = "mysql"
 # The source's very first position.
-BEGAN = "began"
+BEGAN = Key("began", BinlogPosition)
 MAX_TABLES = 50_000
 
 
@@ -30,12 +31,16 @@ class MySQLState(Struct, frozen=True, omit_defaults=True):
     # Tables that are not captured, but whose changes cascade into one that is, or that are about
     # to take one's place.
     watched: tuple[tuple[TableName, TableDefinition], ...] = ()
-    likes: tuple[tuple[TableName, TableName], ...] = ()
+    # Tables whose definitions follow from DDL, and that the catalog has yet to confirm.
+    altered: frozenset[TableName] = frozenset()
     lost: tuple[LostLog, ...] = ()
 
 
+STATE = Key("mysql", MySQLState)
+
+
 def load_state(source: SourceLog) -> MySQLState:
-    return source.log.get(KEY, MySQLState) or MySQLState()
+    return source.log.get(STATE) or MySQLState()
 
 
 def selection(settings: MySQLSource) -> tuple[tuple[str, ...], ...]:

@@ -11,7 +11,8 @@ from cdc_assets.errors import ConfigError
 from cdc_assets.kafka import consumer, redelivery
 from cdc_assets.kafka.messages import Messages
 from cdc_assets.model.kafka import Partition
-from cdc_assets.sources.kafka import consume_due, kafka_status
+from cdc_assets.sources import source_of
+from cdc_assets.steps.status import source_status
 from cdc_assets.steps.unreadable import discard, replay
 from tests.kafka.downstream import canal, debezium, ogg
 
@@ -27,7 +28,7 @@ def test_partitions_are_merged_by_the_sources_time(source):
 def test_backlog_larger_than_memory_is_read_once_and_in_order(source, monkeypatch):
     monkeypatch.setattr(consumer, "BATCH_BYTES", 3000)
     monkeypatch.setattr(consumer, "HELD_BYTES", 3000)
-    monkeypatch.setattr("cdc_assets.sources.kafka.session.COMMIT_BYTES", 2000)
+    monkeypatch.setattr("cdc_assets.sources.loop.BATCH_BYTES", 2000)
     lake = source("json", table="shop.items")
     for turn in range(6):
         rows = ({"n": 100 * turn + n, "pad": "x" * 50} for n in range(100))
@@ -85,10 +86,12 @@ def test_unreadable_message_is_kept_whole_and_the_others_go_on(source):
     half_bad = canal("INSERT", {"id": 2}, {"id": 2**40})
     report = lake.sync(b"\xff", canal("INSERT", {"id": 1}), half_bad, {"a": 1}, faults=1)
     assert lake.rows() == [(1,)]
-    assert "3 messages could not be read" in report.faults[0] and "offset 0" in report.faults[0]
+    assert "3 messages could not be read" in str(report.faults[0]) and "offset 0" in str(
+        report.faults[0]
+    )
     assert lake.reasons()[1] == "its value for shop.items.id does not fit the type int"
     lake.sync(faults=1)
-    assert kafka_status(lake.lake(), "bus").unreadable == 3
+    assert source_status(lake.lake(), "bus").fault.startswith("3 messages")
     assert discard(lake.lake(), "bus") == 3
     lake.sync()
 
@@ -115,9 +118,12 @@ def test_replay_does_not_undo_later_changes(source, masked):
 def test_start_latest_passes_over_what_is_there_and_the_sensor_sees_what_comes(source):
     lake = source("json", table="shop.items", start="latest")
     lake.sync({"n": 1})
-    assert not consume_due(lake.lake(), "bus")
+    assert not source_of(lake.lake().config, "bus").capture_due(lake.lake())
     lake.send({"n": 2})
-    assert consume_due(lake.lake(), "bus") and kafka_status(lake.lake(), "bus").lag == 1
+    assert (
+        source_of(lake.lake().config, "bus").capture_due(lake.lake())
+        and source_status(lake.lake(), "bus").backlog == 1
+    )
     lake.sync()
     assert lake.rows() == [(2,)]
 

@@ -4,9 +4,8 @@ from contextlib import suppress
 import pytest
 from pymysql import OperationalError
 
-from cdc_assets.sources.mysql import capture
-from cdc_assets.sources.mysql.repair import reading
-from cdc_assets.sources.mysql.repair import rounds as mend
+from cdc_assets.sources.mysql.repair import reading, rounds
+from cdc_assets.steps.capture import capture
 from cdc_assets.steps.sync import sync
 from cdc_assets.steps.verify import verify
 from cdc_assets.tables import select
@@ -54,7 +53,7 @@ def test_a_child_that_came_back_still_lost_its_own_children(pipeline):
 
 
 def meanwhile(monkeypatch, pipeline, script):
-    """Runs the script once, just before the first rows in doubt are read."""
+    """Runs the script once, just before the first rows to repair are read."""
     scripts, read_keys = [script], reading.read_keys
 
     def late(*arguments):
@@ -85,8 +84,8 @@ def test_a_child_that_came_back_in_a_table_that_is_checked_whole(pipeline):
     pipeline.check("DELETE FROM parent;\nINSERT INTO child VALUES (1, NULL)")
 
 
-def test_a_row_that_is_its_own_parent_does_not_stay_in_doubt(pipeline, monkeypatch):
-    monkeypatch.setattr(mend, "_DEPTH", 1)
+def test_a_row_that_is_its_own_parent_does_not_await_repair_for_ever(pipeline, monkeypatch):
+    monkeypatch.setattr(rounds, "_DEPTH", 1)
     pipeline.check("""
         CREATE TABLE node (id INT PRIMARY KEY, up INT,
           FOREIGN KEY (up) REFERENCES node (id) ON DELETE CASCADE);
@@ -269,7 +268,7 @@ def test_a_table_that_sql_fails_on_stops_no_other(pipeline, monkeypatch):
     assert pipeline.check("DELETE FROM parent WHERE id = 1").snapshots
     monkeypatch.setattr(select, "apply", lambda *_, **__: "no query")
     pipeline.run("UPDATE child SET v = 1;\nTRUNCATE grandchild")
-    [fault] = sync(pipeline.lake()).faults
+    [fault] = map(str, sync(pipeline.lake()).faults)
     assert "child: Its changes could not be merged" in fault
     assert len(pipeline.read("grandchild")) == 0
 

@@ -10,7 +10,8 @@ from cdc_assets.errors import CdcError, SourceUnavailable
 from cdc_assets.mysql.binlog import blocks, chunks
 from cdc_assets.mysql.connection import GRANTS, connect
 from cdc_assets.mysql.server import UnrelatedServer, server_identity
-from cdc_assets.sources.mysql import capture, session, snapshot
+from cdc_assets.sources.mysql import session, snapshot
+from cdc_assets.steps.capture import capture
 from cdc_assets.steps.status import status
 from cdc_assets.steps.sync import sync
 from tests.servers.mysql import start

@@ -6,9 +6,9 @@ import pytest
 
 from cdc_assets.errors import SourceUnavailable
 from cdc_assets.lake import snapshots
-from cdc_assets.sources.mysql import capture
 from cdc_assets.sources.mysql import snapshot as step
-from cdc_assets.sources.mysql.snapshot import snapshot
+from cdc_assets.steps.capture import capture
+from cdc_assets.steps.snapshot import snapshot
 from tests.mysql.test_tables import HUNDRED
 
 ORDERS = f"""
@@ -129,9 +129,9 @@ def test_table_that_cannot_be_read_stops_no_other(pipeline):
     pipeline.run("ALTER TABLE altered DROP a")
     outcomes = {outcome.table.name.table: outcome for outcome in snapshot(lake, tables)}
     assert outcomes["orders"].rows == 100
-    assert "altered is not as capture last saw it" in outcomes["altered"].fault
+    assert "altered is not as capture last saw it" in outcomes["altered"].fault.text
     assert [each.fault for each in lake.progress("snapshot").values()] == [
-        outcomes["altered"].fault
+        outcomes["altered"].fault.text
     ]
     pipeline.check()
     assert pipeline.lake().progress("snapshot") == {}
@@ -156,7 +156,7 @@ def test_lost_server_fails_the_remaining_tables_at_once(pipeline, monkeypatch):
     intercept(monkeypatch, unavailable)
     monkeypatch.setattr("cdc_assets.mysql.connection.Connection.another", unavailable)
     monkeypatch.setattr(step, "check_position", lambda *_: True)
-    assert all("Cannot connect" in outcome.fault for outcome in snapshot(lake, tables))
+    assert all("Cannot connect" in outcome.fault.text for outcome in snapshot(lake, tables))
     assert len(attempts) <= 3 * step.CONNECTIONS
 
 

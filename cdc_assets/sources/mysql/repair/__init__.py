@@ -1,1 +1,1 @@
-"""Comparing rows of the lake with the source while it changes, and mending them."""
+"""Comparing rows of the lake with the source while it changes, and repairing them."""

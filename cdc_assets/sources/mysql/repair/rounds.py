@@ -1,4 +1,4 @@
-"""Answering doubts: reading the rows concerned again, and appending what differs."""
+"""Answering requests for repair: reading the rows concerned again, and appending what differs."""
 
 import itertools
 import logging
@@ -18,14 +18,15 @@ from cdc_assets.lake.files import source_rows
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.rows import Rows
 from cdc_assets.model.schema import Column, TableSchema
-from cdc_assets.model.stream import ChangeSet, RepairRequest, Table
+from cdc_assets.model.stream import Cause, ChangeSet, Reason, RepairRequest, Table
 from cdc_assets.mysql.server import wait_until_visible
 from cdc_assets.mysql.tables import read_keys
-from cdc_assets.sources.mysql.batch import Batch
 from cdc_assets.sources.mysql.repair.buckets import find_suspects
 from cdc_assets.sources.mysql.repair.reading import Comparison, SourceRead, can_look_up
 from cdc_assets.sources.mysql.repair.rows import append_repairs
-from cdc_assets.sources.mysql.session import Capture
+from cdc_assets.sources.mysql.session import BinlogCapture
+from cdc_assets.sources.mysql.tables import BinlogTables
+from cdc_assets.storage.retry import retry
 from cdc_assets.tables import select
 from cdc_assets.tables.replay import plan, rows_at
 
@@ -35,7 +36,7 @@ _DEPTH = 15
 _ROUNDS = 20
 # By some collation, any other character equals a different one: in Swedish, ü is y.
 _PLAIN_TEXT = r"[ -~\p{Han}]*"
-# Columns, with a FROM item of their values in doubt.
+# Columns, with a FROM item of their values to repair.
 _Match = tuple[list[Column], str]
 
 
@@ -45,33 +46,38 @@ class _Case:
     # None if only a snapshot can help.
     reading: SourceRead | None = None
     matches: list[_Match] | None = None
-    # A SELECT of the rows that were in doubt, but have been written anew since.
+    # A SELECT of the rows that were to be repaired, but have been written anew since.
     overwritten: str | None = None
     comparison: Comparison | None = None
 
 
-def mend(session: Capture) -> None:
-    """Answer the doubts that there are now, and those that they lead to."""
-    until = session.source.checkpoint.seq
+def repair_requested(session: BinlogCapture) -> None:
+    """Answer the requests for repair that there are now, and those that they lead to."""
+    until = session.log.checkpoint.seq
     for depth in range(_ROUNDS):
         tables = [
             table
-            for table in session.source.tables()
-            if not table.snapshot_request and any(doubt.seq <= until for doubt in table.repairs)
+            for table in session.log.tables()
+            if not table.snapshot_request and any(request.seq <= until for request in table.repairs)
         ]
         if not tables:
             return
         with DuckDB(session.lake, queries=True) as engine:
-            cases = [session.persist(partial(_read, session, engine, table)) for table in tables]
-            while True:
-                session.catch_up()
-                for case in cases:
-                    _compare(session, engine, case)
-                if session.commit_if_unmoved(partial(_answer, session, engine, cases, depth)):
-                    break
+            cases = [
+                session.with_retries(partial(_read, session, engine, table)) for table in tables
+            ]
+            retry(partial(_commit_repairs, session, engine, cases, depth))
 
 
-def _read(session: Capture, engine: DuckDB, table: Table) -> _Case:
+def _commit_repairs(session: BinlogCapture, engine: DuckDB, cases: list[_Case], depth: int) -> None:
+    session.catch_up()
+    for case in cases:
+        _compare(session, engine, case)
+    with session.loop.batch() as tables:
+        _answer(session, engine, cases, depth, tables)
+
+
+def _read(session: BinlogCapture, engine: DuckDB, table: Table) -> _Case:
     log.info("Checking rows of %s: %s", table.name, table.repairs[0].reason)
     case, stream = _Case(table), Stream(session.lake, table)
     if not stream.schema().key:
@@ -88,34 +94,34 @@ def _read(session: Capture, engine: DuckDB, table: Table) -> _Case:
     return case
 
 
-def _compare(session: Capture, engine: DuckDB, case: _Case) -> None:
+def _compare(session: BinlogCapture, engine: DuckDB, case: _Case) -> None:
     if not case.reading:
         return
-    table = session.source.table(case.table.id)
+    table = session.log.table(case.table.id)
     with _or_resnapshot(case):
         case.comparison = case.reading.compare(table)
-        if table and case.comparison and session.cascades.children(table.name):
+        if table and case.comparison and session.loop.tables.cascades.children(table.name):
             case.overwritten = _overwritten(engine, Stream(session.lake, table), case)
 
 
 @contextmanager
 def _or_resnapshot(case: _Case) -> Iterator[None]:
-    """A check that fails would fail at every capture, and so stop the source's other tables."""
+    """Fall back on a resnapshot, since a failed check would stop every later capture."""
     try:
         yield
     except SourceUnavailable:
         raise
     except (CdcError, duckdb.Error) as error:
-        log.info("The rows of %s in doubt could not be checked: %s", case.table.name, error)
+        log.info("The rows of %s to repair could not be checked: %s", case.table.name, error)
         case.reading = case.comparison = None
 
 
 def _matches(engine: DuckDB, stream: Stream, schema: TableSchema) -> list[_Match] | None:
-    """None if any row may be in doubt."""
+    """Gather the values whose rows are to be read again. None if any row is."""
     live = {column.stored: column for column in schema.columns}
-    repairs = sorted(stream.table.repairs, key=lambda doubt: doubt.columns)
+    repairs = sorted(stream.table.repairs, key=lambda request: request.columns)
     matches = []
-    for stored, group in itertools.groupby(repairs, lambda doubt: doubt.columns):
+    for stored, group in itertools.groupby(repairs, lambda request: request.columns):
         if not stored or not live.keys() >= set(stored) or not can_look_up(schema):
             return None
         columns = [live[name] for name in stored]
@@ -146,11 +152,11 @@ def _collation_sensitive(columns: Sequence[Column], table: str) -> str:
 
 
 def _matching(rows: str, matches: Sequence[_Match]) -> str:
-    """At least the rows that MySQL would find equal to one of the values, by any collation."""
+    """Select at least the rows that equal one of the values by any of MySQL's collations."""
     selects = []
     for columns, values in matches:
-        equal = " AND ".join(f"{_folded(c, 'held')} = {_folded(c, 'doubted')}" for c in columns)
-        selects.append(f"SELECT * FROM ({rows}) AS held SEMI JOIN {values} AS doubted ON {equal}")
+        equal = " AND ".join(f"{_folded(c, 'held')} = {_folded(c, 'wanted')}" for c in columns)
+        selects.append(f"SELECT * FROM ({rows}) AS held SEMI JOIN {values} AS wanted ON {equal}")
         selects.append(
             f"SELECT * FROM ({rows}) AS held WHERE {_collation_sensitive(columns, 'held')}"
         )
@@ -158,22 +164,24 @@ def _matching(rows: str, matches: Sequence[_Match]) -> str:
 
 
 def _keys_to_repair(engine: DuckDB, stream: Stream, matches: Sequence[_Match]) -> str:
-    schema, since = stream.schema(), min(doubt.seq for doubt in stream.table.repairs)
+    schema, since = stream.schema(), min(request.seq for request in stream.table.repairs)
     rows = rows_at(engine, stream)[0]
     # A partial image that is replayed over a snapshot brings a deleted row back, with holes.
     selects = [_matching(rows, matches), f"FROM ({rows}) WHERE _cdc_missing IS NOT NULL"]
     if any(len(columns) > 1 or columns[0] in schema.key for columns, _ in matches):
         # A partial image can move such a row off the values, and leave the cascade's work out.
-        sets = [e for e in stream.entries(since) if isinstance(e, ChangeSet) and e.partial]
+        sets = [
+            e for e in stream.entries(since) if isinstance(e, ChangeSet) and e.has_partial_images
+        ]
         later = select.changes(engine, stream, sets, schema, since)
         selects.append(f"FROM ({later}) WHERE _cdc_op = 'update_after' AND _cdc_missing <> ''")
     return " UNION ALL ".join(f"SELECT {names(schema.key_fields)} FROM ({s})" for s in selects)
 
 
 def _moved_in(
-    session: Capture, engine: DuckDB, stream: Stream, columns: list[Column], values: str
+    session: BinlogCapture, engine: DuckDB, stream: Stream, columns: list[Column], values: str
 ) -> Iterator[Rows]:
-    """Where a cascade can change the key itself, the lake does not know the new keys."""
+    """Read the rows whose key a cascade may have changed, unknown to the lake."""
     schema = stream.schema()
     if any(column in schema.key for column in columns):
         by_values = replace(schema.definition, key=tuple(column.name for column in columns))
@@ -185,16 +193,16 @@ def _moved_in(
 
 
 def _overwritten(engine: DuckDB, stream: Stream, case: _Case) -> str | None:
-    """A row that a cascade deleted and an insert brought back needs no repair. Its children do.
+    """Select the rows that a cascade deleted and an insert brought back, for their children.
 
     The insert may have come during the read, so `stream` must reach past that.
     """
     matches, repairs = case.matches, case.table.repairs
-    if all(not doubt.columns for doubt in repairs):
-        # Then all the rows of its children are in doubt too.
+    if all(not request.columns for request in repairs):
+        # Then all the rows of its children are to be repaired too.
         return None
     schema, current = stream.schema(), stream.lake.current(stream.table)
-    since = min(doubt.seq for doubt in repairs)
+    since = min(request.seq for request in repairs)
     later = [entry for entry in stream.entries(since) if isinstance(entry, ChangeSet)]
     found = plan(stream, current)
     if not later or not found:
@@ -220,43 +228,40 @@ def _overwritten(engine: DuckDB, stream: Stream, case: _Case) -> str | None:
 
 
 def _answer(
-    session: Capture, engine: DuckDB, cases: Sequence[_Case], depth: int, batch: Batch
+    session: BinlogCapture, engine: DuckDB, cases: Sequence[_Case], depth: int, tables: BinlogTables
 ) -> None:
-    writer = batch.writer
+    writer = tables.writer
     answered = [case for case in cases if case.comparison and case.comparison.whole]
-    # First all of these, since an answer can raise a new doubt about another of the tables.
+    # First all of these, since an answer can raise a new request for another of the tables.
     for case in answered:
         left = tuple(
             d for d in writer.tables[case.table.name].repairs if d not in case.table.repairs
         )
-        writer.attempt.delete_after_grace(
-            doubt.file.path for doubt in case.table.repairs if doubt.file
-        )
-        writer.update(case.table.name, repairs=left)
+        writer.set_repairs(case.table.name, left)
     for case in cases:
         name = case.table.name
         cause = RepairRequest(
             min(d.seq for d in case.table.repairs), min(d.ts for d in case.table.repairs), ""
         )
         if case.comparison and case.comparison.count:
-            append_repairs(batch, engine, name, case.comparison.changes, cause, session.position)
+            append_repairs(tables, engine, name, case.comparison.changes, cause, session.position)
             writer.repaired(name, cause.ts)
         if case.comparison and case.overwritten:
-            # Rows that refer to each other would hand a doubt round for ever.
+            # Rows that refer to each other would hand a request round for ever.
             whole = case.matches is None or depth >= _DEPTH
-            _repair_children(batch, engine, case.table, case.overwritten, cause, whole)
+            _repair_children(tables, engine, case.table, case.overwritten, cause, whole)
     for case in cases:
         table = writer.tables.get(case.table.name)
         # A read that DDL came in the way of is tried again in the next round.
         if not case.reading and table and table.repairs and table.schema == case.table.schema:
-            batch.resnapshot(table.name, case.table.repairs[0].reason)
+            tables.resnapshot(table.name, Reason(Cause.UNLOGGED, case.table.repairs[0].reason))
 
 
 def _repair_children(
-    batch: Batch, engine: DuckDB, table: Table, rows: str, cause: RepairRequest, whole: bool
+    tables: BinlogTables, engine: DuckDB, table: Table, rows: str, cause: RepairRequest, whole: bool
 ) -> None:
-    schema = batch.writer.schema(table.name)
-    for child, key in batch.cascades.children(table.name):
+    schema = tables.writer.schema(table.name)
+    for child, key in tables.cascades.children(table.name):
         columns = [schema.columns[schema.definition.index(name)] for name in key.parent_columns]
         fields = [column.fields[0] for column in columns if column.fields]
         piece: pa.Table
@@ -264,4 +269,4 @@ def _repair_children(
             len, engine.tables(f"SELECT DISTINCT {names(fields) or 1} FROM ({rows})")
         ):
             values = None if whole else [column.combine_chunks() for column in piece.columns]
-            batch.cascades.repair_child(table.name, child, key, values, cause.seq, cause.ts)
+            tables.cascades.repair_child(table.name, child, key, values, cause.seq, cause.ts)

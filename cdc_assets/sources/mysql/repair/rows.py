@@ -14,30 +14,30 @@ from cdc_assets.model.position import BinlogPosition
 from cdc_assets.model.rows import OPS, Block, Changes
 from cdc_assets.model.schema import OP
 from cdc_assets.model.stream import RepairRequest
-from cdc_assets.sources.mysql.batch import Batch
+from cdc_assets.sources.mysql.tables import BinlogTables
 
 
 def append_repairs(
-    batch: Batch,
+    tables: BinlogTables,
     engine: DuckDB,
     name: TableName,
     changes: str,
     cause: RepairRequest,
     at: BinlogPosition,
 ) -> None:
-    writer = batch.writer
+    writer = tables.writer
     schema = writer.schema(name)
     for piece in _in_pairs(engine.tables(changes)):
         count = len(piece)
         op = pc.index_in(piece[OP.name], from_strings(OPS)).to_numpy().astype(np.int8)
         rows = source_rows(schema.columns, piece)
         images = Changes(name, rows, op, np.arange(count), np.zeros(count, np.int32))
-        batch.cascades.note(images, schema.definition, cause.seq, cause.ts)
+        tables.cascades.note(images, schema.definition, cause.seq, cause.ts)
         gtid, file = pa.nulls(1, pa.string()), from_strings([at.file])
         block = Block(
             count, [images], np.array([cause.ts]), gtid, file, np.array([at.offset]), repair=True
         )
-        writer.append(block, writer.ts)
+        writer.append(block, writer.watermark)
 
 
 def _in_pairs(pieces: Iterator[pa.Table]) -> Iterator[pa.Table]:

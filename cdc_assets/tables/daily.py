@@ -1,63 +1,66 @@
 """A table's rows as of each day's end."""
 
 import logging
-from collections.abc import Iterable
 from datetime import date, timedelta
 from functools import partial
 
+from cdc_assets.config.tables import TableSettings
 from cdc_assets.errors import CdcError, DamagedFile
 from cdc_assets.lake import Lake, layout
+from cdc_assets.lake.consumer import each_day
 from cdc_assets.lake.stream import Stream
-from cdc_assets.model.days import end_of, now
+from cdc_assets.model.days import end_of
+from cdc_assets.model.reports import Outcome
 from cdc_assets.model.schema import ROW_FIELDS
 from cdc_assets.model.stream import Progress, Range, Reset, RowSet, Table
-from cdc_assets.steps.days import DayOutcome, guarded, in_order, open_day, outcome_of, registered
-from cdc_assets.storage.log import Commit
-from cdc_assets.tables import derived
+from cdc_assets.storage.log import Commit, Key
+from cdc_assets.tables.base import DerivedTable, Update
 
 logger = logging.getLogger(__name__)
-# The last day of those that have all been built, or found to be unknown.
-_THROUGH = "through"
+# The last day of those that have all been built, or found to be unknown, with its seq.
+_THROUGH = Key("through", tuple[str, int])
 
 
-def daily(
-    lake: Lake, tables: Iterable[Table] | None = None, days: Iterable[str] | None = None
-) -> list[DayOutcome]:
-    """Build these days, or the sealed ones that are new, for the tables with `daily: true`."""
-    if not any(settings.daily for settings in lake.config.tables.values()):
-        return []
-    wanted = None if days is None else in_order(days)
-    noted = lake.progress(derived.DAILY)
-    outcomes, progress = [], {}
-    for table in lake.tables(retired=True) if tables is None else tables:
-        if not lake.config.table(table.name).daily:
-            continue
-        stream, before = Stream(lake, table), noted.get(table.id, Progress())
-        if wanted is None:
+class DailyRows(DerivedTable):
+    name, suffix, key = "daily", "_daily", Key("day/", RowSet)
+    by_day = True
+
+    def enabled(self, settings: TableSettings) -> bool:
+        return settings.daily
+
+    def due(self, lake: Lake, table: Table, done: Progress) -> bool:
+        # A day ends also for a table that has not changed.
+        return True
+
+    def update(self, run: Update) -> list[Outcome]:
+        stream, table = run.stream, run.stream.table
+        if run.days is None:
             done = _catch_up(stream)
         else:
-            done = [guarded(table, dt, _build, stream, dt) for dt in wanted]
-        outcomes += done
-        through = derived.daily_log(lake, table).get(_THROUGH, tuple[str, int])
-        if (seq := through[1] if through else 0) != before.seq or done:
-            fault = next((each.fault for each in done if each.fault and wanted is None), None)
-            progress[table.id] = Progress(seq, now(), fault=fault)
-    lake.note_progress(derived.DAILY, progress)
-    return registered(lake, outcomes)
+            done = each_day(table, run.days, partial(_build, stream))
+        _, seq = self.log(stream.lake, table).get(_THROUGH) or ("", 0)
+        if done or seq != run.consumer.position(table).seq:
+            run.consumer.advance(table, seq)
+        if run.days is None and done and done[-1].fault:
+            run.consumer.fail(table, done[-1].fault.text)
+        return done
 
 
-def _catch_up(stream: Stream) -> list[DayOutcome]:
-    log, outcomes = derived.daily_log(stream.lake, stream.table), []
-    if through := log.get(_THROUGH, tuple[str, int]):
+DAILY = DailyRows()
+
+
+def _catch_up(stream: Stream) -> list[Outcome]:
+    log, outcomes = DAILY.log(stream.lake, stream.table), []
+    if through := log.get(_THROUGH):
         dt = _next(through[0])
     else:
         resets = (entry for entry in stream.entries() if isinstance(entry, Reset))
-        dt = next(map(stream.archive.dt_of, resets), open_day(stream))
-    end = open_day(stream)
+        dt = next(map(stream.archive.dt_of, resets), stream.open_day)
+    end = stream.open_day
     if stream.table.retired and stream.table.recent:
         end = min(end, stream.archive.dt_of(stream.table.recent[-1]))
     while dt < end:
-        outcomes.append(guarded(stream.table, dt, _build_if_known, stream, dt))
+        outcomes += each_day(stream.table, [dt], partial(_build_if_known, stream))
         if outcomes[-1].fault:
             break
         seq = stream.seq_at(end_of(dt, stream.archive.zone) - 1)
@@ -71,35 +74,35 @@ def _next(dt: str) -> str:
     return (date.fromisoformat(dt) + timedelta(days=1)).isoformat()
 
 
-def _build_if_known(stream: Stream, dt: str) -> DayOutcome:
+def _build_if_known(stream: Stream, dt: str) -> Outcome:
     from cdc_assets.tables.as_of import RowsUnknown
 
     try:
         return _build(stream, dt)
     except RowsUnknown as error:
         logger.warning("There will be no daily rows for %s. %s", dt, error)
-        return DayOutcome(stream.table)
+        return Outcome(stream.table)
 
 
-def _build(stream: Stream, dt: str) -> DayOutcome:
+def _build(stream: Stream, dt: str) -> Outcome:
     lake, table = stream.lake, stream.table
-    log = derived.daily_log(lake, table)
-    if built := log.get(derived.DAYS + dt, RowSet):
+    log = DAILY.log(lake, table)
+    if built := log.get(DAILY.key + dt):
         if _whole(lake, built):
-            return outcome_of(table, dt, built.files, changed=False)
+            return Outcome.of(table, built.files, dt, changed=False)
         # It must not be the start of its own rebuilding.
         with log.begin() as commit:
-            commit.set(derived.DAYS + dt, None)
+            commit.set(DAILY.key + dt, None)
             commit.delete_after_grace({layout.folder_of(file.path) for file in built.files})
             commit.commit()
-    if dt >= open_day(stream):
+    if dt >= stream.open_day:
         raise CdcError(f"{dt} has not ended, as far as the source has been read.")
     with log.begin() as commit:
         built = _rows_at_end(stream, dt, commit)
-        commit.set(derived.DAYS + dt, built)
+        commit.set(DAILY.key + dt, built)
         commit.commit()
     logger.info("Built the rows of %s at the end of %s", table.name, dt)
-    return outcome_of(table, dt, built.files, changed=True)
+    return Outcome.of(table, built.files, dt, changed=True)
 
 
 def _whole(lake: Lake, built: RowSet) -> bool:
@@ -121,7 +124,7 @@ def _rows_at_end(stream: Stream, dt: str, commit: Commit) -> RowSet:
 
     end = end_of(dt, stream.archive.zone) - 1
     found = plan_at(stream, end)
-    folder = derived.day_folder(stream.table, dt, commit.unique())
+    folder = DAILY.folder(stream.table, commit.unique(), dt)
     with engine_for(stream.lake, sum(file.size for file in found.files)) as engine:
         rows = rows_of(engine, stream, found)
         files = write_folder(engine, rows, found.schema, ROW_FIELDS, commit, folder, found.files)

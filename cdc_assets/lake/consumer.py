@@ -1,0 +1,87 @@
+"""The one runner of all that reads the streams: merges, derived tables, sinks and jobs."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+
+from msgspec.structs import replace
+
+from cdc_assets.errors import CdcError, Fault
+from cdc_assets.lake import layout
+from cdc_assets.lake.lake import PROGRESS, Lake
+from cdc_assets.model.days import now
+from cdc_assets.model.reports import Outcome
+from cdc_assets.model.stream import Progress, Table
+from cdc_assets.storage.log import Commit
+from cdc_assets.storage.retry import retry
+
+Work = Callable[[Table], Iterable[Outcome]]
+
+
+def each_table(tables: Iterable[Table], work: Work) -> list[Outcome]:
+    """Do the work on each table, again after a lost commit. A fault stops its table alone."""
+    outcomes: list[Outcome] = []
+    for table in tables:
+        try:
+            outcomes += retry(partial(work, table))
+        except CdcError as error:
+            outcomes.append(Outcome(table, fault=Fault.of(error, table.name)))
+    return outcomes
+
+
+def each_day(table: Table, days: Iterable[str], work: Callable[[str], Outcome]) -> list[Outcome]:
+    """Do the work on each day of a table. A fault stops its day alone."""
+
+    def one(dt: str) -> Outcome:
+        [outcome] = each_table([table], lambda _: [work(dt)])
+        outcome.dt = dt if outcome.fault else outcome.dt
+        return outcome
+
+    return list(map(one, days))
+
+
+class Consumer:
+    """A reader's position and fault in each table. One read tells which tables need work."""
+
+    def __init__(self, lake: Lake, name: str) -> None:
+        self._log = lake.log(layout.progress_log(name))
+        self.progress = dict(self._log.items(PROGRESS))
+        self._unsaved: dict[str, Progress | None] = {}
+
+    def position(self, table: Table) -> Progress:
+        return self.progress.get(table.id, Progress())
+
+    def run(self, tables: Iterable[Table], work: Work) -> list[Outcome]:
+        """Do the work on each table, and save the positions that it reached and its faults."""
+        outcomes = each_table(tables, work)
+        for each in outcomes:
+            if each.fault and not each.dt:
+                self.fail(each.table, each.fault.text)
+        self.save()
+        return outcomes
+
+    def advance(self, table: Table, seq: int, rows: int = 0, *, has_deltas: bool = False) -> None:
+        self.put({table.id: Progress(seq, now(), rows, has_deltas=has_deltas)})
+
+    def fail(self, table: Table, fault: str) -> None:
+        """Leave the table where it is, with the reason for `status` to show."""
+        if self.position(table).fault != fault:
+            self.put({table.id: replace(self.position(table), fault=fault)})
+
+    def touch(self, table: Table) -> None:
+        """Tell the catalog that files have moved, though the consumer has come no further."""
+        self.put({table.id: replace(self.position(table), at=now())})
+        self.save()
+
+    def put(self, progress: Mapping[str, Progress | None]) -> None:
+        """Set positions by table id. None forgets one."""
+        self._unsaved |= progress
+        self.progress |= {key: each or Progress() for key, each in progress.items()}
+
+    def save(self) -> None:
+        def change(commit: Commit) -> None:
+            for table_id, each in self._unsaved.items():
+                commit.set(PROGRESS + table_id, each)
+
+        if self._unsaved:
+            self._log.update(change)
+            self._unsaved.clear()

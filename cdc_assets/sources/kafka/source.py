@@ -1,0 +1,95 @@
+"""Kafka topics as a `Source`."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from cdc_assets.config import Config
+from cdc_assets.config.kafka import KafkaSource
+from cdc_assets.errors import CdcError
+from cdc_assets.lake import Lake
+from cdc_assets.lake.source_log import SourceLog
+from cdc_assets.lake.writer import StreamWriter
+from cdc_assets.model.days import now
+from cdc_assets.model.kafka import KafkaPosition
+from cdc_assets.model.reports import CaptureReport, Findings, Verdict, VerifyReport
+from cdc_assets.model.status import SourceStatus
+from cdc_assets.model.stream import Table
+from cdc_assets.sources.base import FirstGtids, Source
+from cdc_assets.sources.kafka.state import load_state, settings_of
+from cdc_assets.sources.tables import SourceTables
+
+if TYPE_CHECKING:
+    from cdc_assets.kafka.offsets import Offsets
+
+
+class TopicSource(Source):
+    system, log_name = "kafka", "topics"
+    has_dead_letters = True
+
+    def __init__(self, name: str, settings: KafkaSource) -> None:
+        super().__init__(name, settings.snapshot_from)
+        self.settings = settings
+        self.description = f"The Kafka topics of the source {name}"
+
+    def capture(self, lake: Lake, first_gtids: FirstGtids) -> CaptureReport:
+        from cdc_assets.sources.kafka.session import TopicCapture
+
+        return TopicCapture(lake, self, self.settings).catch_up()
+
+    def tables(self, writer: StreamWriter) -> SourceTables:
+        from cdc_assets.sources.kafka.tables import TopicTables
+
+        return TopicTables(writer, self.name, self.settings)
+
+    def news(self, log: SourceLog) -> tuple[str | None, int]:
+        position = log.position(KafkaPosition)
+        if not position or load_state(log).settings != settings_of(self.settings):
+            return "the tables to capture are new", 0
+        offsets = self._offsets(position)
+        moved = offsets.lost or offsets.lag or offsets.position() != position
+        return "there are new messages" if moved else None, now()
+
+    def ask_status(self, log: SourceLog, found: SourceStatus) -> None:
+        position = log.position(KafkaPosition)
+        found.position = str(position or "")
+        with suppress(CdcError):
+            found.backlog = self._offsets(position).lag
+            behind = max(0, now() - log.checkpoint.watermark) / 1e6
+            found.lag_seconds = behind if found.backlog else 0.0
+        if count := sum(each.count for each in log.dead_letters()):
+            found.fault = f"{count} messages could not be read. Run: cdc-assets unreadable"
+
+    def check(self, config: Config) -> Findings:
+        from cdc_assets.kafka.client import Cluster
+        from cdc_assets.kafka.consumer import TopicReader
+        from cdc_assets.mysql.connection import connect
+
+        cluster, ends = Cluster(self.settings), self._offsets(None).end
+        earliest = cluster.offsets(ends, "earliest")
+        last = {each: max(earliest[each], ends[each] - 1) for each in ends}
+        with TopicReader(cluster, self.settings.group_of(self.name)) as reader:
+            list(reader.read(last, ends))
+        if self.server:
+            connect(self.server).close()
+        yield "ok", "Its topics can be read."
+
+    def verify(
+        self, lake: Lake, tables: list[Table], report: VerifyReport, repair: bool, turn: int | None
+    ) -> list[Verdict]:
+        from cdc_assets.sources.mysql.verify import verify_by_waiting
+
+        def capture() -> None:
+            report.captures.append(self.capture(lake, lambda: None))
+
+        return [
+            verify_by_waiting(lake, self.server, table, turn, capture)
+            if self.server
+            else Verdict(table, fault=f"Verifying {table.name} needs snapshot_from in its source.")
+            for table in tables
+        ]
+
+    def _offsets(self, position: KafkaPosition | None) -> "Offsets":
+        from cdc_assets.kafka.client import Cluster
+        from cdc_assets.kafka.offsets import Offsets
+
+        return Offsets(Cluster(self.settings), self.name, position)
