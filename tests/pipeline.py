@@ -119,7 +119,12 @@ def source_columns(server, database, table):
     return dict(columns)
 
 
-def source_rows(server, database, table, kinds):
+def source_rows(server, database, table, kinds, raw=None):
+    """Count a SELECT's rows. With `raw`, a set of names, they are in the form of `distinct`."""
+
+    def convert(value, name, kind):
+        return comparable(value, kind) if raw is None else distinct(value, kind, name in raw)
+
     def exact(name, kind):
         if kind in EXACT or kind in ("float", "double"):
             return f"{quote(name)} {'+ 0' if kind in EXACT else '* 1e0'}"
@@ -129,17 +134,36 @@ def source_rows(server, database, table, kinds):
         cursor.execute("SET time_zone = '+00:00'")
         items = ", ".join(exact(*column) for column in kinds.items())
         cursor.execute(f"SELECT {items} FROM {quote(database)}.{quote(table)}")
-        return Counter(tuple(map(comparable, row, kinds.values())) for row in cursor.fetchall())
+        return Counter(tuple(map(convert, row, kinds, kinds.values())) for row in cursor.fetchall())
 
 
-def lake_rows(table, kinds):
-    columns = [
-        table[name].cast(pa.timestamp("us")).cast(pa.int64()).to_pylist()
-        if kind in MOMENTS
-        else [comparable(value, kind) for value in table[name].to_pylist()]
-        for name, kind in kinds.items()
-    ]
-    return Counter(zip(*columns, strict=True))
+def lake_rows(table, kinds, raw):
+    def values(name, kind):
+        if kind not in MOMENTS:
+            return [distinct(value, kind) for value in table[name].to_pylist()]
+        micros = table[name].cast(pa.timestamp("us")).cast(pa.int64()).to_pylist()
+        if name not in raw or f"_cdc_raw_{name}" not in table.column_names:
+            return micros
+        texts = table[f"_cdc_raw_{name}"].to_pylist()
+        pairs = zip(micros, texts, strict=True)
+        return [value if text is None else (value, padded(text)) for value, text in pairs]
+
+    return Counter(zip(*map(values, kinds, kinds.values()), strict=True))
+
+
+def distinct(value, kind, keeps_raw=False):
+    """Make a value comparable, but keep -0.0 apart from 0.0, and a zero date from NULL."""
+    if isinstance(value, float) and value == 0:
+        return repr(value)
+    plain = comparable(value, kind)
+    if keeps_raw and kind in MOMENTS and plain is None and value is not None:
+        return None, padded(value)
+    return plain
+
+
+def padded(text):
+    """Give a zero date its full width, since its text stays as it was when a column is widened."""
+    return text + "0000-00-00 00:00:00.000000"[len(text) :]
 
 
 def comparable(value, kind):
@@ -153,10 +177,15 @@ def comparable(value, kind):
         return None
 
 
-def assert_equals_source(rows, server, database, table):
-    """An Arrow table has the columns and the rows that a SELECT gives."""
+def assert_equals_source(rows, server, database, table, zero_dates=False):
+    """Assert that an Arrow table has the columns and the rows that a SELECT gives.
+
+    A zero date's text must be in its `_cdc_raw_*` column. Without `zero_dates` that column may be
+    absent, as it is from a sink's copy, and the date then counts as NULL.
+    """
     kinds = source_columns(server, database, table)
     assert [name for name in rows.column_names if not name.startswith("_cdc_")] == list(kinds)
-    expected, actual = source_rows(server, database, table, kinds), lake_rows(rows, kinds)
+    raw = {name for name in kinds if zero_dates or f"_cdc_raw_{name}" in rows.column_names}
+    expected, actual = source_rows(server, database, table, kinds, raw), lake_rows(rows, kinds, raw)
     missing, extra = list(expected - actual)[:3], list(actual - expected)[:3]
     assert not missing and not extra, f"{table} lacks {missing!r:.600} and has {extra!r:.600}"
