@@ -1,8 +1,7 @@
 """The commands, as Python functions.
 
-`config` is the path of a cdc.yaml, or what `load_config` made of one. `tables` holds names or
-patterns. A function that changes the lake does all that it can, then raises a CdcError that names
-whatever it could not do.
+One that changes the lake does all that it can, and then raises a StepFailed with its report and
+the faults.
 """
 
 import re
@@ -41,7 +40,16 @@ DEFAULT = "cdc.yaml"
 def sync(
     config: Settings = DEFAULT, *, source: str | None = None, tables: Names = ()
 ) -> "SyncReport":
-    """Bring everything up to where the sources are now, making the lake if there is none."""
+    """Bring everything up to where the sources are now, making the lake if there is none.
+
+    Args:
+        config: The path of a cdc.yaml, or what `load_config` made of one.
+        source: Only this source.
+        tables: Only these names or patterns.
+
+    Example:
+        cdc_assets.sync("cdc.yaml", source="main", tables=["shop.*"])
+    """
     from cdc_assets.steps.sync import sync
 
     report = sync(_open(config, source, create=True), source, _many(tables))
@@ -55,7 +63,14 @@ def snapshot(
     tables: Names = (),
     again: bool = False,
 ) -> "list[Outcome]":
-    """Read the tables that need it in full, or with `again` all of them."""
+    """Read in full the tables that need it. The other arguments are those of `sync`.
+
+    Args:
+        again: Also read those that have been read.
+
+    Example:
+        cdc_assets.snapshot(tables="shop.orders", again=True)
+    """
     from cdc_assets.steps.sync import load
 
     lake = _open(config, source, create=True)
@@ -64,7 +79,11 @@ def snapshot(
 
 
 def capture(config: Settings = DEFAULT, *, source: str | None = None) -> "list[CaptureReport]":
-    """Read the sources' new changes into the lake."""
+    """Read the sources' new changes into the lake. The arguments are those of `sync`.
+
+    Example:
+        rows = sum(report.rows for report in cdc_assets.capture())
+    """
     from cdc_assets.steps.capture import capture
 
     lake, reports, faults = _open(config, source, create=True), [], []
@@ -82,7 +101,11 @@ def capture(config: Settings = DEFAULT, *, source: str | None = None) -> "list[C
 def merge(
     config: Settings = DEFAULT, *, source: str | None = None, tables: Names = ()
 ) -> "list[Outcome]":
-    """Bring the current rows up to the changes that have been captured."""
+    """Apply the captured changes to the current rows. The arguments are those of `sync`.
+
+    Example:
+        cdc_assets.merge(tables="shop.*")
+    """
     from cdc_assets.steps.merge import merge
 
     lake = _open(config, source)
@@ -93,7 +116,14 @@ def merge(
 def publish(
     config: Settings = DEFAULT, *, sinks: Names = (), tables: Names = ()
 ) -> "PublishReport":
-    """Deliver the captured changes to these sinks, or to all."""
+    """Deliver the captured changes to the sinks. The other arguments are those of `sync`.
+
+    Args:
+        sinks: Only these sinks.
+
+    Example:
+        cdc_assets.publish(sinks="events")
+    """
     from cdc_assets.steps.publish import publish
 
     lake, sinks = _open(config), _many(sinks)
@@ -110,7 +140,14 @@ def verify(
     tables: Names = (),
     repair: bool = False,
 ) -> "list[Verdict]":
-    """Compare the lake with MySQL. A difference is no error here: it is in the table's verdict."""
+    """Compare the lake with MySQL. The other arguments are those of `sync`.
+
+    Args:
+        repair: Put right what differs. A difference is no error, but is in its table's verdict.
+
+    Example:
+        wrong = [each.table.name for each in cdc_assets.verify() if each.differing]
+    """
     from cdc_assets.steps.verify import verify
 
     lake = _open(config, source)
@@ -123,7 +160,14 @@ def unreadable(
     source: str | None = None,
     action: Literal["replay", "discard"] | None = None,
 ) -> "dict[str, list[DeadLetters]]":
-    """By Kafka source, the messages that could not be read, and are left after the action."""
+    """List each Kafka source's dead letters. The other arguments are those of `sync`.
+
+    Args:
+        action: First read them again, or give them up.
+
+    Example:
+        left = cdc_assets.unreadable(source="bus", action="replay")["bus"]
+    """
     from cdc_assets.steps import unreadable as step
 
     lake, found = _open(config, source), {}
@@ -138,7 +182,11 @@ def unreadable(
 def status(
     config: Settings = DEFAULT, *, source: str | None = None, tables: Names = ()
 ) -> "Status":
-    """Position, lag, rows and health. What is wrong is in the result's `faults`."""
+    """Tell position, lag, rows and health. The arguments are those of `sync`.
+
+    Example:
+        healthy = not cdc_assets.status().faults
+    """
     from cdc_assets.steps.status import status
 
     lake, jobs = _open(config, source), []
@@ -152,21 +200,37 @@ def status(
 def read(
     table: str, config: Settings = DEFAULT, *, as_of: datetime | str | None = None
 ) -> "pa.Table":
-    """A table's rows, now or at a time, as in `read("shop.orders").to_pandas()`."""
+    """Read a table's rows. `config` is as for `sync`.
+
+    Args:
+        table: Any SQL name, such as shop.orders or shop_changes.orders.
+        as_of: A time whose rows are wanted. Without an offset it is in the lake's time zone.
+
+    Example:
+        cdc_assets.read("shop.orders", as_of="2027-01-31 12:00").to_pandas()
+    """
     from cdc_assets.steps.read import read
 
     return read(_open_to_read(config), table, as_of)
 
 
 def sql(query: str, config: Settings = DEFAULT) -> "pa.Table":
-    """Query the lake in DuckDB's SQL."""
+    """Run a `query` in DuckDB's SQL on the lake. `config` is as for `sync`.
+
+    Example:
+        cdc_assets.sql("SELECT dt, count(*) FROM shop_changes.orders GROUP BY dt")
+    """
     import pyarrow as pa
 
     return pa.concat_tables(sql_batches(query, config))
 
 
 def sql_batches(query: str, config: Settings = DEFAULT) -> "Iterator[pa.Table]":
-    """As `sql`, a piece at a time, for a result that does not fit in memory."""
+    """Run a `query` as `sql` does, and yield its result in pieces of bounded size.
+
+    Example:
+        rows = sum(map(len, cdc_assets.sql_batches("SELECT * FROM shop.orders")))
+    """
     from cdc_assets.steps.read import sql
 
     return sql(_open_to_read(config), query)
@@ -181,7 +245,16 @@ def export(
     changes: bool = False,
     as_of: datetime | str | None = None,
 ) -> "list[Outcome]":
-    """Write each table's rows, or its changes, to <folder>/<database>/<table>.parquet."""
+    """Write tables as plain Parquet files. The other arguments are those of `sync`.
+
+    Args:
+        folder: Gets a <database>/<table>.parquet for each table.
+        changes: Write the changes, and not the rows.
+        as_of: As for `read`.
+
+    Example:
+        cdc_assets.export("out", tables="shop.*")
+    """
     from cdc_assets.steps.export import export
 
     if re.match(r"\w+:/", str(folder)):
@@ -196,7 +269,14 @@ def export(
 def compact(
     config: Settings = DEFAULT, *, source: str | None = None, tables: Names = (), days: Names = ()
 ) -> "dict[str, list[Outcome]]":
-    """Compact the days that are over, build daily and history, and clean up. Reports by step."""
+    """Compact past days, build daily and history, and clean up. Also takes `sync`'s arguments.
+
+    Args:
+        days: Only these days. Left out: those that are over and not done yet.
+
+    Example:
+        cdc_assets.compact(days=["2027-01-31"])["compacted"]
+    """
     from cdc_assets.steps.upkeep import upkeep
 
     lake = _open(config, source)
@@ -205,21 +285,37 @@ def compact(
 
 
 def erase(table: str, keys: Names, config: Settings = DEFAULT) -> "Erased":
-    """Remove these keys' rows from every file. A key of several columns is written "7,eu"."""
+    """Remove some keys' rows from every file of a table. `config` is as for `sync`.
+
+    Args:
+        table: As database.table.
+        keys: A key of several columns is written "7,eu".
+
+    Example:
+        cdc_assets.erase("shop.users", ["7", "12"])
+    """
     from cdc_assets.steps.erase import erase
 
     return erase(_open(config), table, [str(key) for key in _many(keys)])
 
 
 def forget(table: str, config: Settings = DEFAULT) -> list[Table]:
-    """Remove every file of a retired table."""
+    """Remove every file of a retired `table`. `config` is as for `sync`.
+
+    Example:
+        cdc_assets.forget("shop.old_orders")
+    """
     from cdc_assets.steps.forget import forget
 
     return forget(_open(config), table)
 
 
 def confirm_masks(config: Settings = DEFAULT) -> list[Table]:
-    """Give the lake the masks that the configuration has now. Returns the tables changed."""
+    """Give the lake the masks that `config` has now, and return the tables changed.
+
+    Example:
+        cdc_assets.confirm_masks("cdc.yaml")
+    """
     from cdc_assets.steps.masks import confirm_masks
 
     return confirm_masks(Lake(_load(config)))
@@ -232,7 +328,14 @@ def ddl(
     tables: Names = (),
     dialect: str = "hive",
 ) -> list[str]:
-    """The statements that register the lake with Hive or Spark."""
+    """Make the statements that register the lake. The other arguments are those of `sync`.
+
+    Args:
+        dialect: "hive" or "spark".
+
+    Example:
+        print(*cdc_assets.ddl(dialect="spark"), sep="\\n")
+    """
     from cdc_assets.catalog.script import script
     from cdc_assets.steps.merge import fold_deltas
 
@@ -244,7 +347,11 @@ def ddl(
 
 
 def doctor(config: Settings = DEFAULT) -> "Iterator[Diagnosis]":
-    """Check each system that the configuration names, as the result is iterated over."""
+    """Check each system that `config` names, as the result is iterated over.
+
+    Example:
+        faults = [each.text for each in cdc_assets.doctor() if each.level == "fault"]
+    """
     from cdc_assets.steps.doctor import diagnose, system_checks
 
     config = _load(config)
@@ -261,7 +368,7 @@ def _load(config: Settings) -> Config:
 
 
 def _open_to_read(config: Settings) -> Lake:
-    """A reader writes nothing, and so needs neither the masks nor hash_key."""
+    """Open the lake for a reader, which needs neither the masks nor hash_key."""
     lake = Lake(_load(config))
     lake.check_settings()
     return lake

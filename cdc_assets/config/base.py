@@ -110,8 +110,8 @@ def _time_zone(name: str) -> str:
     try:
         ZoneInfo(name)
     except (KeyError, ValueError, OSError):
-        if spelled := {zone.lower(): zone for zone in available_timezones()}.get(name.lower()):
-            return spelled
+        if known := {zone.lower(): zone for zone in available_timezones()}.get(name.lower()):
+            return known
         raise ValueError(f"unknown time zone {name!r}. Use a name such as Asia/Shanghai") from None
     return name
 

@@ -112,7 +112,7 @@ class _Loader(yaml.SafeLoader):
         super().__init__(text)
         self.environment = environment
         self._depth = self._values = 0
-        # Of each finished node, with its aliases spelled out.
+        # Of each finished node, with its aliases expanded.
         self._sizes: dict[yaml.Node, int] = {}
 
     def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:

@@ -4,7 +4,7 @@ import pytest
 
 from cdc_assets.steps.verify import verify
 
-ALIASES = """stored kept changed earlier later part images moves held doubted these those this other
+ALIASES = """stored kept changed earlier later part images moves held wanted these those this other
     old new current side edge keyed was rowid file_row_number file_index filename dt"""
 
 

@@ -245,7 +245,7 @@ def test_key_held_twice_is_counted(pipeline):
 @pytest.mark.parametrize(
     "text", ["2027-01-31 09:00", " 2027/01/31t08:00:00z", "2027-01-31 08:00 UTC", "20270131T0900"]
 )
-def test_spellings_of_one_time(text):
+def test_ways_to_write_one_time(text):
     assert parse_time(text, "Europe/Paris") == parse_time(datetime(2027, 1, 31, 8), "UTC")
 
 
