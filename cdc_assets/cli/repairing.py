@@ -17,7 +17,7 @@ def verify(
     config: ConfigPath = DEFAULT,
     source: Source = None,
     table: Tables = None,
-    repair: Annotated[bool, typer.Option("--repair", help="Mend what differs.")] = False,
+    repair: Annotated[bool, typer.Option("--repair", help="Repair what differs.")] = False,
 ) -> None:
     """Compare the lake with MySQL, and name the rows that differ."""
     verdicts = cdc_assets.verify(config, source=source, tables=table or (), repair=repair)
@@ -31,7 +31,7 @@ def verify(
             say(f"{each.table.name}: equal, in {count(each.rows, 'row')}.")
     faults = [f"{each.table.name}: {each.fault}" for each in verdicts if each.fault]
     if wrong := [each for each in verdicts if each.differing and not each.repaired]:
-        fix = "" if repair else " To mend them, run: cdc-assets verify --repair"
+        fix = "" if repair else " To repair them, run: cdc-assets verify --repair"
         faults.append(f"Rows differ in {count(len(wrong), 'table')}.{fix}")
     if faults:
         raise cdc_assets.CdcError("\n".join(faults))
@@ -52,7 +52,7 @@ def unreadable(
     action: Literal["replay", "discard"] | None
     action = "replay" if replay else "discard" if discard else None
     found = cdc_assets.unreadable(config, source=source, action=action)
-    lines = [visible(f"{name}: {each}") for name, kept in found.items() for each in kept]
+    lines = [visible(f"{name}: {each}") for name, own in found.items() for each in own]
     say(*lines or ["No unreadable message is kept."])
     if replay and lines:
         raise cdc_assets.CdcError("These still cannot be read.")

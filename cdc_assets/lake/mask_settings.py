@@ -1,4 +1,4 @@
-"""Guards against a slip in the masks: a misspelt name, a lost line, another hash_key."""
+"""Guards against a slip in the masks: a mistyped name, a lost line, another hash_key."""
 
 import difflib
 import hmac

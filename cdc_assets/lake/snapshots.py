@@ -25,7 +25,7 @@ def wanted(table: Table) -> bool:
 
 
 def is_turn(table: Table, chunk: int, part: tuple[int, int]) -> bool:
-    """Whether this part reads that chunk. Tables of one chunk are spread over the parts too."""
+    """Tell whether this part reads that chunk. Tables of one chunk are spread over parts too."""
     return (zlib.crc32(table.id.encode()) + chunk) % part[1] == part[0]
 
 

@@ -111,7 +111,7 @@ def _expire(lake: Lake, table: Table, consumers: Consumers) -> list[Outcome]:
 
 
 def _can_end_at(stream: Stream, seq: int, needed: int) -> bool:
-    """Whether the rows at this seq are known, and nothing later replays what came before."""
+    """Tell whether the rows at this seq are known, and nothing later replays what came before."""
     marks = [entry for entry in stream.entries() if isinstance(entry, Gap | Reset)]
     earlier = [each for each in marks if each.seq <= seq]
     replayed = any(isinstance(each, Reset) and each.replay_from < seq < each.seq for each in marks)

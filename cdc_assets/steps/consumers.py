@@ -60,18 +60,14 @@ class Consumers:
 
     @cached_property
     def _jobs(self) -> list[tuple[str, dict[str, Progress]]]:
-        """A job notes the tables that it follows before it reads any."""
+        """Each job's progress, which names the tables that it follows before it reads any."""
         names = job_files(self._lake.config)
         return [(f"the job {name}", self._lake.progress(job_consumer(name))) for name in names]
 
     @cached_property
     def _copies(self) -> list[tuple[str, CopyOf]]:
         requests = [(str(table.name), table.snapshot_request) for table in self._lake.tables()]
-        return [
-            (name, snapshot_request.copy_of)
-            for name, snapshot_request in requests
-            if snapshot_request and snapshot_request.copy_of
-        ]
+        return [(name, each.copy_of) for name, each in requests if each and each.copy_of]
 
     def _seq(self, consumer: str, table: Table) -> int:
         if consumer not in self._progress:

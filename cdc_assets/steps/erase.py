@@ -42,7 +42,7 @@ class Erased:
 
 
 def erase(lake: Lake, table: str, keys: Sequence[str]) -> Erased:
-    """A key of several columns is one CSV record. The table's other copies are included."""
+    """Remove these keys' rows from a table and its copies. A composite key is one CSV record."""
     tables = [each for each in lake.tables(only=[table], retired=True) if each.schema]
     erasers = [_Eraser(Stream(lake, each), keys) for each in tables]
     unreached = []
@@ -87,7 +87,7 @@ def _blank_unreadable(lake: Lake, erasers: list["_Eraser"]) -> Iterator[str]:
 
 
 def _erase_downstream(lake: Lake, erasures: list[Erasure], erased: Erased) -> None:
-    """Also if the lake had none of the rows: retention or an earlier try may have taken them."""
+    """Erase from the sinks, also rows that retention or an earlier try took from the lake."""
     faults = []
     readers = Consumers(lake).readers([each.table for each in erasures])
     for name, settings in lake.config.sinks.items():
@@ -109,7 +109,7 @@ def _erase_downstream(lake: Lake, erasures: list[Erasure], erased: Erased) -> No
 
 
 def _copies(lake: Lake, tables: list[Table]) -> list[Table]:
-    """Their shadow tables, and what they left behind under their earlier names."""
+    """Find their shadow tables, and what they left behind under their earlier names."""
     others = [each for each in lake.tables(retired=True) if each.schema and each not in tables]
     found = list(tables)
     for table in found:
@@ -122,17 +122,16 @@ def _copies(lake: Lake, tables: list[Table]) -> list[Table]:
 
 
 def _relatives(lake: Lake, tables: list[Table]) -> Iterator[str]:
-    """Tables that a rename gave these rows or took them from, and that now have their own."""
+    """Name the tables that a rename gave these rows or took them from, and that have their own."""
     erased = {(table.source, table.name) for table in tables}
     linked: set[TableName] = set()
-    for table in lake.tables(retired=True):
+    known = lake.tables(retired=True)
+    for table in known:
         for entry in Stream(lake, table).entries():
             if isinstance(entry, Gap) and entry.renamed_from:
                 pair = {(table.source, table.name), (table.source, entry.renamed_from)}
                 linked |= {name for _, name in pair - erased} if pair & erased else set()
-    for name in sorted(
-        linked & {table.name for table in lake.tables(retired=True) if table.schema}
-    ):
+    for name in sorted(linked & {table.name for table in known if table.schema}):
         yield (
             f"{name} shares rows with this table through a rename, and was left as it is. If the "
             "keys mean the same there, erase them from it too."
@@ -166,7 +165,7 @@ class _Eraser:
         return parts
 
     def search(self) -> int:
-        """Returns the seq that a sink must have reached, to have seen the last of these rows."""
+        """Find the rows, and return the seq at which a sink has seen the last of them."""
         seq = 0
         for entry in self.stream.entries():
             if isinstance(entry, Reset):
@@ -216,11 +215,9 @@ class _Eraser:
         if version not in self._matchers:
             schema = self.stream.schema(version)
             columns = [_ancestor(self._schema, column, schema) for column in self._schema.key]
-            if all(columns):
-                present = [column for column in columns if column]
-                self._matchers[version] = _Matcher(self.stream.lake, present, self.keys)
-            else:
-                self._matchers[version] = None
+            present = [column for column in columns if column]
+            matcher = _Matcher(self.stream.lake, present, self.keys) if all(columns) else None
+            self._matchers[version] = matcher
         return self._matchers[version]
 
 
@@ -229,7 +226,7 @@ def _unfit(column: Column, text: str) -> bool:
 
 
 def _ancestor(schema: TableSchema, column: Column, old: TableSchema) -> Column | None:
-    """The same column in another version, across renames and changes of type."""
+    """Find the same column in another version, across renames and changes of type."""
     known = {each.id: each for each in schema.retired}
     line = [column]
     while line[-1].replaces in known:
@@ -260,7 +257,7 @@ class _Matcher:
         return _folded(column, masks.typed(defined, text))[0].as_py()
 
     def find(self, rows: pa.Table) -> dict[int, str]:
-        """By the index of each row that has one of the keys, that key."""
+        """Map the index of each row that has one of the keys to that key."""
         values = [_folded(column, rows[column.fields[0].name]) for column in self._columns]
         near = [
             pc.is_in(column, pa.array([key[at] for key in self._keys], column.type))

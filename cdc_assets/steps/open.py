@@ -8,7 +8,7 @@ from cdc_assets.storage.stores import Store
 
 
 def open_lake(config: Config, *, create: bool = False, store: Store | None = None) -> Lake:
-    """Only a command may create one: to a scheduled run, an unmounted volume looks the same."""
+    """Open and check a lake. Scheduled runs never create one, as its volume may be unmounted."""
     lake = Lake(config, store)
     if create and not lake.exists:
         lake.create(default_timestamps(config))

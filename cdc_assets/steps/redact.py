@@ -18,15 +18,7 @@ from cdc_assets.lake.files import read_file, write_file
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.arrow import to_text
 from cdc_assets.model.schema import CHANGE_FIELDS, ROW_FIELDS, Field
-from cdc_assets.model.stream import (
-    ChangeSet,
-    DataFile,
-    Entry,
-    Range,
-    Reset,
-    Snapshot,
-    Table,
-)
+from cdc_assets.model.stream import ChangeSet, DataFile, Entry, Range, Reset, Snapshot, Table
 from cdc_assets.sources.requests import DropPendingValues, DropSegments
 from cdc_assets.sources.submit import purge, submit
 from cdc_assets.steps.clean import remove_void_snapshots
@@ -84,7 +76,7 @@ def redact(lake: Lake, table: Table, editor: Editor) -> int:
 
 
 def _names_partitions(stream: Stream) -> bool:
-    """Whether capture's own entries have paths with the values of partitions."""
+    """Tell whether capture's own entries have paths with the values of partitions."""
     entries = (entry for _, each in stream.segments(stream.archive.seq) for entry in each.entries)
     return any(isinstance(entry, ChangeSet) and entry.files[0].partition for entry in entries)
 
@@ -154,7 +146,7 @@ class _Redaction:
         folder: str | None = None,
     ) -> tuple[DataFile, ...]:
         """Apply edits, leaving out files with no rows. With a `folder`, all files move there."""
-        kept = []
+        result = []
         for file in files:
             if edit := edits.get(file):
                 fields = [*own, *self.schema(file.schema).fields]
@@ -163,14 +155,14 @@ class _Redaction:
                 if (first := next(groups, None)) is not None:
                     rows = itertools.chain([first], groups)
                     beside = folder or layout.folder_of(file.path)
-                    kept.append(self._write(rows, file, own, beside, commit))
+                    result.append(self._write(rows, file, own, beside, commit))
             elif folder:
                 path = layout.data_file(folder, commit.unique())
                 self.lake.store.copy(file.path, commit.stage(path))
-                kept.append(replace(file, path=path))
+                result.append(replace(file, path=path))
             else:
-                kept.append(file)
-        return tuple(kept)
+                result.append(file)
+        return tuple(result)
 
     def _write(
         self,

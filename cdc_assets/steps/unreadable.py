@@ -16,7 +16,7 @@ def unreadable(lake: Lake, name: str) -> list[DeadLetters]:
 
 
 def replay(lake: Lake, name: str) -> CaptureReport:
-    """Read them again with today's settings. Those that still fail stay."""
+    """Read dead letters again with today's settings. Those that still fail stay."""
     for entry, _ in _files(lake, name):
         submit(lake, lake.source_ids()[name], ReplayDeadLetters((), entry))
     source = lake.source(name)
@@ -24,7 +24,7 @@ def replay(lake: Lake, name: str) -> CaptureReport:
 
 
 def discard(lake: Lake, name: str) -> int:
-    """Give them up, and return how many there were."""
+    """Give the dead letters up, and return how many there were."""
     count = sum(each.count for each in unreadable(lake, name))
     for entry, _ in _files(lake, name):
         submit(lake, lake.source_ids()[name], ReplaceDeadLetters((), entry, {}))

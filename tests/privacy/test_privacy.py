@@ -178,7 +178,7 @@ def test_added_column_hashes_alike_in_old_and_new_rows(pipeline):
         ("Users", "email", "matches no table. Did you mean"),
     ],
 )
-def test_misspelt_mask_stops_the_run(pipeline, table, column, message):
+def test_mistyped_mask_stops_the_run(pipeline, table, column, message):
     mask(pipeline, table, hash=column)
     pipeline.run(USERS)
     with pytest.raises(ConfigError, match=message):
