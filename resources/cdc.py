@@ -15,13 +15,17 @@ if TYPE_CHECKING:
 class CdcResource(dg.ConfigurableResource["CdcResource"]):
     """Reads the lake that a cdc.yaml names. Only the path is shown in the UI, never the secrets.
 
-    @dg.asset(deps=[["shop", "orders"]])
-    def revenue(cdc: CdcResource) -> float:
-        return float(cdc.read("shop.orders").to_pandas()["total"].sum())
+    Args:
+        config_path: The path of cdc.yaml.
+        s3: dagster-aws's S3Resource, for a lake or sinks on S3. Left out: boto3's own credentials.
+
+    Example:
+        @dg.asset(deps=[["shop", "orders"]])
+        def revenue(cdc: CdcResource) -> float:
+            return float(cdc.read("shop.orders").to_pandas()["total"].sum())
     """
 
     config_path: str = "cdc.yaml"
-    # dagster-aws's S3Resource, for a lake or sinks on S3. Left out: boto3's own credentials.
     s3: dg.ResourceDependency[Any] = None  # type: ignore[assignment]
 
     def load_config(self) -> Config:
@@ -33,7 +37,9 @@ class CdcResource(dg.ConfigurableResource["CdcResource"]):
         return with_s3_client(config, client)
 
     def read(self, table: str) -> "pa.Table":
+        """Read a table's current rows, or all rows under a name such as shop_changes.orders."""
         return api.read(table, self.load_config())
 
     def sql(self, query: str) -> "pa.Table":
+        """Query the lake in DuckDB's SQL."""
         return api.sql(query, self.load_config())

@@ -26,10 +26,8 @@ FIRST_BACKOFF, LONGEST_BACKOFF = 10, 300
 # A run is created a little after its tick, so a whole interval would always just miss a later one.
 _TICK_SLACK = 1
 _Status = dg.DagsterRunStatus
-_UNFINISHED = [
-    *(_Status.QUEUED, _Status.NOT_STARTED, _Status.STARTING),
-    *(_Status.STARTED, _Status.CANCELING),
-]
+_FINISHED = [_Status.SUCCESS, _Status.FAILURE, _Status.CANCELED]
+_UNFINISHED = [each for each in _Status if each not in (*_FINISHED, _Status.MANAGED)]
 
 
 class History:
@@ -66,7 +64,7 @@ class History:
 def lone_schedule(
     job: str, cron: str, zone: str, settings: DagsterSettings
 ) -> dg.ScheduleDefinition:
-    """A schedule that lets a turn pass while the last run is still at work."""
+    """Define a schedule that lets a turn pass while the last run is still at work."""
     return dg.ScheduleDefinition(
         job_name=job,
         cron_schedule=cron,
@@ -124,11 +122,8 @@ def heartbeat(instance: dg.DagsterInstance, run_id: str, every: timedelta) -> It
 
 def delete_old_runs(instance: dg.DagsterInstance, routine: str, keep: timedelta) -> int:
     """Delete the finished runs that are tagged as this routine. Backfills and users' runs stay."""
-    old = dg.RunsFilter(
-        tags={ROUTINE: routine},
-        statuses=[_Status.SUCCESS, _Status.FAILURE, _Status.CANCELED],
-        created_before=datetime.now(UTC) - keep,
-    )
+    before = datetime.now(UTC) - keep
+    old = dg.RunsFilter(tags={ROUTINE: routine}, statuses=_FINISHED, created_before=before)
     deleted = 0
     while run_ids := instance.get_run_ids(old, limit=1000):
         for run_id in run_ids:

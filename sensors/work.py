@@ -2,56 +2,54 @@
 
 from collections.abc import Callable
 from datetime import timedelta
-from typing import TYPE_CHECKING
 
 import dagster as dg
 
+from cdc_assets.config import Config
 from cdc_assets.errors import CdcError
 from cdc_assets.lake import Lake, snapshots
 from cdc_assets.model.stream import Table
 from cdc_assets.sensors.runs import History
 from cdc_assets.sources import source_of
 from cdc_assets.steps import merge
+from cdc_assets.steps.open import open_lake
 from cdc_assets.steps.publish import publish_due, sink_status
-
-if TYPE_CHECKING:
-    from cdc_assets.assets.pipeline import Pipeline
 
 # Whether there is work. The flag says if what failed last time counts.
 Due = Callable[[Lake, bool], object]
 
 
-def capture_sensor(pipeline: "Pipeline", source: str, job: str) -> dg.SensorDefinition:
+def capture_sensor(config: Config, source: str, job: str) -> dg.SensorDefinition:
     def due(lake: Lake, _: bool) -> object:
         return source_of(lake.config, source).capture_due(lake)
 
     description = f"Polls the position of {source}, and starts a run when it has moved."
-    return polling_sensor(pipeline, job, due, description, pipeline.config.sources[source].interval)
+    return polling_sensor(config, job, due, description, config.sources[source].interval)
 
 
-def snapshot_sensor(pipeline: "Pipeline", job: str) -> dg.SensorDefinition:
+def snapshot_sensor(config: Config, job: str) -> dg.SensorDefinition:
     def due(lake: Lake, retry: bool) -> object:
         waiting = list(filter(snapshots.wanted, lake.tables()))
         return waiting if retry else _without_faults(lake, snapshots.CONSUMER, waiting)
 
-    return polling_sensor(pipeline, job, due, "Starts a run when a table waits for a full read.")
+    return polling_sensor(config, job, due, "Starts a run when a table waits for a full read.")
 
 
-def merge_sensor(pipeline: "Pipeline", job: str) -> dg.SensorDefinition:
+def merge_sensor(config: Config, job: str) -> dg.SensorDefinition:
     def due(lake: Lake, retry: bool) -> object:
         behind = merge.merge_due(lake, lake.tables(retired=True))
         return behind if retry else _without_faults(lake, merge.CONSUMER, behind)
 
-    return polling_sensor(pipeline, job, due, "Starts a run when there are changes to merge.")
+    return polling_sensor(config, job, due, "Starts a run when there are changes to merge.")
 
 
-def sink_sensor(pipeline: "Pipeline", sink: str, job: str) -> dg.SensorDefinition:
+def sink_sensor(config: Config, sink: str, job: str) -> dg.SensorDefinition:
     def due(lake: Lake, retry: bool) -> object:
         if not retry and (status := sink_status(lake, sink)).pending_tables <= len(status.faults):
             return False
         return publish_due(lake, sink)
 
-    return polling_sensor(pipeline, job, due, f"Starts a run when there are changes for {sink}.")
+    return polling_sensor(config, job, due, f"Starts a run when there are changes for {sink}.")
 
 
 def _without_faults(lake: Lake, consumer: str, tables: list[Table]) -> list[Table]:
@@ -60,9 +58,9 @@ def _without_faults(lake: Lake, consumer: str, tables: list[Table]) -> list[Tabl
 
 
 def polling_sensor(
-    pipeline: "Pipeline", job: str, due: Due, description: str, interval: timedelta = timedelta(0)
+    config: Config, job: str, due: Due, description: str, interval: timedelta = timedelta(0)
 ) -> dg.SensorDefinition:
-    """Runs a job whenever it has work: one run at a time, and at most one in each interval."""
+    """Define a sensor that runs a job when it has work: one run at a time, one in each interval."""
 
     @dg.sensor(
         name=f"{job}_sensor",
@@ -73,13 +71,13 @@ def polling_sensor(
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def poll(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        history = History(context.instance, job, pipeline.config.dagster)
+        history = History(context.instance, job, config.dagster)
         if reason := history.reason_to_wait(interval):
             return dg.SkipReason(reason)
         try:
             retry = not history.backoff_left
             # A run can fail with its work done, as when the catalog is down.
-            if not due(pipeline.open(), retry) and not (retry and history.failures):
+            if not due(open_lake(config), retry) and not (retry and history.failures):
                 return dg.SkipReason("There is nothing new.")
         except CdcError as error:
             # One run fails with this error, for alerts. More would only lengthen the backoff.

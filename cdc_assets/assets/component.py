@@ -8,13 +8,15 @@ from cdc_assets.assets.definitions import build_definitions
 class CdcComponent(dg.Component, dg.Model, dg.Resolvable):
     """Keeps the tables that a cdc.yaml names in a data lake.
 
-    type: cdc_assets.CdcComponent
-    attributes:
-      config: cdc.yaml
-      key_prefix: raw
+    Args:
+        config: The path of cdc.yaml, relative to the folder of defs.yaml.
+        key_prefix: Put before each asset key. Left out: `dagster.key_prefix` of cdc.yaml.
+
+    Example:
+        type: cdc_assets.CdcComponent
+        attributes: {config: cdc.yaml, key_prefix: raw}
     """
 
-    # Relative to the folder of defs.yaml.
     config: str = "cdc.yaml"
     key_prefix: str | None = None
 

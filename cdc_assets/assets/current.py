@@ -1,18 +1,18 @@
 """Each table's current rows, which a merge brings up to date."""
 
-from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import dagster as dg
 
 from cdc_assets.assets.health import staleness
-from cdc_assets.assets.layers import layer_assets, table_spec
+from cdc_assets.assets.ops import Context, Reports, as_job, as_layer, as_parts
 from cdc_assets.assets.pipeline import Pipeline
-from cdc_assets.assets.spread import Report, part_ops, share, spread_job
 from cdc_assets.catalog import register
 from cdc_assets.dbt.sources import shards_key
 from cdc_assets.lake import Lake, shards
 from cdc_assets.lake.stream import Stream
+from cdc_assets.model.reports import faults_of, stale
 from cdc_assets.model.schema import TableSchema
 from cdc_assets.model.stream import Table
 from cdc_assets.sensors.work import merge_sensor
@@ -22,36 +22,12 @@ _PREVIEW_WIDTH = 80
 
 
 def current_definitions(pipeline: Pipeline, lake: Lake, tables: list[Table]) -> dg.Definitions:
-    def materialize(
-        _: dg.AssetExecutionContext, lake: Lake, chosen: list[Table]
-    ) -> Iterator[dg.AssetMaterialization | str | None]:
-        faults = {each.table.id: str(each.fault) for each in merge(lake, chosen) if each.fault}
-        for table in chosen:
-            fault = faults.get(table.id) or (table.stale and f"{table.name}: {table.stale}")
-            yield fault or current_materialization(pipeline, lake, table)
-        yield from map(str, register(lake, chosen).values())
-
-    def merge_part(part: int, lake: Lake) -> Iterator[Report]:
-        outcomes = merge(lake, share(lake, part), paced=True)
-        live = [each for each in outcomes if not each.table.retired]
-        yield from (str(each.fault) for each in outcomes if each.fault)
-        yield from (
-            current_materialization(pipeline, lake, each.table) for each in live if not each.fault
-        )
-        merged = {each.table.id for each in live if not each.fault}
-        for key, members in _joined(pipeline, lake).items():
-            if any(table.id in merged for table in members):
-                yield dg.AssetMaterialization(key, metadata={"shards": len(members)})
-        if not pipeline.wide:
-            yield from staleness(pipeline, lake, [each.table for each in live])
-        yield from map(str, register(lake, [each.table for each in outcomes]).values())
-
-    parts = part_ops(pipeline, "merge", merge_part)
-
-    job = spread_job(pipeline, "merge", "Applies new changes to the current rows.", parts)
+    work = partial(_merge, pipeline)
+    parts = as_parts(pipeline, "merge", work)
+    job = as_job(pipeline, "merge", "Applies new changes to the current rows.", parts)
     specs = [
-        table_spec(
-            *(pipeline, table.id),
+        pipeline.table_spec(
+            table,
             description=f"The current rows of {table.name}, equal to a SELECT on the source. "
             f"The sensor of {job.name} keeps them up to date.",
             deps=[pipeline.table_key(table.id, layer) for layer in ("changes", "snapshot")],
@@ -72,11 +48,31 @@ def current_definitions(pipeline: Pipeline, lake: Lake, tables: list[Table]) -> 
         )
         for key, members in _joined(pipeline, lake).items()
     ]
-    assets: list[dg.AssetsDefinition | dg.AssetSpec] = [
-        *layer_assets(pipeline, "", specs, materialize),
-        *unions,
-    ]
-    return dg.Definitions(assets=assets, jobs=[job], sensors=[merge_sensor(pipeline, job.name)])
+    assets: list[Any] = [*as_layer(pipeline, "current", specs, work), *unions]
+    sensor = merge_sensor(pipeline.config, job.name)
+    return dg.Definitions(assets=assets, jobs=[job], sensors=[sensor])
+
+
+def _merge(pipeline: Pipeline, context: Context, lake: Lake, tables: list[Table]) -> Reports:
+    # Tables that were selected are merged at once, and each gets a result or a fault.
+    selected = context.has_assets_def
+    outcomes = merge(lake, tables, paced=not selected)
+    tables = tables if selected else [each.table for each in outcomes]
+    yield from faults_of(outcomes)
+    failed = {each.table.id for each in outcomes if each.fault}
+    live, merged = [table for table in tables if not table.retired], set()
+    for table in live:
+        if selected and table.stale:
+            yield stale(table, table.stale)
+        elif table.id not in failed:
+            merged.add(table.id)
+            yield current_materialization(pipeline, lake, table)
+    for key, members in _joined(pipeline, lake).items():
+        if any(table.id in merged for table in members):
+            yield dg.AssetMaterialization(key, metadata={"shards": len(members)})
+    if not (pipeline.wide or selected):
+        yield from staleness(pipeline, lake, live)
+    yield from register(lake, tables).values()
 
 
 def _joined(pipeline: Pipeline, lake: Lake) -> dict[dg.AssetKey, list[Table]]:
@@ -85,17 +81,13 @@ def _joined(pipeline: Pipeline, lake: Lake) -> dict[dg.AssetKey, list[Table]]:
 
 
 def _columns(schema: TableSchema) -> dg.TableSchema:
-    def note(name: str, mask: str | None) -> str | None:
-        notes = ["Key."] * (name in schema.definition.key) + ["Hashed."] * (mask == "hash")
-        return " ".join(notes) or None
-
-    return dg.TableSchema(
-        [
-            dg.TableColumn(column.name, str(column.value.type), note(column.name, column.mask))
-            for column in schema.columns
-            if column.value
-        ]
-    )
+    columns = []
+    for column in schema.columns:
+        notes = {"Key.": column.name in schema.definition.key, "Hashed.": column.mask == "hash"}
+        note = " ".join(text for text, applies in notes.items() if applies)
+        if column.value:
+            columns.append(dg.TableColumn(column.name, str(column.value.type), note or None))
+    return dg.TableSchema(columns)
 
 
 def current_materialization(
@@ -117,7 +109,6 @@ def _preview(lake: Lake, table: Table, rows: int) -> dg.TableMetadataValue:
 
     name = table.id.replace(".", '"."')
     last = f'SELECT * FROM "{name}" ORDER BY 1 DESC LIMIT {rows}'
-    query = f"SELECT CAST(COLUMNS(*) AS VARCHAR)[:{_PREVIEW_WIDTH}] FROM ({last})"
-    [piece] = sql(lake, query)
+    [piece] = sql(lake, f"SELECT CAST(COLUMNS(*) AS VARCHAR)[:{_PREVIEW_WIDTH}] FROM ({last})")
     schema = dg.TableSchema([dg.TableColumn(name) for name in piece.column_names])
     return dg.MetadataValue.table([dg.TableRecord(row) for row in piece.to_pylist()], schema)

@@ -1,27 +1,24 @@
-"""What goes by the day: each table's `changes`, `compacted`, `daily` and `history`."""
+"""Each table's `changes`, and what the nightly job derives from them."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from datetime import date, timedelta
+from functools import partial
 
 import dagster as dg
 
-from cdc_assets.assets.layers import layer_assets, table_spec
+from cdc_assets.assets.ops import Context, Reports, as_job, as_layer, as_op, as_parts
 from cdc_assets.assets.pipeline import Pipeline
-from cdc_assets.assets.spread import Report, part_ops, share, spread_job
 from cdc_assets.lake import Lake
 from cdc_assets.model.days import day_of, now
-from cdc_assets.model.reports import Outcome
+from cdc_assets.model.reports import Outcome, faults_of
 from cdc_assets.model.stream import Table
 from cdc_assets.sensors.runs import delete_old_runs
 from cdc_assets.steps.compact import check_days, compact
-from cdc_assets.steps.derive import daily, history
+from cdc_assets.steps.derive import derive
 from cdc_assets.steps.upkeep import upkeep
+from cdc_assets.tables.base import DerivedTable
+from cdc_assets.tables.registry import CHANGES, CURRENT, of_rows
 
-_BY_DAY: dict[str, Callable[[Lake, list[Table], Iterable[str]], list[Outcome]]] = {
-    "changes": check_days,
-    "compacted": compact,
-    "daily": daily,
-}
 _DESCRIPTIONS = {
     "changes": "Every change to {}, by day. A backfill checks the files and registers them again.",
     "compacted": "The same changes of {}, in few sorted files, once their day is over.",
@@ -32,90 +29,81 @@ _DESCRIPTIONS = {
 
 def day_definitions(pipeline: Pipeline, lake: Lake, tables: list[Table]) -> dg.Definitions:
     config, zone = pipeline.config, pipeline.config.lake.timezone
-    names = {source_id: name for name, source_id in lake.source_ids().items()}
-    began = [lake.source_by_id(source_id).checkpoint.first_ts for source_id in names]
+    began = [lake.source_by_id(each).checkpoint.first_ts for each in lake.source_ids().values()]
     first = day_of(min([now(), *filter(None, began)]), zone)
-    past = dg.DailyPartitionsDefinition(start_date=first, timezone=zone)
-    # Only the changes exist before their day has ended.
-    with_today = dg.DailyPartitionsDefinition(start_date=first, timezone=zone, end_offset=1)
-    days = {"changes": with_today, "compacted": past, "daily": past}
-    specs: dict[str, list[dg.AssetSpec]] = {layer: [] for layer in _DESCRIPTIONS}
 
-    def add(table: Table, layer: str, deps: list[dg.AssetKey], kind: str = "parquet") -> None:
-        database, name = table.id.split(".")
-        suffix = "changes" if layer == "compacted" else layer
-        specs[layer].append(
-            table_spec(
-                *(pipeline, table.id, layer),
-                description=_DESCRIPTIONS[layer].format(table.name),
-                deps=deps,
-                kinds={kind},
-                partitions_def=days.get(layer),
-                metadata={"dagster/table_name": f"{database}_{suffix}.{name}"},
+    def deps(layer: str, table: Table) -> list[dg.AssetKey]:
+        if layer == "changes":
+            return [pipeline.source_key(lake.source_name(table.source))]
+        inputs = ["changes"] if layer == "compacted" else ["changes", "snapshot"]
+        return [pipeline.table_key(table.id, each) for each in inputs]
+
+    assets = []
+    derived = {kind.name: kind for kind in of_rows() if kind is not CURRENT}
+    for layer, kind in {"changes": CHANGES, "compacted": CHANGES, **derived}.items():
+        # Only the changes exist before their day has ended.
+        ahead = 1 if layer == "changes" else 0
+        days = dg.DailyPartitionsDefinition(start_date=first, timezone=zone, end_offset=ahead)
+        specs = [
+            pipeline.table_spec(
+                table,
+                layer,
+                description=_DESCRIPTIONS.get(layer, "Derived from {}.").format(table.name),
+                deps=deps(layer, table),
+                kinds={config.lake.format if kind is CHANGES else "parquet"},
+                partitions_def=days if kind.by_day else None,
+                metadata={"dagster/table_name": table.id.replace(".", f"{kind.suffix}.")},
             )
-        )
-
-    for table in tables:
-        stream = [pipeline.table_key(table.id, layer) for layer in ("changes", "snapshot")]
-        add(table, "changes", [pipeline.source_key(names[table.source])], config.lake.format)
-        add(table, "compacted", stream[:1], config.lake.format)
-        settings = config.table(table.name)
-        for layer in ("daily", "history"):
-            if getattr(settings, layer):
-                add(table, layer, stream)
-    assets = [one for layer in specs for one in _assets(pipeline, layer, specs[layer])]
-    job = _nightly_job(pipeline)
-    return dg.Definitions(
-        assets=assets, jobs=[job], schedules=[pipeline.schedule(job.name, config.dagster.nightly)]
-    )
+            for table in tables
+            if kind.enabled(config.table(table.name))
+        ]
+        assets += as_layer(pipeline, layer, specs, partial(_build, pipeline, layer, kind))
+    ops = as_parts(pipeline, "nightly", partial(_nightly, pipeline))
+    ops.append(as_op(pipeline, "delete_old_runs", partial(_delete_old_runs, pipeline)))
+    about = "Compacts the days that are over, builds daily and history, and cleans up."
+    # Its own runs are never deleted, since they hold the status of the days.
+    job = as_job(pipeline, "nightly", about, ops, run_tags={})
+    schedule = pipeline.schedule(job.name, config.dagster.nightly)
+    return dg.Definitions(assets=assets, jobs=[job], schedules=[schedule])
 
 
-def _assets(pipeline: Pipeline, layer: str, specs: list[dg.AssetSpec]) -> list[dg.AssetsDefinition]:
-    def materialize(
-        context: dg.AssetExecutionContext, lake: Lake, tables: list[Table]
-    ) -> Iterator[dg.AssetMaterialization | str]:
-        if layer in _BY_DAY:
-            yield from _reports(
-                pipeline, layer, _BY_DAY[layer](lake, tables, context.partition_keys)
-            )
-            return
-        yield from _reports(pipeline, layer, built := history(lake, tables))
-        for table_id in {table.id for table in tables} - {each.table.id for each in built}:
-            key = pipeline.table_key(table_id, layer)
-            yield dg.AssetMaterialization(key, description="It was up to date already.")
+def _build(
+    pipeline: Pipeline,
+    layer: str,
+    kind: DerivedTable,
+    context: Context,
+    lake: Lake,
+    tables: list[Table],
+) -> Reports:
+    if kind is CHANGES:
+        step = check_days if layer == "changes" else compact
+        outcomes = step(lake, tables, context.partition_keys)
+    else:
+        outcomes = derive(kind, lake, tables, context.partition_keys if kind.by_day else None)
+    yield from _reports(pipeline, layer, outcomes)
+    if not kind.by_day:
+        for table_id in {table.id for table in tables} - {each.table.id for each in outcomes}:
+            yield dg.AssetMaterialization(pipeline.table_key(table_id, layer))
 
-    return layer_assets(pipeline, layer, specs, materialize)
+
+def _nightly(pipeline: Pipeline, _: Context, lake: Lake, tables: list[Table]) -> Reports:
+    for step, outcomes in upkeep(lake, tables):
+        if step == "compacted":
+            outcomes += _quiet_yesterday(lake, tables, outcomes)
+            # With its totals, a day stays materialized once its capture runs are deleted.
+            yield from _reports(pipeline, "changes", outcomes)
+        yield from faults_of(outcomes) if step == "expired" else _reports(pipeline, step, outcomes)
 
 
-def _nightly_job(pipeline: Pipeline) -> dg.JobDefinition:
-    def tidy_part(part: int, lake: Lake) -> Iterator[Report]:
-        tables = share(lake, part)
-        for step, outcomes in upkeep(lake, tables):
-            if step == "compacted":
-                outcomes += _quiet_yesterday(lake, tables, outcomes)
-                # With its totals, a day stays materialized once its capture runs are deleted.
-                yield from _reports(pipeline, "changes", outcomes)
-            if step in _DESCRIPTIONS:
-                yield from _reports(pipeline, step, outcomes)
-            else:
-                yield from (str(each.fault) for each in outcomes if each.fault)
-
-    @dg.op(name=pipeline.name("delete_old_runs"), out=dg.Out(dg.Nothing))
-    def prune(context: dg.OpExecutionContext) -> None:
-        with pipeline.step(context):
-            keep = pipeline.config.dagster.keep_runs
-            deleted = delete_old_runs(context.instance, pipeline.name("runs"), keep)
-        context.log.info("Deleted %s old runs.", deleted)
-
-    parts = part_ops(pipeline, "nightly", tidy_part)
-    description = "Compacts the days that are over, builds daily and history, and cleans up."
-
-    # Its own runs are not routine: they hold the status of the days.
-    return spread_job(pipeline, "nightly", description, [*parts, prune], run_tags={})
+def _delete_old_runs(pipeline: Pipeline, context: Context, _: Lake) -> Reports:
+    keep = pipeline.config.dagster.keep_runs
+    deleted = delete_old_runs(context.instance, pipeline.name("runs"), keep)
+    context.log.info("Deleted %s old runs.", deleted)
+    return []
 
 
 def _quiet_yesterday(lake: Lake, tables: list[Table], done: list[Outcome]) -> list[Outcome]:
-    """A day without changes is whole too, and would otherwise show as missing."""
+    """Compact yesterday where it had no changes, since it would otherwise show as missing."""
     today = date.fromisoformat(day_of(now(), lake.config.lake.timezone))
     yesterday = (today - timedelta(days=1)).isoformat()
     busy = {each.table.id for each in done if each.dt == yesterday or each.fault}
@@ -123,14 +111,8 @@ def _quiet_yesterday(lake: Lake, tables: list[Table], done: list[Outcome]) -> li
     return [each for each in compact(lake, quiet, [yesterday]) if not each.fault]
 
 
-def _reports(
-    pipeline: Pipeline, layer: str, outcomes: Iterable[Outcome]
-) -> Iterator[dg.AssetMaterialization | str]:
+def _reports(pipeline: Pipeline, layer: str, outcomes: Iterable[Outcome]) -> Reports:
     for each in outcomes:
         metadata = {"rows": each.rows, "bytes": each.bytes, "files": each.files}
         key = pipeline.table_key(each.table.id, layer)
-        yield (
-            str(each.fault)
-            if each.fault
-            else dg.AssetMaterialization(key, partition=each.dt, metadata=metadata)
-        )
+        yield each.fault or dg.AssetMaterialization(key, partition=each.dt, metadata=metadata)

@@ -21,7 +21,6 @@ from cdc_assets.config.dagster import key_parts
 from cdc_assets.lake import Lake
 from cdc_assets.model.stream import Table
 from cdc_assets.resources import CdcResource
-from cdc_assets.sensors.catch_up import catch_up_sensor
 from cdc_assets.sensors.reload import reload_sensor
 
 # Every run loads every definition, and three checks cost as much as the rest of a table's.
@@ -30,7 +29,7 @@ MOST_TABLES_WITH_CHECKS = 250
 
 @contextlib.contextmanager
 def _collector_paused() -> Iterator[None]:
-    """Definitions are many objects and no garbage."""
+    """Pause the garbage collector, since definitions are many objects and no garbage."""
     enabled = gc.isenabled()
     gc.disable()
     try:
@@ -47,18 +46,21 @@ def build_definitions(
     key_prefix: str | Sequence[str] | None = None,
     executor: dg.ExecutorDefinition | None = None,
 ) -> dg.Definitions:
-    """Assets, checks, sensors and schedules. The tables come from the lake, never from a source.
+    """Build the assets, checks, sensors and schedules of a lake, without asking its sources.
 
-    The result also holds the CdcResource, as `cdc` or, with a prefix, as `<prefix>_cdc`.
+    They include the CdcResource, as `cdc` or, with a prefix, as `<prefix>_cdc`.
 
+    Args:
+        config: The path of a cdc.yaml, or a CdcResource that names one.
+        key_prefix: Put before each asset key. Left out: `dagster.key_prefix` of cdc.yaml.
+        executor: Runs the steps of snapshots, merges and the nightly job. Left out: processes.
+
+    Example:
         defs = dg.Definitions.merge(build_definitions("cdc.yaml", key_prefix="raw"), my_defs)
     """
-    resource = (
-        config
-        if isinstance(config, CdcResource)
-        else CdcResource(config_path=str(Path(config).absolute()))
-    )
-    with resource.process_config_and_initialize_cm() as ready:
+    if not isinstance(config, CdcResource):
+        config = CdcResource(config_path=str(Path(config).absolute()))
+    with config.process_config_and_initialize_cm() as ready:
         path, settings = ready.config_path, ready.load_config()
     if executor is None:
         workers = settings.dagster.workers
@@ -87,11 +89,8 @@ def build_definitions(
         *(sink_definitions(pipeline, name, tables) for name in settings.sinks),
         *job_definitions(pipeline, lake),
         dg.Definitions(
-            sensors=[
-                reload_sensor(pipeline.name("reload_sensor"), outdated),
-                catch_up_sensor(pipeline),
-            ],
-            resources={"_".join([*prefix, "cdc"]): resource},
+            sensors=[reload_sensor(pipeline.name("reload_sensor"), outdated)],
+            resources={"_".join([*prefix, "cdc"]): config},
         ),
     )
 
@@ -101,6 +100,6 @@ def _tables(lake: Lake) -> list[Table]:
 
 
 def _inputs(path: str, tables: list[Table]) -> object:
-    """All that the definitions are made from."""
+    """Read all that the definitions are made from."""
     settings = load_config(path)
     return settings, job_texts(settings), {table.id: table.schema for table in tables}

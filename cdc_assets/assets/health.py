@@ -5,12 +5,12 @@ from functools import partial
 
 import dagster as dg
 
-from cdc_assets.assets.checks import by_checked_asset, checks_op, evaluation
+from cdc_assets.assets.ops import as_checks, evaluation
 from cdc_assets.assets.pipeline import Pipeline
 from cdc_assets.lake import Lake
 from cdc_assets.model.days import now
 from cdc_assets.model.stream import Table
-from cdc_assets.sensors.health import health_sensor
+from cdc_assets.sensors.reports import Events, reporting_sensor
 from cdc_assets.sources import source_of
 from cdc_assets.steps.publish import sink_status
 from cdc_assets.steps.status import source_status, table_statuses
@@ -34,22 +34,29 @@ def health_definitions(pipeline: Pipeline, lake: Lake, tables: list[Table]) -> d
             for check in checks
         ]
         if specs:
-            ops.append(checks_op(pipeline, name, specs, lambda _, lake: evaluate(lake)))
+            ops.append(as_checks(pipeline, name, specs, lambda _, lake: evaluate(lake)))
             evaluators.append(evaluate)
 
-    checked = by_checked_asset(pipeline, lake, tables)
+    checked = pipeline.by_checked_asset(lake, tables)
     add("tables", checked, ["not_stale"], lambda lake: staleness(pipeline, lake, lake.tables()))
     for name in pipeline.config.sources:
-        checks = (
-            ["lag", "readable"] if source_of(pipeline.config, name).has_dead_letters else ["lag"]
-        )
+        checks = ["lag"]
+        if source_of(pipeline.config, name).has_dead_letters:
+            checks.append("readable")
         add(f"source_{name}", [pipeline.source_key(name)], checks, partial(_source, pipeline, name))
     for name in pipeline.config.sinks:
         checks = ["lag", "delivering"]
         add(f"sink_{name}", [pipeline.sink_key(name)], checks, partial(_sink, pipeline, name))
-    sensor = health_sensor(
-        pipeline, lambda lake: [one for each in evaluators for one in each(lake)]
-    )
+
+    def changed(instance: dg.DagsterInstance, lake: Lake) -> Events:
+        found = {one.asset_check_key: one for each in evaluators for one in each(lake)}
+        latest = instance.event_log_storage.get_latest_asset_check_execution_by_key(list(found))
+        # A check that is planned, or whose run failed, has no result.
+        passed = {key: getattr(one.evaluation, "passed", None) for key, one in latest.items()}
+        return [one for key, one in found.items() if one.passed != passed.get(key)]
+
+    about = "Reports a check of lag or staleness when its result has changed."
+    sensor = reporting_sensor(pipeline.config, pipeline.name("health_sensor"), about, changed, 60)
     return dg.Definitions(asset_checks=ops, sensors=[sensor])
 
 
@@ -61,7 +68,7 @@ def staleness(
         for each in table_statuses(lake, tables)
         if each.state == "stale"
     }
-    for key, checked in by_checked_asset(pipeline, lake, tables).items():
+    for key, checked in pipeline.by_checked_asset(lake, tables).items():
         yield evaluation(key, "not_stale", (stale.get(table.id) for table in checked))
 
 
@@ -73,7 +80,7 @@ def _source(pipeline: Pipeline, name: str, lake: Lake) -> Iterator[dg.AssetCheck
         yield _lag(pipeline, key, status.lag_seconds)
     if source_of(pipeline.config, name).has_dead_letters:
         log = lake.source(name)
-        yield evaluation(key, "readable", map(str, log.dead_letter_faults(name) if log else ()))
+        yield evaluation(key, "readable", log.dead_letter_faults(name) if log else ())
 
 
 def _sink(pipeline: Pipeline, name: str, lake: Lake) -> Iterator[dg.AssetCheckEvaluation]:

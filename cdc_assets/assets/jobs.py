@@ -9,6 +9,7 @@ from typing import Any
 
 import dagster as dg
 
+from cdc_assets.assets.ops import Context, Reports, as_assets
 from cdc_assets.assets.pipeline import Pipeline
 from cdc_assets.config import Config
 from cdc_assets.config.jobs import job_files
@@ -23,7 +24,7 @@ def job_definitions(pipeline: Pipeline, lake: Lake) -> Iterator[dg.Definitions]:
 
 
 def job_texts(config: Config) -> dict[Path, bytes]:
-    """When they change, so do the definitions."""
+    """Read the jobs' files, from which their definitions are made."""
     return {path: path.read_bytes() for path in job_files(config).values() if path.is_file()}
 
 
@@ -56,33 +57,27 @@ def _definitions(pipeline: Pipeline, lake: Lake, name: str, path: Path) -> dg.De
             ]
     group = re.sub(r"\W+", "_", title) if title.isascii() else name
 
-    @dg.multi_asset(
-        name=pipeline.name(f"{name}_assets"), specs=specs, group_name=pipeline.group(group)
-    )
-    def assets(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[Any]]:
-        with pipeline.step(context) as lake:
-            report = run(load_job(path), lake)
+    def work(_: Context, lake: Lake) -> Reports:
+        report = run(load_job(path), lake)
         for table in (table for step in report.job.steps for table in step.outputs):
             metadata: dict[str, Any] = {"rows": report.rows.get(table, 0)}
             metadata |= {cause: n for (of, cause), n in report.notes.items() if of == table}
             if columns := report.columns.get(table):
                 listed = [dg.TableColumn(*column) for column in columns.items()]
                 metadata["dagster/column_schema"] = dg.TableSchema(listed)
-            if key(table) in context.selected_asset_keys:
-                yield dg.MaterializeResult(asset_key=key(table), metadata=metadata)
+            yield dg.AssetMaterialization(key(table), metadata=metadata)
 
+    assets = as_assets(pipeline, name, specs, work, group_name=pipeline.group(group))
     runs = dg.define_asset_job(selection=[assets], **pipeline.job_options(name, title))
+    about = f"Starts a run when the inputs of {title} have moved."
     sensor = polling_sensor(
-        pipeline,
-        runs.name,
-        lambda lake, _: due(load_job(path), lake),
-        f"Starts a run when the inputs of {title} have moved.",
+        lake.config, runs.name, lambda lake, _: due(load_job(path), lake), about
     )
     return dg.Definitions(assets=[assets], jobs=[runs], sensors=[sensor])
 
 
 def _plain(name: str) -> str:
-    """Dagster's names are ASCII. A digest keeps apart those that lose something on the way."""
+    """Make a name ASCII, as Dagster wants. A digest keeps apart those that lose something."""
     plain = re.sub(r"[^A-Za-z0-9_]+", "_", name)
     if plain == name:
         return plain

@@ -1,23 +1,17 @@
-"""What all the definitions of one cdc.yaml share: names, keys, and how a step is run."""
+"""What all the definitions of one cdc.yaml share: names, keys and options."""
 
-import contextlib
-import logging
-import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import dagster as dg
 
 from cdc_assets.config import Config
-from cdc_assets.errors import CdcError, ConfigError, Fault
+from cdc_assets.errors import ConfigError
 from cdc_assets.lake import Lake
-from cdc_assets.sensors.runs import ROUTINE, WENT_ON, heartbeat, lone_schedule
+from cdc_assets.model.stream import Table
+from cdc_assets.sensors.runs import ROUTINE, lone_schedule
 from cdc_assets.sources import source_of
-from cdc_assets.steps.open import open_lake
-
-Context = dg.OpExecutionContext | dg.AssetExecutionContext | dg.AssetCheckExecutionContext
-_FAULTS_SHOWN = 20
 
 
 @dataclass(frozen=True)
@@ -30,15 +24,19 @@ class Pipeline:
     wide: bool
 
     def name(self, what: str) -> str:
-        """For a job, an op or a sensor. The prefix keeps two pipelines apart."""
+        """Name a job, an op or a sensor. The prefix keeps two pipelines apart."""
         return "_".join([*(self.prefix or ["cdc"]), what])
 
     def group(self, name: str) -> str:
-        """Each table has one, by its id, since the graph shows only the last part of a key."""
+        """Name a group. Each table has one, since the graph shows only the last part of a key."""
         return "/".join([*self.prefix, *name.split(".")])
 
     def table_key(self, table_id: str, *layer: str) -> dg.AssetKey:
         return dg.AssetKey([*self.prefix, *table_id.split("."), *layer])
+
+    def table_spec(self, table: Table, *layer: str, **details: Any) -> dg.AssetSpec:
+        key = self.table_key(table.id, *layer)
+        return dg.AssetSpec(key, group_name=self.group(table.id), skippable=True, **details)
 
     # These have one part, so that no table can have the same key.
     def source_key(self, name: str) -> dg.AssetKey:
@@ -49,7 +47,7 @@ class Pipeline:
         return dg.AssetKey([*self.prefix, f"{name}_sink"])
 
     def job_options(self, what: str, description: str) -> dict[str, Any]:
-        """For a job that runs often, so that its old runs are cleaned up."""
+        """Make the options of a job that runs often, and whose old runs are deleted."""
         return {
             "name": self.name(what),
             "description": description,
@@ -67,50 +65,10 @@ class Pipeline:
                 "day, month and weekday."
             ) from None
 
-    def open(self) -> Lake:
-        return open_lake(self.config)
-
-    @contextlib.contextmanager
-    def step(self, context: Context) -> Iterator[Lake]:
-        """Open the lake for a step. Its log goes to the run's, and an error needs no traceback."""
-        logger, forward = logging.getLogger("cdc_assets"), _Forward(context.log)
-        level = logger.level
-        logger.setLevel(logging.INFO)
-        logger.addHandler(forward)
-        try:
-            pulse = self.config.dagster.stuck_after / 6
-            with heartbeat(context.instance, context.run.run_id, pulse):
-                yield self.open()
-        except CdcError as error:
-            raise dg.Failure(str(error)) from None
-        finally:
-            logger.removeHandler(forward)
-            logger.setLevel(level)
-
-
-def fail_on(context: Context, faults: Iterable[Fault | str | None]) -> None:
-    """Fail a run in which some tables failed and the others went on, as they will in the next."""
-    if found := first_few(faults):
-        context.instance.add_run_tags(context.run.run_id, {WENT_ON: "true"})
-        raise dg.Failure(found)
-
-
-def first_few(faults: Iterable[Fault | str | None]) -> str:
-    found = list(dict.fromkeys(map(str, filter(None, faults))))
-    more = [f"And {len(found) - _FAULTS_SHOWN} more."] if found[_FAULTS_SHOWN:] else []
-    return "\n".join(found[:_FAULTS_SHOWN] + more)
-
-
-class _Forward(logging.Handler):
-    def __init__(self, log: logging.Logger) -> None:
-        super().__init__()
-        self._log = log
-        self._next_progress = 0.0
-
-    def emit(self, record: logging.LogRecord) -> None:
-        # Each line is a row in Dagster's database, so progress is thinned out.
-        if record.levelno < logging.WARNING:
-            if time.monotonic() < self._next_progress:
-                return
-            self._next_progress = time.monotonic() + 5
-        self._log.log(record.levelno, "%s", record.getMessage())
+    def by_checked_asset(
+        self, lake: Lake, tables: Iterable[Table]
+    ) -> dict[dg.AssetKey, list[Table]]:
+        """Group tables by the asset with their checks: their own, or in a wide lake the source."""
+        if self.wide:
+            return {self.source_key(name): own for name, own in lake.by_source(tables).items()}
+        return {self.table_key(table.id): [table] for table in tables}

@@ -20,15 +20,11 @@ def sources_yaml(config: Config, only: Collection[str] = ()) -> str:
     chosen = [table for table in lake.tables(only=only) if table.schema]
     by_schema: dict[str, dict[str, dict[str, Any]]] = {}
 
-    def add(table_id: str, suffix: str, description: str, *layer: str, **more: Any) -> None:
+    def add(table_id: str, suffix: str, about: str, *layer: str, **more: Any) -> None:
         database, name = table_id.split(".")
-        key = [*config.dagster.key_prefix, database, name, *layer]
-        by_schema.setdefault(database + suffix, {})[name] = {
-            "name": name,
-            "description": description,
-            "config": {"meta": {"dagster": {"asset_key": key}}},
-            **more,
-        }
+        meta = {"dagster": {"asset_key": [*config.dagster.key_prefix, database, name, *layer]}}
+        entry = {"name": name, "description": about, "config": {"meta": meta}, **more}
+        by_schema.setdefault(database + suffix, {})[name] = entry
 
     for table in sorted(chosen, key=lambda table: table.id):
         columns = [
@@ -57,11 +53,11 @@ def sources_yaml(config: Config, only: Collection[str] = ()) -> str:
 
 
 def shards_key(name: TableName, members: Collection[Table]) -> list[str]:
-    """A joined table's id, and what else its asset key needs if a shard has that id too."""
+    """List a joined table's id, and what else its asset key needs if a shard has that id too."""
     joined_id = shards.joined_id(name)
     return [joined_id, "joined"] if any(table.id == joined_id for table in members) else [joined_id]
 
 
 def _plain(name: str) -> str:
-    """dbt would run a name that looks like Jinja."""
+    """Escape a name that looks like Jinja, which dbt would run."""
     return name.replace("{", "{{ '{' }}")

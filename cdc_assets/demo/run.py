@@ -29,7 +29,7 @@ _MADE = ("mysql", "lake", "dbt", ".dagster")
 
 @contextlib.contextmanager
 def demo(folder: Path, port: int) -> Iterator[Popen[bytes]]:
-    """Yields Dagster's process once the UI is up. The folder's lake stays until the next demo."""
+    """Run the demo, and yield Dagster's process. The folder's lake stays until the next demo."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(_emptied(folder))
         log.info("Starting MySQL. The first time, that downloads about 50 MB")
@@ -85,11 +85,8 @@ def _write_project(folder: Path, server: Server, root_password: str) -> Path:
     locations = {"shop": "cdc_assets.demo.definitions"}
     if find_spec("dagster_dbt"):
         # Apart, so that a capture does not wait for dbt to be imported.
-        shutil.copytree(
-            _HERE / "dbt",
-            folder / "dbt",
-            ignore=shutil.ignore_patterns("target", "logs", "*.duckdb"),
-        )
+        built = shutil.ignore_patterns("target", "logs", "*.duckdb")
+        shutil.copytree(_HERE / "dbt", folder / "dbt", ignore=built)
         locations["marts"] = "cdc_assets.demo.marts"
     workspace = [
         {"python_module": {"module_name": module, "location_name": name}}

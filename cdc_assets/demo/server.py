@@ -125,7 +125,7 @@ def start_mysql(version: str, folder: Path, options: Sequence[str] = ()) -> Serv
 
 
 def cached(name: str, make: Callable[[Path], None]) -> Path:
-    """A folder in the user's cache, made once however many processes ask for it."""
+    """Make a folder in the user's cache, once, however many processes ask for it."""
     folder = user_cache_path("cdc-assets", ensure_exists=True) / name
     done = folder.with_name(f"{name}.done")
     with FileLock(folder.with_name(f"{name}.lock")):
@@ -142,7 +142,7 @@ def free_port() -> int:
 
 
 def as_user() -> list[str]:
-    """mysqld runs as root only if told to."""
+    """List the options that let mysqld run as root, if this process does."""
     return ["--user=root"] if os.geteuid() == 0 else []
 
 

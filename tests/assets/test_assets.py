@@ -66,7 +66,7 @@ def test_nightly_run_also_fills_a_day_without_changes(daemon):
     )
 
 
-def test_verify_check_names_the_row_and_snapshot_mends_it_only_if_asked(daemon, pipeline):
+def test_verify_check_names_the_row_and_snapshot_repairs_it_only_if_asked(daemon, pipeline):
     pipeline.sync()
     daemon.reload()
     pipeline.run("SET sql_log_bin = 0;\nUPDATE a SET v = 7 WHERE id = 2;")
