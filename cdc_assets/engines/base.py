@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
+from cdc_assets.engines.sql import FromItem
 from cdc_assets.lake import Lake
 from cdc_assets.model.schema import Field
 from cdc_assets.model.stream import DataFile, Range
@@ -51,14 +52,14 @@ class Engine(ABC):
         """End the queries that other threads are waiting for."""
 
     @abstractmethod
-    def scan(self, files: Sequence[DataFile], fields: Sequence[Field]) -> str:
+    def scan(self, files: Sequence[DataFile], fields: Sequence[Field]) -> FromItem:
         """A FROM item with these fields, which every one of the files has.
 
         Timestamps may come in the lake's encoding, so cast them.
         """
 
     @abstractmethod
-    def materialize(self, select: str) -> str:
+    def materialize(self, select: str) -> FromItem:
         """Run a SELECT once. Returns a FROM item for its rows."""
 
     @abstractmethod

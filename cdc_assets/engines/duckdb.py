@@ -15,12 +15,12 @@ import numpy as np
 import pyarrow as pa
 
 from cdc_assets.engines.base import Engine, Output
-from cdc_assets.engines.sql import ascending, string
+from cdc_assets.engines.sql import FromItem, ascending, string
 from cdc_assets.errors import CdcError, DamagedFile, OutOfMemory
 from cdc_assets.lake import Lake, layout
 from cdc_assets.lake.files import read_bytes, read_file, write_file
 from cdc_assets.lake.formats import parquet
-from cdc_assets.model.arrow import arrow_schema, from_numpy, to_text
+from cdc_assets.model.arrow import arrow_schema, from_numpy, in_runs, to_text
 from cdc_assets.model.schema import Field
 from cdc_assets.model.stream import DataFile, Range
 from cdc_assets.storage.stores.remote import RemoteStore
@@ -37,16 +37,12 @@ _GROUP_BYTES = 32 << 20
 _CHECKED_FOR_QUERIES = 512 << 20
 
 
-class DuckDB(Engine):
-    def __init__(self, lake: Lake, *, queries: bool = False) -> None:
-        """With `queries`, large inputs are read only in the parts that a SELECT needs."""
-        super().__init__(lake)
+class EmbeddedDatabase:
+    """A DuckDB database in memory, which spills to a temporary folder. It needs no lake."""
+
+    def __init__(self, batch_rows: int = _NARROW_BATCH_ROWS) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="cdc-assets-")
-        self._serial = itertools.count()
-        self._queries = queries
-        self._checked = self._widest = 0
-        self._batch_rows = _BATCH_ROWS if queries else _NARROW_BATCH_ROWS
-        self._paths: dict[DataFile, str] = {}
+        self._batch_rows = batch_rows
         self._opening = threading.Lock()
         self._connection: duckdb.DuckDBPyConnection | None = None
 
@@ -66,30 +62,6 @@ class DuckDB(Engine):
                 self._connection.execute("SET GLOBAL TimeZone = 'UTC'")
             return self._connection
 
-    def scan(self, files: Sequence[DataFile], fields: Sequence[Field]) -> str:
-        # A small file is mostly footer, and too small to matter.
-        widest = max((f.size // (f.rows or 1) for f in files if f.size > 1 << 16), default=0)
-        self._widest = max(self._widest, widest)
-        if widest > _NARROW_ROW_BYTES:
-            self._batch_rows = min(self._batch_rows, _BATCH_ROWS, _BATCH_BYTES // widest + 1)
-        if widest > _BATCH_BYTES // _BATCH_ROWS:
-            # Else it gathers the rows of small row groups until it has 2,048, however large.
-            self.rows("SET GLOBAL enable_caching_operators = false")
-        paths = ", ".join(string(self._path(file, fields)) for file in files)
-        return f"read_parquet([{paths}], hive_partitioning = false)"
-
-    def materialize(self, select: str) -> str:
-        name = f"_cdc_kept_{next(self._serial)}"
-        self.rows(f"CREATE TABLE {name} AS {select}")
-        return name
-
-    def load(self, tables: Iterable[pa.Table], fields: Sequence[Field]) -> str:
-        """A FROM item for rows from elsewhere, which have exactly these fields."""
-        path, self._batch_rows = self._scratch(), min(self._batch_rows, _BATCH_ROWS)
-        with self._explained(), pa.OSFile(str(path), "wb") as sink:
-            parquet.write(sink, tables, arrow_schema(fields), "micros")
-        return f"read_parquet({string(_plain(str(path)))}, hive_partitioning = false)"
-
     def rows(self, select: str) -> list[tuple[Any, ...]]:
         with self._explained(), self.connection.cursor() as cursor:
             return cursor.execute(select).fetchall()
@@ -105,6 +77,60 @@ class DuckDB(Engine):
             groups = _grouped(reader)
             yield next(groups, pa.Table.from_batches([], reader.schema))
             yield from groups
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+        self._folder.cleanup()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (duckdb.Error, OSError) as error:
+            cause = str(error).partition("\n")[0]
+            if "Out of Memory" in cause:
+                fix = f"Allow DuckDB more memory, as with {MEMORY_VARIABLE}=4GB."
+                raise OutOfMemory(f"{cause}\n{fix}") from error
+            if "No space left" in cause:
+                fix = f"Free space in {tempfile.gettempdir()}, or point TMPDIR at a larger disk."
+                raise CdcError(f"{cause}\n{fix}") from error
+            raise
+
+
+class DuckDB(EmbeddedDatabase, Engine):
+    """The embedded engine. With `queries`, it reads only the needed parts of large inputs."""
+
+    def __init__(self, lake: Lake, *, queries: bool = False) -> None:
+        Engine.__init__(self, lake)
+        EmbeddedDatabase.__init__(self, _BATCH_ROWS if queries else _NARROW_BATCH_ROWS)
+        self._serial = itertools.count()
+        self._queries = queries
+        self._checked = self._widest = 0
+        self._paths: dict[DataFile, str] = {}
+
+    def scan(self, files: Sequence[DataFile], fields: Sequence[Field]) -> FromItem:
+        # A small file is mostly footer, and too small to matter.
+        widest = max((f.size // (f.rows or 1) for f in files if f.size > 1 << 16), default=0)
+        self._widest = max(self._widest, widest)
+        if widest > _NARROW_ROW_BYTES:
+            self._batch_rows = min(self._batch_rows, _BATCH_ROWS, _BATCH_BYTES // widest + 1)
+        if widest > _BATCH_BYTES // _BATCH_ROWS:
+            # Else it gathers the rows of small row groups until it has 2,048, however large.
+            self.rows("SET GLOBAL enable_caching_operators = false")
+        return _read_parquet(self._path(file, fields) for file in files)
+
+    def materialize(self, select: str) -> FromItem:
+        name = f"_cdc_materialized_{next(self._serial)}"
+        self.rows(f"CREATE TABLE {name} AS {select}")
+        return FromItem(name)
+
+    def load(self, tables: Iterable[pa.Table], fields: Sequence[Field]) -> FromItem:
+        """A FROM item for rows from elsewhere, which have exactly these fields."""
+        path, self._batch_rows = self._scratch(), min(self._batch_rows, _BATCH_ROWS)
+        with self._explained(), pa.OSFile(str(path), "wb") as sink:
+            parquet.write(sink, tables, arrow_schema(fields), "micros")
+        return _read_parquet([_plain(str(path))])
 
     def write(self, select: str, output: Output) -> tuple[DataFile, ...]:
         tables = self.tables(select)
@@ -124,11 +150,6 @@ class DuckDB(Engine):
         ):
             ranges.append(Range(low, (self._write((table for *_, table in pieces), output),)))
         return ranges
-
-    def close(self) -> None:
-        if self._connection:
-            self._connection.close()
-        self._folder.cleanup()
 
     def _sorted_on_disk(self, select: str, order: Sequence[Field]) -> Iterator[pa.Table]:
         """Only the keys are sorted, since DuckDB would hold thousands of whole rows at once."""
@@ -188,31 +209,13 @@ class DuckDB(Engine):
             self.connection.register_filesystem(filesystem)
         return f"{root.rstrip('/')}/{file.path}"
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except (duckdb.Error, OSError) as error:
-            cause = str(error).partition("\n")[0]
-            if "Out of Memory" in cause:
-                fix = f"Allow DuckDB more memory, as with {MEMORY_VARIABLE}=4GB."
-                raise OutOfMemory(f"{cause}\n{fix}") from error
-            if "No space left" in cause:
-                fix = f"Free space in {tempfile.gettempdir()}, or point TMPDIR at a larger disk."
-                raise CdcError(f"{cause}\n{fix}") from error
-            raise
-
 
 def _grouped(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
-    group, rows, size = [], 0, 0
-    for batch in batches:
-        group.append(batch)
-        rows, size = rows + len(batch), size + batch.get_total_buffer_size()
-        if rows >= _GROUP_ROWS or size >= _GROUP_BYTES:
-            yield pa.Table.from_batches(group)
-            group, rows, size = [], 0, 0
-    if group:
-        yield pa.Table.from_batches(group)
+    return map(pa.Table.from_batches, in_runs(batches, _GROUP_BYTES, _GROUP_ROWS))
+
+
+def _read_parquet(paths: Iterable[str]) -> FromItem:
+    return FromItem(f"read_parquet([{', '.join(map(string, paths))}], hive_partitioning = false)")
 
 
 def _plain(path: str) -> str:

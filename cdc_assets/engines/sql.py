@@ -1,6 +1,7 @@
 """Pieces of SQL text, in the part of DuckDB's dialect that sqlglot turns into Spark's."""
 
-from collections.abc import Iterable, Sequence
+import json
+from collections.abc import Iterable, Mapping, Sequence
 
 from cdc_assets.model.schema import Field
 from cdc_assets.model.types import LakeType
@@ -14,6 +15,14 @@ _TYPES = {
     "datetime": "TIMESTAMP",
     "timestamp": "TIMESTAMPTZ",
 }
+
+
+# What may follow FROM or JOIN: a table's name, a table function, or a SELECT in brackets.
+FromItem = str
+
+
+def subquery(select: str) -> FromItem:
+    return FromItem(f"({select})")
 
 
 def quote(name: str) -> str:
@@ -89,3 +98,20 @@ def union(selects: Iterable[str], fields: Sequence[Field]) -> str:
         return text
     nulls = ", ".join(f"{literal(None, field.type)} AS {quote(field.name)}" for field in fields)
     return f"SELECT {nulls} WHERE FALSE"
+
+
+def json_key(name: str) -> str:
+    return json.dumps(name, ensure_ascii=False) + ":"
+
+
+def json_object(members: Mapping[str, str], *, nulls: bool) -> str:
+    """Build a JSON object from expressions of JSON text. NULLs are left out, unless `nulls`."""
+    if not nulls:
+        pairs = ", ".join(f"{string(json_key(name))} || {text}" for name, text in members.items())
+        return f"'{{' || CONCAT_WS(',', {pairs or 'NULL'}) || '}}'"
+    # One CONCAT copies each value only once.
+    parts = (
+        f"{string(json_key(name))}, COALESCE({text}, 'null')" for name, text in members.items()
+    )
+    joined = ", ',', ".join(parts)
+    return f"CONCAT('{{', {joined}, '}}')"

@@ -72,10 +72,6 @@ def time_format(java: str) -> str:
     return "".join(parts)
 
 
-def backticks(name: str) -> str:
-    return "`" + name.replace("`", "``") + "`"
-
-
 def tables_of(sql: str) -> list[str]:
     query = _parse(sql)
     own = {cte.alias.lower() for cte in query.find_all(exp.CTE)}

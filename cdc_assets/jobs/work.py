@@ -1,6 +1,5 @@
 """One run's tables, in DuckDB."""
 
-import json
 import os
 import re
 import uuid
@@ -8,13 +7,13 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 import duckdb
 import pyarrow as pa
 
-from cdc_assets.engines.duckdb import DuckDB
-from cdc_assets.engines.sql import quote, string
+from cdc_assets.engines.duckdb import DuckDB, EmbeddedDatabase
+from cdc_assets.engines.sql import json_object, quote, string
 from cdc_assets.errors import ConfigError
 from cdc_assets.jobs import flink
 from cdc_assets.jobs.state import State
@@ -30,8 +29,8 @@ class Work(ExitStack):
     def __init__(self, name: str, state: State, lake: Lake | None, threads: int) -> None:
         super().__init__()
         self.name, self.state, self.lake, self._threads = name, state, lake, threads
-        # The engine needs the lake only to scan its files.
-        self.engine = self.enter_context(DuckDB(cast(Lake, lake)))
+        self.engine = DuckDB(lake) if lake else EmbeddedDatabase()
+        self.callback(self.engine.close)
         self.rows: Counter[str] = Counter()
         # By table and cause, the rows that a step left out or could not read.
         self.notes: Counter[tuple[str, str]] = Counter()
@@ -49,6 +48,12 @@ class Work(ExitStack):
                 f"SET threads = {min(self._threads, os.cpu_count() or 1)}"
             )
         return self.engine.connection
+
+    @property
+    def lake_engine(self) -> DuckDB:
+        """The engine, for a step that has made sure that there is a lake."""
+        assert isinstance(self.engine, DuckDB)
+        return self.engine
 
     @property
     def batch(self) -> int:
@@ -114,14 +119,12 @@ class Work(ExitStack):
 
 def as_json(columns: Mapping[str, str]) -> str:
     """SQL for a row as a JSON object, given its columns' types."""
-    parts: list[str] = []
+    members = {}
     for name, kind in columns.items():
         value = _plain(quote(name), kind)
         # DuckDB's own would pad a long decimal with zeros.
-        text = value if _FRACTIONAL.fullmatch(kind) else f"CAST(to_json({value}) AS TEXT)"
-        key = ("," if parts else "{") + json.dumps(name, ensure_ascii=False) + ":"
-        parts += [string(key), f"COALESCE({text}, 'null')"]
-    return f"concat({', '.join(parts)}, '}}')"
+        members[name] = value if _FRACTIONAL.fullmatch(kind) else f"CAST(to_json({value}) AS TEXT)"
+    return json_object(members, nulls=True)
 
 
 def as_text(name: str, kind: str) -> str:

@@ -1,6 +1,6 @@
 """Reading change files piece by piece, since a compacted one is too large to decode at once."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -54,15 +54,26 @@ def in_order(
 ) -> Iterator[pa.Table]:
     """Merge the files of a change set by seq. No batch is empty."""
     cursors = [_Cursor(lake, file, fields) for file in files if file.rows]
-    held: list[pa.Table] = []
+    return whole_updates(_merged(cursors, after))
+
+
+def _merged(cursors: list[_Cursor], after: int) -> Iterator[pa.Table]:
     more = bool(cursors)
     while more:
         lasts = [(cursor.last, cursor.unread) for cursor in cursors]
         limits = [last for last, unread in lasts if unread]
         more, until = bool(limits), min(limits, default=max(lasts)[0])
-        rows = pa.concat_tables([*held, *(cursor.take(after, until) for cursor in cursors)])
-        rows, held = rows.sort_by(SEQ.name) if len(cursors) > 1 else rows, []
-        if more and len(rows) and rows[OP.name][-1].as_py() == "update_before":
+        rows = pa.concat_tables(cursor.take(after, until) for cursor in cursors)
+        yield rows.sort_by(SEQ.name) if len(cursors) > 1 else rows
+
+
+def whole_updates(pieces: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Yield the same changes in pieces that are not empty, and never split an update."""
+    held: list[pa.Table] = []
+    for piece in filter(len, pieces):
+        rows, held = pa.concat_tables([*held, piece]), []
+        if rows[OP.name][-1].as_py() == "update_before":
             rows, held = rows.slice(0, len(rows) - 1), [rows.slice(len(rows) - 1)]
         if len(rows):
             yield rows
+    yield from held

@@ -1,9 +1,8 @@
 """Gathering change rows by table, and writing them as files while the source is read on."""
 
 import os
-from collections import deque
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -34,6 +33,7 @@ from cdc_assets.model.schema import (
     TableSchema,
 )
 from cdc_assets.model.stream import ChangeSet, Table
+from cdc_assets.storage.futures import InFlight
 from cdc_assets.storage.log import Commit
 
 # Sizes in memory. Files come out at about a quarter of it.
@@ -69,8 +69,7 @@ class ChangeBuffer:
         self._pending: dict[TableName, _Pending] = {}
         self._buffered = 0
         self._pool = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
-        self._writing: deque[tuple[TableName, int, Future[list[ChangeSet]]]] = deque()
-        self._writing_bytes = 0
+        self._writing: InFlight[list[tuple[TableName, ChangeSet]]] = InFlight()
         self._written: list[tuple[TableName, ChangeSet]] = []
 
     def __enter__(self) -> Self:
@@ -117,8 +116,7 @@ class ChangeBuffer:
         if pending := self._pending.pop(name, None):
             self._buffered -= pending.bytes
             self._wait(_WRITING_BYTES - pending.bytes)
-            self._writing.append((name, pending.bytes, self._pool.submit(self._write, pending)))
-            self._writing_bytes += pending.bytes
+            self._writing.add(self._pool.submit(self._write, name, pending), pending.bytes)
 
     def finish(self) -> list[tuple[TableName, ChangeSet]]:
         for name in list(self._pending):
@@ -127,12 +125,10 @@ class ChangeBuffer:
         return self._written
 
     def _wait(self, at_most: int) -> None:
-        while self._writing and self._writing_bytes > at_most:
-            name, size, future = self._writing.popleft()
-            self._written += [(name, changes) for changes in future.result()]
-            self._writing_bytes -= size
+        for sets in self._writing.take(at_most):
+            self._written += sets
 
-    def _write(self, pending: _Pending) -> list[ChangeSet]:
+    def _write(self, name: TableName, pending: _Pending) -> list[tuple[TableName, ChangeSet]]:
         pieces, schema = pending.pieces, pending.schema
         own = _own_columns(pieces)
         seq, ts = (np.frombuffer(own[each.name].buffers()[1], np.int64) for each in (SEQ, TS))
@@ -155,7 +151,7 @@ class ChangeBuffer:
                 files.append(replace(file, partition=partition))
             partial = day[MISSING.name].null_count < len(day)
             last, first = (int(seq[end - 1]), int(ts[end - 1])), (int(seq[start]), int(ts[start]))
-            sets.append(ChangeSet(*last, *first, dt, tuple(files), partial))
+            sets.append((name, ChangeSet(*last, *first, dt, tuple(files), partial)))
             start = end
         return sets
 

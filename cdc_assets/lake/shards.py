@@ -10,14 +10,14 @@ from cdc_assets.model.definition import TableName
 from cdc_assets.model.names import stored_name, table_ids
 from cdc_assets.model.schema import TEXT, Column, TableSchema
 from cdc_assets.model.stream import Table
-from cdc_assets.model.types import MAX_DECIMAL_DIGITS, LakeType
+from cdc_assets.model.types import LakeType, common_decimal
 
 _DIGITS = {"boolean": 1, "int8": 3, "int16": 5, "int32": 10, "int64": 19}
 
 
 @dataclass(frozen=True)
 class JoinedColumn:
-    # As the first shard that has it spells it, and as a catalog can.
+    # Its name in the first shard that has it, and one that a catalog takes.
     label: str
     name: str
     type: LakeType
@@ -74,13 +74,14 @@ def _common(one: LakeType, other: LakeType) -> LakeType:
         return one
     if names <= _DIGITS.keys():
         return max(one, other, key=lambda each: _DIGITS[each.name])
-    if names <= {"decimal", *_DIGITS}:
-        whole = max(_DIGITS.get(each.name, each.precision - each.scale) for each in (one, other))
-        scale = max(one.scale, other.scale)
-        if whole + scale <= MAX_DECIMAL_DIGITS:
-            return LakeType("decimal", whole + scale, scale)
+    if names <= {"decimal", *_DIGITS} and (exact := common_decimal(_digits(one), _digits(other))):
+        return exact.lake
     if names <= {"float", "double", "int8", "int16", "int32"}:
         return LakeType("double")
     if names == {"date", "datetime"}:
         return LakeType("datetime")
     return LakeType("binary") if "binary" in names else TEXT
+
+
+def _digits(kind: LakeType) -> tuple[int, int]:
+    return _DIGITS.get(kind.name, kind.precision - kind.scale), kind.scale

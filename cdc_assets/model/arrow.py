@@ -1,7 +1,7 @@
 """Lake types and value text in Arrow."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from cdc_assets.model.definition import ColumnDefinition
 from cdc_assets.model.schema import Field
 from cdc_assets.model.types import LakeType
 
@@ -61,10 +62,45 @@ def from_numpy(values: npt.NDArray[Any], type: pa.DataType | None = None) -> pa.
 
 
 def from_strings(values: Iterable[str]) -> pa.Array:
-    encoded = [value.encode() for value in values]
+    return _from_bytes([value.encode() for value in values], pa.string())
+
+
+def _from_bytes(encoded: list[bytes], type: pa.DataType) -> pa.Array:
     offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
-    return pa.Array.from_buffers(pa.string(), len(encoded), buffers)
+    return pa.Array.from_buffers(type, len(encoded), buffers)
+
+
+def in_runs(
+    pieces: Iterable[pa.Table], size: float, rows: float = math.inf
+) -> Iterator[Iterator[pa.Table]]:
+    """Group tables or batches into runs that end on reaching so many bytes or rows.
+
+    Use each run up before taking the next.
+    """
+    rest = iter(pieces)
+
+    def run(piece: pa.Table | None) -> Iterator[pa.Table]:
+        run_size = run_rows = 0
+        while piece is not None:
+            run_size, run_rows = run_size + piece.get_total_buffer_size(), run_rows + len(piece)
+            yield piece
+            piece = next(rest, None) if run_size < size and run_rows < rows else None
+
+    return map(run, rest)
+
+
+def typed(column: ColumnDefinition, text: str) -> pa.Array | None:
+    """Convert value text to one value of the column's lake type. None if that cannot hold it."""
+    kind = arrow_type(column.type.lake)
+    try:
+        if pa.types.is_binary(kind):
+            return _from_bytes([bytes.fromhex(text)], kind)
+        if pa.types.is_timestamp(kind):
+            return from_strings([text]).cast(pa.timestamp("us")).cast(kind)
+        return from_strings([text]).cast(kind)
+    except ValueError:
+        return None
 
 
 def to_text(values: pa.Array) -> list[str | None]:

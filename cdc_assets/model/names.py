@@ -47,3 +47,8 @@ def stored_name(name: str, column_id: int, taken: set[str]) -> str:
     while stored in taken or stored == "dt":
         stored = f"{stored}_{column_id}"
     return stored
+
+
+def backticks(name: str) -> str:
+    """Quote a name as MySQL, Hive and Flink do."""
+    return "`" + name.replace("`", "``") + "`"

@@ -1,5 +1,7 @@
 """MySQL's column types, and the lake type that holds each."""
 
+from typing import Any
+
 from msgspec import Struct
 
 INTEGER_BITS = {"tinyint": 8, "smallint": 16, "mediumint": 24, "int": 32, "bigint": 64}
@@ -15,6 +17,15 @@ MOMENTS = frozenset({"date", "datetime", "timestamp"})
 # In any other character set, two different values can turn into the same UTF-8 text.
 LOSSLESS_CHARSETS = frozenset({"utf8mb3", "utf8mb4", "utf16", "utf16le", "utf32", "ucs2", "latin1"})
 MAX_DECIMAL_DIGITS = 38
+_AVRO_TYPES: dict[str, Any] = {
+    **dict.fromkeys(("int8", "int16", "int32"), "int"),
+    "int64": "long",
+    "text": "string",
+    "binary": "bytes",
+    "date": {"type": "int", "logicalType": "date"},
+    "datetime": {"type": "long", "logicalType": "local-timestamp-micros"},
+    "timestamp": {"type": "long", "logicalType": "timestamp-micros"},
+}
 
 
 class LakeType(Struct, frozen=True, omit_defaults=True):
@@ -27,6 +38,14 @@ class LakeType(Struct, frozen=True, omit_defaults=True):
 
     def __str__(self) -> str:
         return f"decimal({self.precision},{self.scale})" if self.name == "decimal" else self.name
+
+    @property
+    def avro(self) -> Any:
+        """The type as an Avro schema gives it."""
+        if self.name == "decimal":
+            digits = {"precision": self.precision, "scale": self.scale}
+            return {"type": "bytes", "logicalType": "decimal", **digits}
+        return _AVRO_TYPES.get(self.name, self.name)
 
 
 class ColumnType(Struct, frozen=True, omit_defaults=True):
@@ -63,6 +82,14 @@ class ColumnType(Struct, frozen=True, omit_defaults=True):
     @property
     def lossy_text(self) -> bool:
         return self.name in TEXT and (self.charset or "utf8mb4") not in LOSSLESS_CHARSETS
+
+
+def common_decimal(one: tuple[int, int], other: tuple[int, int]) -> ColumnType | None:
+    """Find the decimal that holds two exact types, given their digits around the point."""
+    whole, scale = max(one[0], other[0]), max(one[1], other[1])
+    if whole + scale > MAX_DECIMAL_DIGITS:
+        return None
+    return ColumnType("decimal", precision=whole + scale, scale=scale)
 
 
 def _integer(signed_bits: int) -> LakeType:

@@ -189,28 +189,11 @@ def hashed(config: Config, values: "pa.Array", raw: "pa.Array | None") -> "pa.Ar
 
 def hashed_text(config: Config, column: ColumnDefinition, text: str) -> str:
     """The hash that a column stores for this value text."""
-    from cdc_assets.model.arrow import from_strings
+    from cdc_assets.model.arrow import from_strings, typed
 
     value = typed(column, text)
     digest = hashed(config, from_strings([text]) if value is None else value, None)
     return str(digest[0].as_py())
-
-
-def typed(column: ColumnDefinition, text: str) -> "pa.Array | None":
-    """Value text as one value of the column's lake type. None if that type cannot hold it."""
-    import pyarrow as pa
-
-    from cdc_assets.model.arrow import arrow_type, from_strings
-
-    kind = arrow_type(column.type.lake)
-    try:
-        if pa.types.is_binary(kind):
-            return pa.array([bytes.fromhex(text)], kind)
-        if pa.types.is_timestamp(kind):
-            return from_strings([text]).cast(pa.timestamp("us")).cast(kind)
-        return from_strings([text]).cast(kind)
-    except ValueError:
-        return None
 
 
 def secret(config: Config, subject: str) -> bytes:

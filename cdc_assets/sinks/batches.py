@@ -3,7 +3,7 @@
 import heapq
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,7 +15,7 @@ from cdc_assets.model.schema import SEQ, TableSchema
 from cdc_assets.model.stream import ChangeSet, Entry, NewSchema, Reset, Table
 from cdc_assets.sinks.base import Feed, Position
 
-_BATCH_BYTES = 32 << 20
+_BATCH_ROWS, _BATCH_BYTES = 100_000, 32 << 20
 
 
 @dataclass
@@ -66,31 +66,35 @@ class SinkBatch:
 
 
 def batches(
-    feed: Feed, positions: Mapping[str, Position], *, snapshot: bool, rows: int = 100_000
+    feed: Feed, positions: Mapping[str, Position], *, snapshot: bool
 ) -> Iterator[SinkBatch]:
-    """All that is pending. No batch splits an update, and one may well hold more than `rows`.
+    """Yield all that is pending for a sink."""
+    tables = feed.pending()
+    start = {table.id: positions.get(table.id) or feed.start(table) for table in tables}
+    return stream_batches((Stream(feed.lake, table) for table in tables), start, snapshot=snapshot)
+
+
+def stream_batches(
+    streams: Iterable[Stream], start: Mapping[str, Position], *, snapshot: bool
+) -> Iterator[SinkBatch]:
+    """Yield what follows a position in each stream. No batch splits an update.
 
     A table's first snapshot is sent only with `snapshot`. Later resets come as differences.
     """
-    by_source: dict[str, list[Table]] = {}
-    for table in feed.pending():
-        by_source.setdefault(table.source, []).append(table)
-    for tables in by_source.values():
-        streams = {table.id: Stream(feed.lake, table) for table in tables}
-        start = {table.id: positions.get(table.id) or feed.start(table) for table in tables}
-        yield from _StreamMerge(streams, start, snapshot, rows).batches()
+    by_source: dict[str, dict[str, Stream]] = {}
+    for stream in streams:
+        by_source.setdefault(stream.table.source, {})[stream.table.id] = stream
+    for of_source in by_source.values():
+        yield from _StreamMerge(of_source, dict(start), snapshot).batches()
 
 
 class _StreamMerge:
     """One source's streams, merged by `_cdc_seq`."""
 
-    def __init__(
-        self, streams: dict[str, Stream], at: dict[str, Position], snapshot: bool, rows: int
-    ) -> None:
+    def __init__(self, streams: dict[str, Stream], at: dict[str, Position], snapshot: bool) -> None:
         self._streams = streams
         self._at = at
         self._snapshot = snapshot
-        self._rows = rows
         # Rows that are read and not yet sent, and how many came since the last cut.
         self._held: list[Part] = []
         self._new_rows = self._new_bytes = 0
@@ -107,7 +111,7 @@ class _StreamMerge:
                 self._push(max(first, position.seq + 1), table_id, entry)
         while self._queue:
             seq, _, table_id, item = heapq.heappop(self._queue)
-            if self._new_rows >= self._rows or self._new_bytes >= _BATCH_BYTES:
+            if self._new_rows >= _BATCH_ROWS or self._new_bytes >= _BATCH_BYTES:
                 yield from self._cut(seq)
             yield from self._take(self._streams[table_id], item)
         yield from self._cut(2**63 - 1, last=True)

@@ -6,11 +6,12 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from cdc_assets.engines import DuckDB
-from cdc_assets.engines.sql import ascending, names
+from cdc_assets.engines.sql import ascending, names, subquery
+from cdc_assets.lake.batches import whole_updates
 from cdc_assets.lake.files import laid_out
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.arrow import arrow_schema
-from cdc_assets.model.schema import CHANGE_FIELDS, OP, TableSchema
+from cdc_assets.model.schema import CHANGE_FIELDS, TableSchema
 from cdc_assets.tables import select
 from cdc_assets.tables.difference import difference
 from cdc_assets.tables.replay import Plan, plan, rows_of
@@ -39,14 +40,14 @@ def reset_rows(stream: Stream, seq: int, *, whole: bool, skip: int) -> ResetRows
                 order = ascending(schema.key_fields or schema.fields)
                 rows = f"SELECT 'insert' AS _cdc_op, * FROM ({rows}) AS found ORDER BY {order}"
             else:
-                had = f"({rows_of(engine, stream, old)})"
-                had = select.project(had, old.schema, schema, ())
+                before = subquery(rows_of(engine, stream, old))
+                had = select.project(before, old.schema, schema, ())
                 rows = difference(engine, had, rows, schema)
             time = f"MAKE_TIMESTAMP({new.ts}::BIGINT)"
             own = f"{seq} AS _cdc_seq, {time} AS _cdc_ts, {time} AS _cdc_source_ts"
             items = f"_cdc_op, {own}, {not whole} AS _cdc_repair, {names(schema.fields)}"
             tables = engine.tables(f"SELECT {items} FROM ({rows}) AS sent OFFSET {skip}")
-            yield from _whole_updates(_typed(table, schema) for table in tables)
+            yield from whole_updates(_typed(table, schema) for table in tables)
 
     files = [*new.files, *(old.files if old else ())]
     return ResetRows(schema, new.ts, sum(file.size for file in files), pieces() if files else ())
@@ -63,14 +64,3 @@ def _typed(table: pa.Table, schema: TableSchema) -> pa.Table:
     fields = [*CHANGE_FIELDS, *schema.fields]
     columns = dict(zip(table.column_names, table.columns, strict=True))
     return laid_out(columns, fields, len(table)).cast(arrow_schema(fields))
-
-
-def _whole_updates(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
-    carried = None
-    for table in tables:
-        if carried:
-            table = pa.concat_tables([carried, table])
-        end = len(table) - (len(table) > 0 and table[OP.name][-1].as_py() == "update_before")
-        carried = table.slice(end)
-        if end:
-            yield table.slice(0, end)

@@ -3,7 +3,6 @@
 import logging
 
 from cdc_assets.engines import engine_for
-from cdc_assets.engines.base import Output
 from cdc_assets.engines.sql import names, quote
 from cdc_assets.errors import Conflict, DamagedFile
 from cdc_assets.lake import Lake, snapshots
@@ -50,12 +49,8 @@ def _copy(lake: Lake, table: Table) -> list[DataFile] | None:
     size = sum(file.size for file in found.files)
     with lake.log(f"{folder}/copy").begin() as attempt, engine_for(lake, size) as engine:
         rows = rows_of(engine, Stream(lake, old), found)
-        rows = ranges.ordered(f"SELECT {names([MISSING])}, {renamed} FROM ({rows}) AS was", schema)
-        output = Output(
-            attempt, [*ROW_FIELDS, *schema.stored_fields], schema.version, lambda: folder
-        )
-        written = engine.write_sorted(
-            rows, ranges.order(schema), ranges.rows_each(found.files), output
-        )
+        rows_each = ranges.rows_each(found.files)
+        writer = ranges.RangeWriter(engine, attempt, schema, ROW_FIELDS, lambda: folder, rows_each)
+        written = writer.split(f"SELECT {names([MISSING])}, {renamed} FROM ({rows}) AS was")
         attempt.commit()
     return [file for each in written for file in each.files]

@@ -15,7 +15,7 @@ from cdc_assets.errors import CdcError, ConfigError
 from cdc_assets.lake import Lake
 from cdc_assets.lake.batches import row_groups
 from cdc_assets.lake.stream import Stream
-from cdc_assets.model.arrow import arrow_schema
+from cdc_assets.model.arrow import arrow_schema, typed
 from cdc_assets.model.definition import ColumnDefinition, TableName
 from cdc_assets.model.schema import OP, ROW_FIELDS, SEQ, Column, Field, TableSchema
 from cdc_assets.model.stream import ChangeSet, DataFile, Gap, Reset, Table
@@ -222,7 +222,7 @@ class _Eraser:
 
 
 def _unfit(column: Column, text: str) -> bool:
-    return masks.typed(ColumnDefinition(column.name, column.type), text) is None
+    return typed(ColumnDefinition(column.name, column.type), text) is None
 
 
 def _ancestor(schema: TableSchema, column: Column, old: TableSchema) -> Column | None:
@@ -254,7 +254,7 @@ class _Matcher:
         defined = ColumnDefinition(column.name, column.type)
         if column.mask:
             return masks.hashed_text(lake.config, defined, text)
-        return _folded(column, masks.typed(defined, text))[0].as_py()
+        return _folded(column, typed(defined, text))[0].as_py()
 
     def find(self, rows: pa.Table) -> dict[int, str]:
         """Map the index of each row that has one of the keys to that key."""

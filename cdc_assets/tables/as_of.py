@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
-from cdc_assets.engines.base import Engine, Output
+from cdc_assets.engines.base import Engine
 from cdc_assets.errors import CdcError, ConfigError
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.days import to_datetime, to_micros
@@ -120,8 +120,6 @@ def write_folder(
     inputs: Sequence[DataFile],
 ) -> tuple[DataFile, ...]:
     """Write rows in key order, as files of bounded size. `inputs` tell how large a row is."""
-    output = Output(commit, [*own, *schema.stored_fields], schema.version, lambda: folder)
     rows_each = ranges.rows_each(inputs) * _RANGES_IN_A_FILE
-    ordered = ranges.ordered(select, schema)
-    written = engine.write_sorted(ordered, ranges.order(schema), rows_each, output)
-    return tuple(file for each in written for file in each.files)
+    writer = ranges.RangeWriter(engine, commit, schema, own, lambda: folder, rows_each)
+    return tuple(file for each in writer.split(select) for file in each.files)

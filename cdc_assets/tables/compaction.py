@@ -1,9 +1,9 @@
 """Joining a day's change files. They are in order already, so nothing needs sorting."""
 
 import os
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 from msgspec.structs import replace
@@ -13,8 +13,10 @@ from cdc_assets.lake.archive import Day, compacted_folder
 from cdc_assets.lake.batches import row_groups
 from cdc_assets.lake.files import write_file
 from cdc_assets.lake.stream import Stream
+from cdc_assets.model.arrow import in_runs
 from cdc_assets.model.schema import CHANGE_FIELDS
 from cdc_assets.model.stream import ChangeSet, DataFile, Entry, Repaired
+from cdc_assets.storage.futures import bounded_map
 from cdc_assets.storage.log import Commit
 
 FILE_BYTES = 128 << 20
@@ -61,7 +63,7 @@ def _join(stream: Stream, commit: Commit, groups: Sequence[Group]) -> list[DataF
         files, folder = group
         schema = stream.schema(files[0].schema)
         path = layout.data_file(folder, commit.unique(), stream.lake.settings.format)
-        rows = _regrouped(_read_ahead(stream, files, readers))
+        rows = map(pa.concat_tables, in_runs(_read_ahead(stream, files, readers), _GROUP_BYTES))
         fields = [*CHANGE_FIELDS, *schema.stored_fields]
         return write_file(stream.lake, rows, fields, schema.version, path, commit.stage(path))
 
@@ -112,25 +114,9 @@ def _read_ahead(
 ) -> Iterator[pa.Table]:
     """Decoding goes on while the writer encodes."""
     fields = [*CHANGE_FIELDS, *stream.schema(files[0].schema).fields]
-    ahead: deque[tuple[int, Future[list[pa.Table]]]] = deque()
-    size = 0
-    for file in files:
-        ahead.append((file.size, readers.submit(list, row_groups(stream.lake, file, fields))))
-        size += file.size
-        while size > _GROUP_BYTES // 2:
-            size -= ahead[0][0]
-            yield from ahead.popleft()[1].result()
-    while ahead:
-        yield from ahead.popleft()[1].result()
 
+    def read(file: DataFile) -> list[pa.Table]:
+        return list(row_groups(stream.lake, file, fields))
 
-def _regrouped(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    group, size = [], 0
-    for table in tables:
-        group.append(table)
-        size += table.get_total_buffer_size()
-        if size >= _GROUP_BYTES:
-            yield pa.concat_tables(group)
-            group, size = [], 0
-    if group:
-        yield pa.concat_tables(group)
+    for groups in bounded_map(readers, read, files, _GROUP_BYTES // 2, lambda file: file.size):
+        yield from groups

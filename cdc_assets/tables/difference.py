@@ -1,18 +1,22 @@
 """The changes that turn one set of rows into another."""
 
+from collections.abc import Sequence
+
 from cdc_assets.engines.base import Engine
 from cdc_assets.engines.sql import ascending, names, same, with_signs
-from cdc_assets.model.schema import TableSchema
+from cdc_assets.model.schema import Field, TableSchema
+
+
+def only_in(rows: str, other: str, fields: Sequence[Field]) -> str:
+    """Select these fields of each row as often as `rows` has it more than `other` does."""
+    exact = f"SELECT {with_signs(fields)}"
+    return f"{exact} FROM ({rows}) AS side EXCEPT ALL {exact} FROM ({other}) AS side"
 
 
 def difference(engine: Engine, old: str, new: str, schema: TableSchema) -> str:
     """`_cdc_op` and the schema's fields, in an order that can be applied."""
-    fields = with_signs(schema.fields)
-    old, new = (f"SELECT {fields} FROM ({rows}) AS side" for rows in (old, new))
-    went, came = (
-        engine.materialize(f"{old} EXCEPT ALL {new}"),
-        engine.materialize(f"{new} EXCEPT ALL {old}"),
-    )
+    went = engine.materialize(only_in(old, new, schema.fields))
+    came = engine.materialize(only_in(new, old, schema.fields))
     match = same(schema.key_fields, "this", "other") or "FALSE"
     selects = [
         f"SELECT '{op}' AS _cdc_op, {names(schema.fields, 'this')} "

@@ -7,8 +7,7 @@ import duckdb
 from msgspec.structs import replace
 
 from cdc_assets.engines import Engine, engine_for
-from cdc_assets.engines.base import Output
-from cdc_assets.engines.sql import names, same
+from cdc_assets.engines.sql import FromItem, names, same
 from cdc_assets.errors import CdcError, DamagedFile, OutOfMemory
 from cdc_assets.lake import layout
 from cdc_assets.lake.stream import Stream
@@ -121,12 +120,13 @@ class _Rewrite:
     def __init__(self, engine: Engine, stream: Stream, plan: Plan, attempt: Commit) -> None:
         self.engine, self.stream, self.plan, self.schema = engine, stream, plan, plan.schema
         self.keep_deleted = stream.lake.config.table(stream.table.name).deletes == "keep"
-        self.rows_each = ranges.rows_each(plan.files)
-        self.output = Output(
+        self.writer = ranges.RangeWriter(
+            engine,
             attempt,
-            [*ROW_FIELDS, *self.schema.stored_fields],
-            self.schema.version,
+            self.schema,
+            ROW_FIELDS,
             lambda: CURRENT.folder(stream.table, attempt.unique()),
+            ranges.rows_each(plan.files),
         )
 
     def run(self, current: RowSet | None, *, deltas: bool) -> list[Range]:
@@ -134,11 +134,11 @@ class _Rewrite:
         if through_resets and (
             kept := keeping_deleted(self.engine, self.stream, current, self.plan.seq)
         ):
-            return self._split(kept)
+            return self.writer.split(kept)
         before = self._ranges_before(current) if len(self.plan.segments) == 1 else None
         if before is None:
             rows = rows_of(self.engine, self.stream, self.plan, keep_deleted=self.keep_deleted)
-            return self._split(rows)
+            return self.writer.split(rows)
         before = before or [Range((), ())]
         changes, counts = self._changes(before)
         may_defer = deltas and self.schema.key and not (self.plan.reset or self.keep_deleted)
@@ -154,10 +154,7 @@ class _Rewrite:
             rows = self._rows([old])
             if changed:
                 rows = select.apply(rows, latest, self.schema, keep_deleted=self.keep_deleted)
-            if old.rows + added > 2 * self.rows_each:
-                return self._split(rows)
-            files = self.engine.write(rows, self.output)
-            return [Range(old.low, files)] if files else []
+            return self.writer.rewrite(old, rows, old.rows + added)
 
         return [each for found in self.engine.map(after, range(len(before))) for each in found]
 
@@ -179,7 +176,7 @@ class _Rewrite:
         deltas = [
             replace(file, kind=kind)
             for kind, rows in selects.items()
-            for file in engine.write(rows, self.output)
+            for file in engine.write(rows, self.writer.output)
         ]
         return Range(old.low, (*base, *deltas))
 
@@ -192,11 +189,11 @@ class _Rewrite:
         assert current
         return list(current.ranges) if current.order == ranges.order_ids(self.schema) else None
 
-    def _changes(self, before: list[Range]) -> tuple[str, dict[int, tuple[int, int]]]:
+    def _changes(self, before: list[Range]) -> tuple[FromItem | None, dict[int, tuple[int, int]]]:
         """Materialize the latest changes with `_cdc_range`, and count them by range."""
         [segment] = self.plan.segments
         if not segment.sets:
-            return "", {}
+            return None, {}
         changes = segment.changes(self.engine, self.stream)
         if segment.has_partial_images:
             numbered = ranges.numbered(changes, self.schema, before)
@@ -214,13 +211,9 @@ class _Rewrite:
         rows = select.rows(self.engine, self.stream, files, self.schema)
         return rows if self.keep_deleted else select.live(rows)
 
-    def _split(self, rows: str) -> list[Range]:
-        rows, order = ranges.ordered(rows, self.schema), ranges.order(self.schema)
-        return self.engine.write_sorted(rows, order, self.rows_each, self.output)
-
     def _adopted(self, snapshot: Range) -> Range:
-        [file], attempt = snapshot.files, self.output.attempt
-        path = layout.data_file(self.output.folder(), attempt.unique())
+        [file], attempt = snapshot.files, self.writer.output.attempt
+        path = layout.data_file(self.writer.output.folder(), attempt.unique())
         self.stream.lake.store.copy(file.path, attempt.stage(path))
         return Range(snapshot.low, (replace(file, path=path),))
 

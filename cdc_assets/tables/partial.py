@@ -1,7 +1,7 @@
 """Filling in the columns that partial row images leave out."""
 
 from cdc_assets.engines.base import Engine
-from cdc_assets.engines.sql import literal, names, quote, same, string
+from cdc_assets.engines.sql import FromItem, literal, names, quote, same, string
 from cdc_assets.model.schema import CHANGE_FIELDS, MISSING, OP, SEQ, TableSchema
 from cdc_assets.tables.select import live
 
@@ -87,7 +87,7 @@ def _in_runs(images: str, schema: TableSchema) -> str:
     )
 
 
-def _moves(engine: Engine, images: str) -> str:
+def _moves(engine: Engine, images: FromItem) -> FromItem:
     """For each run that began with a change of key, the same row's first run."""
     moves = engine.materialize(
         f"SELECT came._cdc_run AS _cdc_moved, went._cdc_run AS _cdc_root FROM {images} AS came "

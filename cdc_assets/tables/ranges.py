@@ -1,11 +1,12 @@
 """How a table's rows are split into key ranges."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from cdc_assets.engines.base import Engine
+from cdc_assets.engines.base import Engine, Output
 from cdc_assets.engines.sql import as_text, ascending, at_least, names, quote
 from cdc_assets.model.schema import TEXT, Field, TableSchema
 from cdc_assets.model.stream import DataFile, FileKind, Range
+from cdc_assets.storage.log import Commit
 
 RANGE_ROWS = 250_000
 _RANGE_BYTES = 16 << 20
@@ -97,6 +98,34 @@ def as_ranges(
     if not apart or any(high[1:] == low[1:] for high, low in zip(highs, lows[1:], strict=False)):
         return None
     return [Range(tuple(low), (files[index],)) for index, *low in lows]
+
+
+class RangeWriter:
+    """Writes rows, which begin with the fields `own`, as ranges that appear with a commit."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        commit: Commit,
+        schema: TableSchema,
+        own: Sequence[Field],
+        folder: Callable[[], str],
+        rows_each: int,
+    ) -> None:
+        self._engine, self._schema, self._rows_each = engine, schema, rows_each
+        self.output = Output(commit, [*own, *schema.stored_fields], schema.version, folder)
+
+    def split(self, rows: str) -> list[Range]:
+        """Sort the rows into new ranges."""
+        rows = ordered(rows, self._schema)
+        return self._engine.write_sorted(rows, order(self._schema), self._rows_each, self.output)
+
+    def rewrite(self, old: Range, rows: str, at_most: int) -> list[Range]:
+        """Write the rows that replace a range, which is split once it may have doubled."""
+        if at_most > 2 * self._rows_each:
+            return self.split(rows)
+        files = self._engine.write(rows, self.output)
+        return [Range(old.low, files)] if files else []
 
 
 def _hashed(schema: TableSchema) -> list[Field]:

@@ -3,11 +3,12 @@
 from itertools import takewhile
 
 from cdc_assets.engines.base import Engine
-from cdc_assets.engines.sql import names, same, with_signs
+from cdc_assets.engines.sql import FromItem, names, same
 from cdc_assets.lake.stream import Stream
-from cdc_assets.model.schema import ROW_FIELDS, TableSchema
+from cdc_assets.model.schema import MISSING, ROW_FIELDS, TableSchema
 from cdc_assets.model.stream import Cause, Gap, Reset, RowSet
 from cdc_assets.tables import select
+from cdc_assets.tables.difference import only_in
 from cdc_assets.tables.replay import Plan, plan, replay, rows_of
 
 
@@ -55,7 +56,7 @@ def keeping_deleted(engine: Engine, stream: Stream, start: RowSet | None, until:
     return rows
 
 
-def _with_gone(stream: Stream, old: str, new: str, known: TableSchema, step: Plan) -> str:
+def _with_gone(stream: Stream, old: str, new: FromItem, known: TableSchema, step: Plan) -> str:
     """Add the rows that a reset took away, flagged. They were last read whole in `known`."""
     assert step.reset
     schema, values = step.schema, names(step.schema.fields)
@@ -69,8 +70,7 @@ def _with_gone(stream: Stream, old: str, new: str, known: TableSchema, step: Pla
     elif schema.key:
         gone = f"{flagged} UNION ALL SELECT {own}, {values} FROM ({select.live(old)}) AS earlier"
     else:
-        exact = f"SELECT _cdc_missing, {with_signs(schema.fields)}"
-        lost = f"{exact} FROM ({select.live(old)}) AS earlier EXCEPT ALL {exact} FROM {new}"
+        lost = only_in(select.live(old), f"SELECT * FROM {new}", [MISSING, *schema.fields])
         gone = f"{flagged} UNION ALL SELECT {own}, {values} FROM ({lost}) AS lost"
     if schema.key:
         gone = (

@@ -8,7 +8,17 @@ import itertools
 from collections.abc import Iterable, Sequence
 
 from cdc_assets.engines.base import Engine
-from cdc_assets.engines.sql import literal, names, quote, same, signs, type_name, union
+from cdc_assets.engines.sql import (
+    FromItem,
+    literal,
+    names,
+    quote,
+    same,
+    signs,
+    subquery,
+    type_name,
+    union,
+)
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.schema import (
     CHANGE_FIELDS,
@@ -26,7 +36,7 @@ ADDS = "_cdc_op IN ('insert', 'update_after')"
 
 
 def project(
-    source: str,
+    source: FromItem,
     old: TableSchema,
     new: TableSchema,
     own: Sequence[Field],
@@ -88,13 +98,13 @@ def rows(engine: Engine, stream: Stream, files: Iterable[DataFile], schema: Tabl
         return stored(engine, stream, files, schema, ROW_FIELDS)
     # By the key that the delete files were made with, which `schema` may no longer have.
     keyed = stream.schema(max(map(_version, files)))
-    kept = (
-        f"(SELECT base.* FROM ({stored(engine, stream, base, keyed, ROW_FIELDS)}) AS base "
+    merged = subquery(
+        f"SELECT base.* FROM ({stored(engine, stream, base, keyed, ROW_FIELDS)}) AS base "
         f"ANTI JOIN ({keys(engine, stream, removed, keyed)}) AS removed "
         f"ON {same(keyed.key_fields, 'base', 'removed')} "
-        f"UNION ALL {stored(engine, stream, added, keyed, ROW_FIELDS)})"
+        f"UNION ALL {stored(engine, stream, added, keyed, ROW_FIELDS)}"
     )
-    return project(kept, keyed, schema, ROW_FIELDS)
+    return project(merged, keyed, schema, ROW_FIELDS)
 
 
 def by_kind(files: Sequence[DataFile]) -> list[list[DataFile]]:

@@ -5,9 +5,8 @@ import logging
 import re
 import ssl
 import time
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from typing import Any
 
@@ -22,6 +21,7 @@ from cdc_assets.jobs.step import SinkStep
 from cdc_assets.jobs.work import Work, as_json, as_text
 from cdc_assets.kafka.formats.columns import content
 from cdc_assets.model.arrow import from_numpy
+from cdc_assets.storage.futures import bounded_map
 
 # The client logs each fault that it also raises.
 logging.getLogger("opensearch").addHandler(logging.NullHandler())
@@ -33,7 +33,7 @@ _BUSY = (429, 502, 503, 504)
 _LONGEST_WAIT = 30
 _MOST_REQUESTS = 32
 _GONE = "COALESCE(_cdc_op IN ('delete', 'update_before'), FALSE)"
-_KEPT = "Nothing is lost: the job goes on from this batch."
+_NOTHING_LOST = "Nothing is lost: the job goes on from this batch."
 
 
 class Elasticsearch(SinkStep):
@@ -52,7 +52,8 @@ class Elasticsearch(SinkStep):
                 )
             secure = (host[1] or "").lower() == "https" or bool(self.files)
             port = host[3] or (443 if (host[1] or "").lower() == "https" else 9200)
-            self.hosts.append(f"http{'s' * secure}://{host[2]}:{port}{host[4] or ''}")
+            scheme = "https" if secure else "http"
+            self.hosts.append(f"{scheme}://{host[2]}:{port}{host[4] or ''}")
         self.account = options.name("es.username", ""), options.text("es.password", "")
         self.api_key = options.name("es.api_key", "")
         self.target = options.name("index", "filling")
@@ -68,9 +69,10 @@ class Elasticsearch(SinkStep):
         self.most_bytes = options.number(f"{_BULK}max.size.mb", 2, least=1) << 20
         self.delay = options.number(f"{_BULK}backoff.delay", 50) / 1000
         self.retries = options.number(f"{_BULK}backoff.retries", 8)
-        self.retries *= options.flag(f"{_BULK}backoff.enable", True)
-        kinds = ("exponential", "constant")
-        self.growth = 1 + (options.choice(f"{_BULK}backoff.type", kinds, kinds[0]) == kinds[0])
+        if not options.flag(f"{_BULK}backoff.enable", True):
+            self.retries = 0
+        backoff = options.choice(f"{_BULK}backoff.type", ("exponential", "constant"), "exponential")
+        self.growth = 2 if backoff == "exponential" else 1
         options.ignore("index_type", f"{_BULK}interval.ms")
 
     @property
@@ -105,7 +107,7 @@ class Elasticsearch(SinkStep):
         if self.id_field and work.one(f"SELECT count(*) FROM ({documents}) WHERE id IS NULL"):
             raise CdcError(
                 f"some rows have no {self.id_field}, which is to be their id. Filter them out, "
-                f"or take index_id_field out. {_KEPT}"
+                f"or take index_id_field out. {_NOTHING_LOST}"
             )
         if self.mirrors:
             documents = self._with_vanished(work, documents)
@@ -117,13 +119,7 @@ class Elasticsearch(SinkStep):
         """No two actions of a batch have one id, so its requests may overtake each other."""
         width = min(self.parallelism or 2, _MOST_REQUESTS)
         with ThreadPoolExecutor(width) as pool:
-            waiting: deque[Future[None]] = deque()
-            for actions in self._requests(pieces):
-                if len(waiting) > width:
-                    waiting.popleft().result()
-                waiting.append(pool.submit(self._send, actions))
-            for request in waiting:
-                request.result()
+            list(bounded_map(pool, self._send, self._requests(pieces), width))
 
     def _index(self, began: datetime, identity: str) -> str:
         return self.target.replace("${now}", began.strftime(self.day)).replace("${uuid}", identity)
@@ -222,7 +218,7 @@ class Elasticsearch(SinkStep):
         raise CdcError(
             f"{', '.join(self.hosts)} did not take {len(actions):,} documents for {self.index} in "
             f"{self.retries + 1} tries: {why}. Check that the cluster is up and has room, or "
-            f"raise {_BULK}backoff.retries. {_KEPT}"
+            f"raise {_BULK}backoff.retries. {_NOTHING_LOST}"
         )
 
     def _attempt(self, actions: pa.Array) -> tuple[pa.Array, str]:
@@ -273,5 +269,5 @@ class Elasticsearch(SinkStep):
         }.get(status if isinstance(status, int) else 0, "See the cluster's log.")
         return CdcError(
             f"{', '.join(self.hosts)} refused {what} for {self.index} with status {status}: "
-            f"{why[:300].rstrip('.')}. {fix} {_KEPT}"
+            f"{why[:300].rstrip('.')}. {fix} {_NOTHING_LOST}"
         )

@@ -6,19 +6,18 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from cdc_assets.engines.sql import quote, string, union
+from cdc_assets.engines.sql import quote, string, subquery, union
 from cdc_assets.errors import CdcError, ConfigError
 from cdc_assets.jobs.options import Options
 from cdc_assets.jobs.step import SourceStep, StreamStep
 from cdc_assets.jobs.work import Work
 from cdc_assets.lake import Lake
-from cdc_assets.lake import stream as lake_stream
+from cdc_assets.lake.stream import Stream
 from cdc_assets.model.arrow import from_numpy
 from cdc_assets.model.schema import CHANGE_FIELDS, MISSING, ROW_FIELDS, SEQ, Field, TableSchema
-from cdc_assets.model.stream import Table
 from cdc_assets.model.types import LakeType
-from cdc_assets.sinks.base import Feed, Position
-from cdc_assets.sinks.batches import Part, batches
+from cdc_assets.sinks.base import Position
+from cdc_assets.sinks.batches import Part, stream_batches
 from cdc_assets.tables import select, views
 from cdc_assets.tables.partial import complete
 from cdc_assets.tables.replay import rows_at
@@ -33,14 +32,14 @@ class _OfLake(SourceStep):
     def configure(self, options: Options) -> None:
         self.lake_table = options.name("table")
 
-    def streams_in(self, lake: Lake | None) -> list[lake_stream.Stream]:
+    def streams_in(self, lake: Lake | None) -> list[Stream]:
         """Several for shards, or for a pattern."""
         if lake is None:
             raise ConfigError("it reads the lake, so it needs a cdc.yaml. Name one with --config.")
         tables = [each for each in lake.tables(only=[self.lake_table], retired=True) if each.schema]
         if not tables:
             raise CdcError(f"{self.lake_table} has not been loaded yet. Run: cdc-assets sync")
-        return [lake_stream.Stream(lake, table) for table in tables]
+        return [Stream(lake, table) for table in tables]
 
 
 class LakeTable(_OfLake):
@@ -53,19 +52,9 @@ class LakeTable(_OfLake):
         selects = []
         for stream in self.streams_in(work.lake):
             # With the changes that are not merged yet, since a stream's rows may refer to them.
-            rows, schema = rows_at(work.engine, stream)
+            rows, schema = rows_at(work.lake_engine, stream)
             selects.append(f"SELECT {', '.join(views.shown(schema, raw=False))} FROM ({rows})")
         work.create(self.name, " UNION ALL BY NAME ".join(selects))
-
-
-class _Tables(Feed):
-    """The feed of a job, which keeps every position itself."""
-
-    def __init__(self, lake: Lake, tables: list[Table]) -> None:
-        self.lake, self.tables = lake, tables
-
-    def pending(self) -> list[Table]:
-        return self.tables
 
 
 class LakeChanges(_OfLake, StreamStep):
@@ -103,9 +92,7 @@ class LakeChanges(_OfLake, StreamStep):
         )
 
     def batches(self, work: Work) -> Iterator[None]:
-        assert work.lake
-        feed = _Tables(work.lake, [each.table for each in self._streams.values()])
-        for batch in batches(feed, self._at, snapshot=True):
+        for batch in stream_batches(self._streams.values(), self._at, snapshot=True):
             if self._at | batch.positions != self._at:
                 self._fill(work, batch.parts)
                 self._at = work.pending[f"lake/{self.name}"] = self._at | batch.positions
@@ -134,22 +121,22 @@ class LakeChanges(_OfLake, StreamStep):
             selects.append(self._shown(stream, rows, part.schema))
         work.create(self.name, " UNION ALL BY NAME ".join(selects), **given)
 
-    def _shown(self, stream: lake_stream.Stream, rows: str, written: TableSchema) -> str:
+    def _shown(self, stream: Stream, rows: str, written: TableSchema) -> str:
         """In the table's latest columns. The id is of the key that the rows were written with."""
         schema = stream.schema()
         key = [f"url_encode(CAST({quote(field.name)} AS TEXT))" for field in written.key_fields]
         parts = ", ".join([string(stream.table.id), *(key or [SEQ.name, _ORDER.name])])
-        named = f"(SELECT *, concat_ws(':', {parts}) AS _cdc_id FROM ({rows}))"
+        named = subquery(f"SELECT *, concat_ws(':', {parts}) AS _cdc_id FROM ({rows})")
         own = [*_OWN, Field(0, "_cdc_id", LakeType("text"))]
         items = [*views.shown(schema, raw=False), "_cdc_seq, _cdc_ts, _cdc_id, _cdc_order, _cdc_op"]
         return f"SELECT {', '.join(items)} FROM ({select.project(named, written, schema, own)})"
 
 
-def _completed(work: Work, stream: lake_stream.Stream, part: Part, images: pa.Table) -> str:
+def _completed(work: Work, stream: Stream, part: Part, images: pa.Table) -> str:
     """Partial images would blank out what they leave out."""
-    engine, name = work.engine, f"_cdc_partial_{part.seqs[0]}"
+    engine, name = work.lake_engine, f"_cdc_partial_{part.seqs[0]}"
     work.create(name, "FROM _cdc_given", _cdc_given=images)
     rows, schema = rows_at(engine, stream, int(part.seqs[0]) - 1, through_gaps=True)
-    rows = select.project(f"({rows})", schema, part.schema, ROW_FIELDS)
+    rows = select.project(subquery(rows), schema, part.schema, ROW_FIELDS)
     whole = complete(engine, rows, f"SELECT * EXCLUDE (_cdc_order) FROM {name}", part.schema)
     return f"SELECT whole.*, _cdc_order FROM ({whole}) AS whole JOIN {name} USING (_cdc_seq)"

@@ -5,11 +5,12 @@ import re
 from abc import abstractmethod
 
 from cdc_assets.engines.sql import quote, string
-from cdc_assets.jobs.flink import backticks, tables_of
+from cdc_assets.jobs.flink import tables_of
 from cdc_assets.jobs.options import Options
 from cdc_assets.jobs.records import TYPES
 from cdc_assets.jobs.step import Transform
 from cdc_assets.jobs.work import Work
+from cdc_assets.model.names import backticks
 
 _JOINS = ("left", "right", "inner", "full", "left outer", "right outer", "full outer")
 

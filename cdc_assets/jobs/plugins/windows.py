@@ -2,10 +2,10 @@
 
 from cdc_assets.engines.sql import quote, string
 from cdc_assets.errors import ConfigError
-from cdc_assets.jobs.flink import backticks
 from cdc_assets.jobs.options import Options
 from cdc_assets.jobs.step import Transform
 from cdc_assets.jobs.work import Work
+from cdc_assets.model.names import backticks
 
 # Milliseconds from 1970 to the year 10000.
 _END_OF_TIME = 253_402_300_800_000

@@ -33,13 +33,12 @@ from cdc_assets.kafka.formats.writing import at, literal, members, numbers, quot
 from cdc_assets.kafka.limits import MAX_COLUMNS
 from cdc_assets.kafka.messages import Mask, Messages, grouped, ints, mask
 from cdc_assets.kafka.redelivery import marks_of
-from cdc_assets.model.arrow import arrow_type
+from cdc_assets.model.arrow import arrow_type, typed
 from cdc_assets.model.days import now
 from cdc_assets.model.definition import TableName
 from cdc_assets.model.rows import DELETE, INSERT, UPDATE_AFTER
 from cdc_assets.model.schema import FILE, GTID, POS, SEQ, SOURCE_TS, Column
 from cdc_assets.model.types import MOMENTS, ColumnType
-from cdc_assets.privacy.masks import typed
 
 _OWN_VERSION = "cdc-assets"
 # What Debezium's topic routing adds to a key.

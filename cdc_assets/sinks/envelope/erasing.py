@@ -1,6 +1,5 @@
 """Removing some keys' rows from the envelope's files."""
 
-import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
@@ -9,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cdc_assets.engines import DuckDB
+from cdc_assets.engines.sql import json_key
 from cdc_assets.errors import CdcError
 from cdc_assets.lake import Lake, layout
 from cdc_assets.lake.files import laid_out
@@ -78,7 +78,7 @@ def _test(engine: DuckDB, zone: str, erasure: Erasure, keys: Keys) -> Test:
     wanted = engine.connection.sql(f"SELECT {items} FROM keys").to_arrow_table()
     # In JSON text a quote within a value is escaped, so this matches nothing but the member.
     members = [
-        rf"[{{,]{re.escape(json.dumps(column.name, ensure_ascii=False))}:"
+        rf"[{{,]{re.escape(json_key(column.name))}"
         r'(?P<value>"(?:[^"\\]|\\.)*"|[^,}]*)'
         for column in keys.columns
     ]

@@ -1,13 +1,11 @@
 """Change rows as the NiFi flow's events."""
 
-import json
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from cdc_assets.engines import DuckDB
-from cdc_assets.engines.sql import quote, string
+from cdc_assets.engines.sql import json_object, quote, string
 from cdc_assets.model.gtid import GtidSet
 from cdc_assets.model.schema import TEXT, Column, Field
 from cdc_assets.model.types import LakeType
@@ -32,11 +30,7 @@ def events(engine: DuckDB, part: Part, zone: str) -> pa.Table:
 
     An update has only its new row. If it changed the key, a delete of the old row comes first.
     """
-    members = ", ".join(
-        f"{string(json.dumps(column.name, ensure_ascii=False) + ':')} || {json_sql(column, zone)}"
-        for column in part.schema.columns
-        if column.value
-    )
+    members = {each.name: json_sql(each, zone) for each in part.schema.columns if each.value}
     ops = part.rows["_cdc_op"]
     before = pc.equal(ops, "update_before").to_numpy()
     keep = ~before
@@ -52,7 +46,7 @@ def events(engine: DuckDB, part: Part, zone: str) -> pa.Table:
             CASE _cdc_op WHEN 'update_before' THEN 'delete' WHEN 'update_after' THEN 'update'
                 ELSE _cdc_op END AS "type",
             EPOCH_US(COALESCE(_cdc_source_ts, _cdc_ts)) // 1000000 * 1000 AS "timestamp",
-            '{{' || CONCAT_WS(',', {members or "NULL"}) || '}}' AS "columns"
+            {json_object(members, nulls=False)} AS "columns"
         FROM part"""
     engine.connection.register("part", part.rows.filter(keep))
     return engine.connection.sql(select).to_arrow_table()
@@ -131,7 +125,8 @@ def json_sql(column: Column, zone: str) -> str:
         text = f"STRFTIME({value}, '%Y-%m-%d')"
     elif kind == "datetime":
         digits = column.type.scale or 0
-        text = f"LEFT(STRFTIME({value}, '%Y-%m-%d %H:%M:%S.%f'), {19 + digits + bool(digits)})"
+        length = 20 + digits if digits else 19
+        text = f"LEFT(STRFTIME({value}, '%Y-%m-%d %H:%M:%S.%f'), {length})"
     elif kind == "timestamp":
         # As Java prints it: no trailing zeros, but at least one digit.
         local = f"STRFTIME(TIMEZONE({string(zone)}, {value}), '%Y-%m-%d %H:%M:%S.%f')"

@@ -4,9 +4,9 @@ import itertools
 import math
 import os
 from bisect import bisect_left
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,6 +18,7 @@ from cdc_assets.model.schema import ROW_FIELDS, SEQ, TableSchema
 from cdc_assets.sinks.hudi import files, keys
 from cdc_assets.sinks.hudi.schema import RECORD_KEY, HudiSchema
 from cdc_assets.sinks.hudi.table import Counts, FileGroup, Write
+from cdc_assets.storage.futures import bounded_map
 from cdc_assets.tables.replay import ReplaySegment, replay
 
 # Each holds a file group in memory.
@@ -32,22 +33,23 @@ def bulk_insert(engine: DuckDB, write: Write, rows: str, schema: TableSchema, ea
         for part in keys.by_partition(table, write.shape)
     )
 
-    def put(partition: str, group: pa.Table) -> int:
+    groups = (
+        (partition, group)
+        for partition, tables in itertools.groupby(parts, lambda part: part[0])
+        for group in _in_groups((table for _, table in tables), each)
+    )
+
+    def put(placed: tuple[str, pa.Table]) -> int:
+        partition, group = placed
         _put_ordered(write, partition, files.stamped(group, write), Counts(len(group)))
         return len(group)
 
-    total = 0
     with ThreadPoolExecutor(_THREADS) as pool:
-        running: deque[Future[int]] = deque()
-        for partition, tables in itertools.groupby(parts, lambda part: part[0]):
-            for group in _in_groups((table for _, table in tables), each):
-                running.append(pool.submit(put, partition, group))
-                total += running.popleft().result() if len(running) > _THREADS else 0
-        return total + sum(future.result() for future in running)
+        return sum(bounded_map(pool, put, groups, _THREADS))
 
 
 class Upsert:
-    """Applies one leg of changes to the file groups that hold, or are to hold, their keys."""
+    """Applies one segment of changes to the file groups that hold, or are to hold, their keys."""
 
     def __init__(
         self, engine: DuckDB, write: Write, stream: Stream, segment: ReplaySegment, each: int

@@ -17,17 +17,6 @@ META_FIELDS = COMMIT_TIME, COMMIT_SEQNO, RECORD_KEY, PARTITION_PATH, FILE_NAME =
     for name in ("commit_time", "commit_seqno", "record_key", "partition_path", "file_name")
 )
 _AVRO_NAME = re.compile(r"(?!_cdc_|_hoodie_)[A-Za-z_][A-Za-z0-9_]*", re.IGNORECASE | re.ASCII)
-_AVRO_TYPES: dict[str, Any] = {
-    "int32": "int",
-    "int64": "long",
-    "float": "float",
-    "double": "double",
-    "boolean": "boolean",
-    "text": "string",
-    "binary": "bytes",
-    "date": {"type": "int", "logicalType": "date"},
-    "timestamp": {"type": "long", "logicalType": "timestamp-micros"},
-}
 # Hudi's readers turn a folder's name back into a value, and agree on how only for these.
 _PARTITION_TYPES = ("text", "int32", "int64", "date", "boolean")
 
@@ -137,7 +126,7 @@ def _hudi_type(lake: LakeType, timestamps: str) -> LakeType:
 
 def _avro_type(field: Field) -> Any:
     if field.type.name != "decimal":
-        return _AVRO_TYPES[field.type.name]
+        return field.type.avro
     return {
         "type": "fixed",
         "name": f"{field.name}_fixed",

@@ -10,13 +10,12 @@ from cdc_assets.kafka.formats.reading import FormatReader, Images, Parsed
 from cdc_assets.kafka.formats.statements import sql_type
 from cdc_assets.kafka.formats.values import Values, Wire, decode, either, recast
 from cdc_assets.kafka.messages import Ints, Mask, pick
-from cdc_assets.model.arrow import arrow_type
+from cdc_assets.model.arrow import arrow_type, typed
 from cdc_assets.model.definition import ColumnDefinition
 from cdc_assets.model.kafka import SchemaHistory
 from cdc_assets.model.rows import INSERT, UPDATE_BEFORE, Changes, Rows
 from cdc_assets.model.schema import Column, TableSchema
 from cdc_assets.model.types import ColumnType
-from cdc_assets.privacy.masks import typed
 from cdc_assets.sources.kafka.tables import stands_for
 
 

@@ -4,7 +4,6 @@ import hashlib
 import logging
 import secrets
 import time
-from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -21,6 +20,7 @@ from cdc_assets.lake import layout, snapshots
 from cdc_assets.lake.files import laid_out, stored_columns, write_file
 from cdc_assets.lake.lake import Lake
 from cdc_assets.lake.source_log import SourceLog
+from cdc_assets.model.arrow import in_runs
 from cdc_assets.model.position import BinlogPosition
 from cdc_assets.model.reports import Outcome, stale
 from cdc_assets.model.rows import Rows
@@ -35,6 +35,7 @@ from cdc_assets.mysql.sessions import Sessions
 from cdc_assets.mysql.tables import read_rows
 from cdc_assets.sources.base import Source
 from cdc_assets.storage import documents
+from cdc_assets.storage.futures import InFlight
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -156,23 +157,20 @@ class _TableRead:
         """Read the table's chunks. Returns all of them, or None if other parts have yet to."""
         conditions: list[str] = []
         mine: dict[str, Future[SnapshotChunk]] = {}
-        reading: deque[Future[SnapshotChunk]] = deque()
+        reading: InFlight[SnapshotChunk] = InFlight()
         try:
             for number, where in enumerate(self._conditions(ranges)):
                 conditions.append(where)
                 if not self.remembers or snapshots.is_turn(self.table, number, self.run.part):
                     mine[where] = self.run.readers.submit(self._chunk, where)
-                    reading.append(mine[where])
+                    reading.add(mine[where])
                 # Finding a bound warms the server's cache for its chunk, if that follows soon.
-                if len(reading) > CONNECTIONS:
-                    reading.popleft().result()
+                list(reading.take(CONNECTIONS))
                 if time.monotonic() > self.checked + _CHECK_SECONDS and not self._still_wanted():
                     return None
             done = {where: future.result() for where, future in mine.items()}
         finally:
-            for future in reading:
-                if not future.cancel():
-                    future.exception()
+            reading.cancel()
         chunks = [
             done.get(where) or self._recall("chunk", where, SnapshotChunk) for where in conditions
         ]
@@ -219,9 +217,9 @@ class _TableRead:
         fields, files = [*ROW_FIELDS, *self.schema.stored_fields], []
         batches = read_rows(conn, self.table.name, self.schema.definition, where)
         # Encoded as they arrive, a few row groups take less memory than a whole file's rows.
-        pieces = _runs(map(self._stored, batches), CHUNK_ROWS // 4, CHUNK_BYTES // 4)
+        pieces = in_runs(map(self._stored, batches), CHUNK_BYTES // 4, CHUNK_ROWS // 4)
         groups = (pa.concat_tables(piece, promote_options="default") for piece in pieces)
-        for file_groups in _runs(groups, 2 * CHUNK_ROWS, 2 * CHUNK_BYTES):
+        for file_groups in in_runs(groups, 2 * CHUNK_BYTES, 2 * CHUNK_ROWS):
             path = layout.data_file(self.folder, secrets.token_hex(8))
             files.append(write_file(self.run.lake, file_groups, fields, self.schema.version, path))
             rows = sum(file.rows for file in (*self.written, *files))
@@ -276,15 +274,3 @@ class _TableRead:
         if not self.remembers or self.store.put_if_absent(path, documents.encode(value)):
             return value
         return documents.load(self.store, path, shape)
-
-
-def _runs(tables: Iterator[pa.Table], rows: int, size: int) -> Iterator[Iterator[pa.Table]]:
-    """Runs of tables that each end on reaching so many rows or bytes. Use them up in turn."""
-
-    def run(rows: int, size: int, table: pa.Table | None) -> Iterator[pa.Table]:
-        while table is not None:
-            rows, size = rows - len(table), size - table.get_total_buffer_size()
-            yield table
-            table = next(tables, None) if rows > 0 and size > 0 else None
-
-    return map(partial(run, rows, size), tables)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from cdc_assets.engines import DuckDB
-from cdc_assets.engines.sql import names, same
+from cdc_assets.engines.sql import FromItem, names, same, subquery
 from cdc_assets.lake.files import laid_out, source_rows, stored_columns
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.rows import Rows
@@ -97,14 +97,14 @@ class SourceRead:
             wanted = source_rows(self.schema.key, piece)
             yield from read_keys(conn, self.table.name, self.schema.definition, wanted)
 
-    def _load(self, batches: Iterable[Rows]) -> str:
+    def _load(self, batches: Iterable[Rows]) -> FromItem:
         def tables() -> Iterator[pa.Table]:
             for rows in batches:
                 stored = stored_columns(self.engine.lake, self.schema, rows)
                 yield laid_out(stored, self._fields, len(rows))
 
         loaded = self.engine.load(tables(), self._fields)
-        return f"({select.project(loaded, self.schema, self.schema, ROW_FIELDS)})"
+        return subquery(select.project(loaded, self.schema, self.schema, ROW_FIELDS))
 
 
 def identity(schema: TableSchema) -> list[Field]:

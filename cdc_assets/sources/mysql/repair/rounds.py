@@ -12,7 +12,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from cdc_assets.engines import DuckDB
-from cdc_assets.engines.sql import names, quote, same, type_name, union
+from cdc_assets.engines.sql import FromItem, names, quote, same, type_name, union
 from cdc_assets.errors import CdcError, SourceUnavailable
 from cdc_assets.lake.files import source_rows
 from cdc_assets.lake.stream import Stream
@@ -37,7 +37,7 @@ _ROUNDS = 20
 # By some collation, any other character equals a different one: in Swedish, ü is y.
 _PLAIN_TEXT = r"[ -~\p{Han}]*"
 # Columns, with a FROM item of their values to repair.
-_Match = tuple[list[Column], str]
+_Match = tuple[list[Column], FromItem]
 
 
 @dataclass
@@ -131,9 +131,8 @@ def _matches(engine: DuckDB, stream: Stream, schema: TableSchema) -> list[_Match
         )
         selects = [f"SELECT {cast} FROM {engine.scan([d.file], fields)}" for d in group if d.file]
         values = engine.materialize(f"SELECT DISTINCT * FROM ({union(selects, fields)})")
-        if engine.rows(
-            f"SELECT 1 FROM {values} WHERE {_collation_sensitive(columns, values)} LIMIT 1"
-        ):
+        sensitive = _collation_sensitive(columns, "wanted")
+        if engine.rows(f"SELECT 1 FROM {values} AS wanted WHERE {sensitive} LIMIT 1"):
             return None
         matches.append((columns, values))
     return matches
@@ -179,7 +178,7 @@ def _keys_to_repair(engine: DuckDB, stream: Stream, matches: Sequence[_Match]) -
 
 
 def _moved_in(
-    session: BinlogCapture, engine: DuckDB, stream: Stream, columns: list[Column], values: str
+    session: BinlogCapture, engine: DuckDB, stream: Stream, columns: list[Column], values: FromItem
 ) -> Iterator[Rows]:
     """Read the rows whose key a cascade may have changed, unknown to the lake."""
     schema = stream.schema()

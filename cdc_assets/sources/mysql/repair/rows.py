@@ -1,12 +1,11 @@
 """Adding a comparison's changes to the stream, as repair rows."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from cdc_assets.engines import DuckDB
+from cdc_assets.lake.batches import whole_updates
 from cdc_assets.lake.files import source_rows
 from cdc_assets.model.arrow import from_strings
 from cdc_assets.model.definition import TableName
@@ -27,7 +26,7 @@ def append_repairs(
 ) -> None:
     writer = tables.writer
     schema = writer.schema(name)
-    for piece in _in_pairs(engine.tables(changes)):
+    for piece in whole_updates(engine.tables(changes)):
         count = len(piece)
         op = pc.index_in(piece[OP.name], from_strings(OPS)).to_numpy().astype(np.int8)
         rows = source_rows(schema.columns, piece)
@@ -38,12 +37,3 @@ def append_repairs(
             count, [images], np.array([cause.ts]), gtid, file, np.array([at.offset]), repair=True
         )
         writer.append(block, writer.watermark)
-
-
-def _in_pairs(pieces: Iterator[pa.Table]) -> Iterator[pa.Table]:
-    """The same rows, in pieces that do not part an update's two images."""
-    held: list[pa.Table] = []
-    for piece in filter(len, pieces):
-        end = len(piece) - (piece[OP.name][-1].as_py() == "update_before")
-        yield pa.concat_tables([*held, piece.slice(0, end)])
-        held = [piece.slice(end)]
