@@ -26,7 +26,7 @@ def wants_spark(lake: Lake, input_bytes: int) -> bool:
 
 
 def engine_for(lake: Lake, input_bytes: int) -> Engine:
-    """Spark for a large job, if there is one. Both write the same files."""
+    """Open Spark for a large job, if there is one, or else DuckDB. Both write the same files."""
     if not wants_spark(lake, input_bytes):
         from cdc_assets.engines.duckdb import DuckDB
 

@@ -31,7 +31,7 @@ class Output:
 
 
 class Engine(ABC):
-    """A context manager. Its methods may be called from several threads."""
+    """What runs SELECTs. It is a context manager, and may be called from several threads."""
 
     # More than two cores can run, since each also waits for the store.
     threads = 4
@@ -53,7 +53,7 @@ class Engine(ABC):
 
     @abstractmethod
     def scan(self, files: Sequence[DataFile], fields: Sequence[Field]) -> FromItem:
-        """A FROM item with these fields, which every one of the files has.
+        """Make a FROM item with these fields, which every one of the files has.
 
         Timestamps may come in the lake's encoding, so cast them.
         """
@@ -64,11 +64,11 @@ class Engine(ABC):
 
     @abstractmethod
     def rows(self, select: str) -> list[tuple[Any, ...]]:
-        """A small result."""
+        """Run a SELECT with a small result."""
 
     @abstractmethod
     def write(self, select: str, output: Output) -> tuple[DataFile, ...]:
-        """No rows give no files."""
+        """Write a SELECT's rows. No rows give no files."""
 
     @abstractmethod
     def write_sorted(

@@ -67,7 +67,7 @@ class EmbeddedDatabase:
             return cursor.execute(select).fetchall()
 
     def tables(self, select: str) -> Iterator[pa.Table]:
-        """The result in pieces of bounded size. An empty one gives one piece with no rows."""
+        """Yield the result in pieces of bounded size. An empty one gives one empty piece."""
         with self._explained(), self.connection.cursor() as cursor:
             relation: Any = cursor.sql(select)
             if relation is None:
@@ -126,7 +126,7 @@ class DuckDB(EmbeddedDatabase, Engine):
         return FromItem(name)
 
     def load(self, tables: Iterable[pa.Table], fields: Sequence[Field]) -> FromItem:
-        """A FROM item for rows from elsewhere, which have exactly these fields."""
+        """Make a FROM item for rows from elsewhere, which have exactly these fields."""
         path, self._batch_rows = self._scratch(), min(self._batch_rows, _BATCH_ROWS)
         with self._explained(), pa.OSFile(str(path), "wb") as sink:
             parquet.write(sink, tables, arrow_schema(fields), "micros")
@@ -152,7 +152,7 @@ class DuckDB(EmbeddedDatabase, Engine):
         return ranges
 
     def _sorted_on_disk(self, select: str, order: Sequence[Field]) -> Iterator[pa.Table]:
-        """Only the keys are sorted, since DuckDB would hold thousands of whole rows at once."""
+        """Sort only the keys, since DuckDB would hold thousands of whole rows at once."""
         path, names, keys = str(self._scratch()), [field.name for field in order], []
         tables = self.tables(select)
         first = next(tables)
@@ -219,14 +219,14 @@ def _read_parquet(paths: Iterable[str]) -> FromItem:
 
 
 def _plain(path: str) -> str:
-    """DuckDB takes every path for a glob."""
+    """Escape a path, which DuckDB would take for a glob."""
     return "".join(f"[{char}]" if char in "*?[" else char for char in path)
 
 
 def _cut(
     tables: Iterable[pa.Table], order: Sequence[Field], rows_each: int
 ) -> Iterator[tuple[int, tuple[str | None, ...], pa.Table]]:
-    """Pieces of sorted tables, each with the number and the first key of its range."""
+    """Cut sorted tables into pieces, each with the number and the first key of its range."""
 
     def key(row: int) -> tuple[str | None, ...]:
         return tuple(to_text(table[field.name].slice(row, 1))[0] for field in order)

@@ -40,7 +40,7 @@ def type_name(type: LakeType) -> str:
 
 
 def literal(text: str | None, type: LakeType) -> str:
-    """Value text as a constant. A zero date becomes NULL."""
+    """Make a constant of value text. A zero date becomes NULL."""
     if text is None:
         return f"CAST(NULL AS {type_name(type)})"
     if type.name == "binary":
@@ -49,7 +49,7 @@ def literal(text: str | None, type: LakeType) -> str:
 
 
 def as_text(field: Field) -> str:
-    """The field as value text."""
+    """Cast the field to value text."""
     if field.type.name == "binary":
         return f"HEX({quote(field.name)})"
     return f"CAST({quote(field.name)} AS TEXT)"
@@ -61,13 +61,13 @@ def names(fields: Iterable[Field], table: str = "") -> str:
 
 
 def signs(fields: Iterable[Field], table: str = "") -> list[str]:
-    """Expressions that tell -0.0 from 0.0, which SQL takes for equal."""
+    """List expressions that tell -0.0 from 0.0, which SQL takes for equal."""
     floats = (names([field], table) for field in fields if field.type.name in ("float", "double"))
     return [f"CASE WHEN {value} = 0 THEN CAST({value} AS TEXT) ELSE '' END" for value in floats]
 
 
 def with_signs(fields: Sequence[Field]) -> str:
-    """SELECT items for a set operation, which must not take -0.0 for 0.0."""
+    """Make SELECT items for a set operation, which must not take -0.0 for 0.0."""
     signed = (f"{sign} AS _cdc_sign_{at}" for at, sign in enumerate(signs(fields)))
     return ", ".join([names(fields), *signed])
 
@@ -84,7 +84,7 @@ def same(fields: Iterable[Field], left: str, right: str) -> str:
 
 
 def at_least(fields: Sequence[Field], bound: Sequence[str | None]) -> str:
-    """Whether the fields sort at or after the bound, with NULL first."""
+    """Test whether the fields sort at or after the bound, with NULL first."""
     name, value = quote(fields[0].name), literal(bound[0], fields[0].type)
     rest = at_least(fields[1:], bound[1:]) if len(fields) > 1 else "TRUE"
     if bound[0] is None:
@@ -93,7 +93,7 @@ def at_least(fields: Sequence[Field], bound: Sequence[str | None]) -> str:
 
 
 def union(selects: Iterable[str], fields: Sequence[Field]) -> str:
-    """All the rows of SELECTs that give these fields. There may be none."""
+    """Select all the rows of SELECTs that give these fields. There may be none."""
     if text := " UNION ALL ".join(f"SELECT * FROM ({select}) AS part" for select in selects):
         return text
     nulls = ", ".join(f"{literal(None, field.type)} AS {quote(field.name)}" for field in fields)

@@ -62,7 +62,7 @@ _JAVA_TIME |= {"SSS": "%g", "SSSSSS": "%f", "a": "%p", "MMM": "%b", "EEE": "%a",
 
 
 def time_format(java: str) -> str:
-    """A Java pattern, such as yyyy.MM.dd, for strftime."""
+    """Convert a Java pattern, such as yyyy.MM.dd, for strftime."""
     parts = java.replace("%", "%%").split("'")
     for part in parts[::2]:
         for letters in re.finditer(r"([A-Za-z])\1*", part):
@@ -80,7 +80,7 @@ def tables_of(sql: str) -> list[str]:
 
 
 def passed_key(sql: str, keys: Mapping[str, str]) -> str:
-    """`keys` has a column for some tables. Returns it, if the SELECT plainly leaves it as it is."""
+    """Find the key column, of those in `keys` by table, that the SELECT leaves as it is."""
     query = _parse(sql)
     for index, part in enumerate(_parts(query) if isinstance(query, exp.Select) else ()):
         table = part.this
@@ -103,7 +103,7 @@ def passed_key(sql: str, keys: Mapping[str, str]) -> str:
 
 @cache
 def translate(sql: str, streams: frozenset[str], fractions: frozenset[str]) -> str:
-    """`streams` are tables and `fractions` columns of type FRACTION, in lower case."""
+    """Translate a query. `streams` and `fractions` name tables and columns in lower case."""
     query = _parse(sql)
     with suppress(RecursionError):
         _carry(query, streams)
@@ -239,7 +239,7 @@ def _carry_select(query: exp.Select, streams: frozenset[str]) -> bool:
 
 
 def _parts(query: exp.Expr) -> list[exp.Expr]:
-    """Its FROM and its joins."""
+    """List a query's FROM and its joins."""
     return [part for part in (query.args.get("from_"), *(query.args.get("joins") or ())) if part]
 
 

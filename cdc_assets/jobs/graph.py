@@ -99,15 +99,15 @@ def _linked(steps: list[Step]) -> list[Step]:
                     f"{other.where.rpartition(': ')[2]}. Give each its own name."
                 )
             makers[table.lower()] = step
-    spelled = {table.lower(): table for step in makers.values() for table in step.outputs}
+    declared = {table.lower(): table for step in makers.values() for table in step.outputs}
     sorter: TopologicalSorter[Step] = TopologicalSorter()
     for step in sorted(steps, key=lambda step: not isinstance(step, StreamStep)):
         for table in step.inputs:
             if table.lower() not in makers:
                 raise ConfigError(
-                    f"{step.where}: no step makes the table {table!r}. {suggest(table, spelled)}"
+                    f"{step.where}: no step makes the table {table!r}. {suggest(table, declared)}"
                 )
-        step.inputs = [spelled[table.lower()] for table in step.inputs]
+        step.inputs = [declared[table.lower()] for table in step.inputs]
         sorter.add(step, *(makers[table.lower()] for table in step.inputs))
     try:
         ordered = list(sorter.static_order())

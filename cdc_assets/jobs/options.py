@@ -39,7 +39,7 @@ def parse_json(text: str | bytes, where: str) -> Any:
 
 
 class Options:
-    """Keys match in any letter case, and an empty value is not set. Errors quote no value."""
+    """A step's options. Keys match in any case, an empty value is unset, and errors quote none."""
 
     def __init__(self, given: Any, where: str, folder: Path) -> None:
         self.where, self.folder = where, folder
@@ -54,7 +54,7 @@ class Options:
         return ConfigError(f"{self.where}: {problem}")
 
     def value(self, key: str, default: Any = None) -> Any:
-        """Without a default, the key is required."""
+        """Read an option, which is required unless it has a default."""
         self._known.add(key.lower())
         value = self._given.get(key.lower())
         if value not in (None, "", []):
@@ -73,12 +73,17 @@ class Options:
 
     def texts(self, key: str, default: list[str] | None = None) -> list[str]:
         given = self.value(key, default)
-        return [self._text(key, one).strip() for one in _listed(given)]
+        listed = given if isinstance(given, list) else [given]
+        return [self._text(key, one).strip() for one in listed]
 
     def names(self, key: str, default: list[str] | None = None) -> list[str]:
-        """A list, or names with commas between them."""
+        """Read a list, or names with commas between them."""
         names = (name.strip() for text in self.texts(key, default) for name in text.split(","))
-        return [name.strip("`") for name in names if name] or self._none(key, default)
+        if found := [name.strip("`") for name in names if name]:
+            return found
+        if default is None:
+            raise self.fault(f"{key} names nothing.")
+        return default
 
     def number(self, key: str, default: int | None = None, least: int = 0) -> int:
         found = re.fullmatch(r"(\d{1,18})(\.0*)?", str(self.value(key, default)).strip())
@@ -96,14 +101,14 @@ class Options:
         return word
 
     def path(self, key: str) -> Path:
-        """A relative one starts at the job file's folder."""
+        """Read a local path. A relative one starts at the job file's folder."""
         text = self.name(key).removeprefix("file://")
         if "://" in text:
             raise self.fault(f"{key} must be a local path.")
         return self.folder / Path(text).expanduser()
 
     def document(self, key: str) -> Any:
-        """JSON, in a string or in place."""
+        """Read JSON, given in a string or in place."""
         given = self.value(key)
         return parse_json(given, f"{self.where}: {key}") if isinstance(given, str) else given
 
@@ -119,11 +124,6 @@ class Options:
             if key not in self._known:
                 raise self.fault(f"unknown option {key!r}. {suggest(key, self._known)}")
 
-    def _none(self, key: str, default: list[str] | None) -> list[str]:
-        if default is None:
-            raise self.fault(f"{key} names nothing.")
-        return default
-
     def _text(self, key: str, value: Any) -> str:
         def expanded(found: re.Match[str]) -> str:
             if not found[1] and found[2] not in os.environ:
@@ -134,7 +134,3 @@ class Options:
             raise self.fault(f"{key} must be text, in double quotes.")
         text = str(value).lower() if isinstance(value, bool) else str(value)
         return _VARIABLE.sub(expanded, text)
-
-
-def _listed(given: Any) -> list[Any]:
-    return given if isinstance(given, list) else [given]

@@ -52,7 +52,7 @@ def encode(record: Any) -> str:
 
 
 def shape_of(options: Options, schema: Any) -> RecordSchema:
-    """From a sample record, or the first of several."""
+    """Infer the columns from a sample record, or from the first of several."""
 
     def kind(value: Any, depth: int) -> Any:
         if depth > MAX_DEPTH:
@@ -76,7 +76,7 @@ def shape_of(options: Options, schema: Any) -> RecordSchema:
 
 
 def described_shape(options: Options, schema: Any) -> RecordSchema:
-    """From a list of {"field": …, "type": …}, or else from a sample record."""
+    """Read the columns from a list of {"field": …, "type": …}, or from a sample record."""
     if not isinstance(schema, list):
         return shape_of(options, schema)
     shape = {}
@@ -117,13 +117,13 @@ def read_json(
 
 
 def misnamed(shape: RecordSchema, documents: Documents) -> list[str]:
-    """The records' keys that are a column's name but for letter case or spaces."""
+    """List the records' keys that are a column's name but for letter case or spaces."""
     bare = set(map(_bare, shape))
     return sorted(name for name in documents.all_names - shape.keys() if _bare(name) in bare)
 
 
 def _plain_integers(text: pa.Array) -> pa.Array | None:
-    """If all are digits, as they mostly are, Arrow is quicker."""
+    """Convert text that is all digits, as it mostly is, with Arrow, which is quicker."""
     with suppress(pa.ArrowInvalid):
         if content(text)[0].max(initial=0) <= ord("9"):
             return text.cast(pa.int64())
@@ -131,7 +131,7 @@ def _plain_integers(text: pa.Array) -> pa.Array | None:
 
 
 def _exact(text: pa.Array) -> pa.Array:
-    """JSON in which each fraction that a double might round is a string."""
+    """Rewrite JSON so that each fraction that a double might round is a string."""
     long = pc.match_substring_regex(text, _LONG_NUMBER)
     if not mask(long).any():
         return text
@@ -173,7 +173,7 @@ def opened(path: Path) -> Iterator[io.TextIOWrapper]:
 
 
 def json_pieces(work: Work, path: Path) -> Iterator[pa.Array]:
-    """A file's records: one on each line, each over several, or all in an array."""
+    """Yield a file's records, be they one on each line, over several lines, or in an array."""
     with opened(path) as file, tempfile.NamedTemporaryFile("w", encoding="utf-8") as plain:
         shutil.copyfileobj(file, plain)
         plain.flush()
@@ -202,7 +202,7 @@ def text_pieces(lines: Iterable[str]) -> Iterator[pa.Table]:
 def csv_pieces(
     lines: Iterator[str], names: Sequence[str], separator: str, where: str
 ) -> Iterator[pa.Table]:
-    """Text under these names, and each row's `_cdc_line`. A header may give another order."""
+    """Yield text under these names, and each row's `_cdc_line`. A header may reorder them."""
     head, wanted = list(itertools.islice(lines, 20)), [_bare(name) for name in names]
     csv.field_size_limit(1 << 30)
     split = partial(csv.reader, skipinitialspace=True)
@@ -242,14 +242,14 @@ def csv_pieces(
     except csv.Error as error:
         raise CdcError(
             f"{where}, line {reader.line_num + skipped}: {error}. "
-            "Mend the line, or set format.field-delimiter."
+            "Correct the line, or set format.field-delimiter."
         ) from None
 
 
 def read_csv(work: Work, table: str, shape: RecordSchema, rows: pa.Table, where: str) -> None:
     if not all(isinstance(kind, str) for kind in shape.values()):
         raise ConfigError("the columns of CSV cannot be nested.")
-    work.create("_cdc_text", "FROM _cdc_given", _cdc_given=rows)
+    work.put("_cdc_text", rows)
     typed = {name: _typed(f"NULLIF({quote(name)}, '')", kind) for name, kind in shape.items()}
     for name, value in typed.items():
         unfit = f"FROM _cdc_text WHERE trim({quote(name)}) <> '' AND {value} IS NULL LIMIT 1"

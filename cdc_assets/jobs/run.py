@@ -52,13 +52,13 @@ class JobReport:
 
 
 def is_listed(job: Job, config: Config) -> bool:
-    """If so, the lake keeps its positions."""
+    """Tell whether cdc.yaml lists the job. If so, the lake keeps its positions."""
     listed = job_files(config).get(job.path.stem)
     return bool(listed and listed.resolve() == job.path.resolve())
 
 
 def run(job: Job, lake: Lake | None = None) -> JobReport:
-    """Nothing is written until every step is sound, and no position moves before every sink."""
+    """Run a job. It writes only if every step is sound, and moves positions after every sink."""
     with (
         _work(job, lake) as work,
         work.state.alone(),
@@ -162,7 +162,7 @@ def _noting_failure(work: Work) -> Iterator[None]:
 
 
 def _inputs(job: Job, work: Work) -> list[str]:
-    """Tables that are only joined to a stream do not count: they are read anew with its rows."""
+    """List the versions of the whole tables sent. One joined to a stream is read with it."""
     whole = [source for sink in job.sinks if not sink.streams for source in sink.sources]
     return [job.fingerprint, *(source.version(work) for source in whole)]
 
@@ -174,14 +174,15 @@ def _deliver_whole(work: Work, sink: SinkStep) -> None:
             summed = f"SELECT SUM(md5_number_upper(CAST(sent AS TEXT))) FROM ({select}) AS sent"
             work.pending[key] = f"{sink.target} {work.one(summed)}"
             if work.state.get(key, str) == work.pending[key]:
-                return work.note(sink.name, "sent before", work.rows[sink.inputs[0]])
+                work.note(sink.name, "sent before", work.rows[sink.inputs[0]])
+                return
         sink.write(work, work.engine.tables(select))
         work.rows[sink.name] += work.rows[sink.inputs[0]]
-    return work.state.commit(_take_pending(work))
+    work.state.commit(_take_pending(work))
 
 
 def _follow(job: Job, work: Work, stream: StreamStep, writer: ThreadPoolExecutor) -> None:
-    """One batch is delivered while the next is read and transformed."""
+    """Deliver a stream, each batch while the next is read and transformed."""
     sent: Future[None] | None = None
     for _ in _explained(stream, stream.batches(work)):
         payloads = {}
@@ -218,7 +219,7 @@ def _deliver(
 
 
 def _note_progress(job: Job, lake: Lake | None) -> None:
-    """For retention, which waits for the job."""
+    """Save the job's progress in the lake, since retention waits for it."""
     if lake and is_listed(job, lake.config):
         consumer = Consumer(lake, job_consumer(job.path.stem))
         noted = {table: each.seq for table, each in consumer.progress.items()}

@@ -32,7 +32,7 @@ class State:
         return pq.read_table(pa.BufferReader(self._log.store.read(path))) if path else None
 
     def commit(self, values: Mapping[str, Any]) -> None:
-        """All or nothing. An Arrow table is kept as a file, for `rows`."""
+        """Save all the values or none. An Arrow table is saved as a file, for `rows`."""
         if all(self._has(key, value) for key, value in values.items()):
             return
         try:
@@ -58,7 +58,7 @@ class State:
 
     @contextmanager
     def alone(self) -> Iterator[None]:
-        """A slow second run could overwrite documents with older rows before its commit fails."""
+        """Lock out a second run, which could write older rows before its commit fails."""
         name = hashlib.sha256(self.url.encode()).hexdigest()[:16]
         lock = FileLock(user_cache_path("cdc-assets", ensure_exists=True) / "jobs" / name)
         try:

@@ -12,7 +12,7 @@ from cdc_assets.engines.sql import quote
 from cdc_assets.errors import CdcError, ConfigError
 from cdc_assets.jobs.flink import passed_key
 from cdc_assets.jobs.options import Options
-from cdc_assets.jobs.work import Work, as_json
+from cdc_assets.jobs.work import Work
 
 _IN_THE_FILE = (duckdb.BinderException, duckdb.CatalogException, duckdb.ParserException)
 
@@ -55,7 +55,7 @@ class Step(ABC):
 
     @property
     def changes(self) -> bool:
-        """Whether some of its rows stand for rows that went."""
+        """Whether some of its rows stand for rows that were deleted."""
         return any(stream.deletes for stream in self.streams)
 
     @contextmanager
@@ -67,7 +67,7 @@ class Step(ABC):
             if isinstance(error, _IN_THE_FILE):
                 raise ConfigError(f"{self.where}: {said[:500]}") from None
             raise CdcError(
-                f"{self.where}: {said[:500]}\nThe batch was not delivered. Mend the step, as with "
+                f"{self.where}: {said[:500]}\nThe batch was not delivered. Fix the step, as with "
                 "TRY_CAST for values that do not convert, and run the job again."
             ) from None
         except CdcError as error:
@@ -81,7 +81,7 @@ class SourceStep(Step):
     mirrors = False
 
     def version(self, work: Work) -> str:
-        """It changes when the rows do, as far as can be told without reading them."""
+        """Give text that changes when the rows do, as far as can be told without reading them."""
         return ""
 
 
@@ -98,10 +98,10 @@ class StreamStep(SourceStep):
         """Each time, fill its table and put its next position into `work.pending`."""
 
     def finish(self, work: Work) -> None:
-        """Its batches are committed."""
+        """Finish the run, once its batches are committed."""
 
     def reached(self) -> dict[str, int]:
-        """By table of the lake, the seq up to which it needs the changes no more."""
+        """Give the seq, by table of the lake, up to which it no longer needs the changes."""
         return {}
 
     @abstractmethod
@@ -118,7 +118,7 @@ class Transform(Step):
         """Make its tables from its inputs as they are now."""
 
     def create(self, work: Work, table: str, sql: str) -> None:
-        """From a SELECT in Flink's SQL."""
+        """Make a table from a SELECT in Flink's SQL."""
         work.create(table, work.translate(sql, self.inputs, self.streamed))
         if self.changes:
             work.keys[table.lower()] = passed_key(sql, work.keys)
@@ -136,15 +136,15 @@ class SinkStep(Step):
         work.db.sql(self.select(work))
 
     def begin(self, work: Work) -> None:
-        """The job is sound, and rows may follow. `work.pending` is committed before they do."""
+        """Get ready for rows, once the job is sound. `work.pending` is committed before them."""
 
     @abstractmethod
     def select(self, work: Work) -> str:
-        """What `write` takes, from its input as it is now."""
+        """Select what `write` takes, from its input as it is now."""
 
     @abstractmethod
     def write(self, work: Work, pieces: Iterator[pa.Table]) -> None:
-        """Returns once the target has them all. For a stream it runs beside the next batch."""
+        """Deliver the rows, and return once the target has them. The next batch runs beside it."""
 
     def columns(self, work: Work) -> dict[str, str]:
         return work.columns(self.input) | ({"_cdc_op": "VARCHAR"} if self.changes else {})
@@ -152,6 +152,3 @@ class SinkStep(Step):
     def in_order(self, items: str) -> str:
         order = " ORDER BY _cdc_order" if self.streams else ""
         return f"SELECT {items} FROM {quote(self.input)}{order}"
-
-    def json_rows(self, work: Work) -> str:
-        return self.in_order(as_json(self.columns(work)))

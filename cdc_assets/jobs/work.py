@@ -24,7 +24,7 @@ _ISO = "%Y-%m-%dT%H:%M:%S.%f"
 
 
 class Work(ExitStack):
-    """A stream's table holds one batch at a time. Any other table is whole."""
+    """One run's tables. A stream's holds one batch at a time, and any other is whole."""
 
     def __init__(self, name: str, state: State, lake: Lake | None, threads: int) -> None:
         super().__init__()
@@ -57,30 +57,33 @@ class Work(ExitStack):
 
     @property
     def batch(self) -> int:
-        """The number of the one that is being delivered. After a crash it comes again."""
+        """The number of the batch that is being delivered. After a crash it comes again."""
         return self.state.get("batches", int) or 0
 
     @cached_property
     def identity(self) -> str:
-        """It tells this job from any other of its name, and lasts as long as its positions."""
+        """An id that tells this job from others of its name, and lasts as long as its positions."""
         return self.lasting("identity", uuid.uuid4().hex)
 
     def lasting(self, key: str, value: str) -> str:
-        """The value that was first given for this key."""
+        """Remember a value, and return the one that was first given for this key."""
         return str(self.pending.setdefault(key, self.state.get(key, str) or value))
 
     def create(self, table: str, select: str, **given: pa.Table) -> None:
-        """The SELECT may read the Arrow tables that are `given`, under their names."""
+        """Make a table from a SELECT, which may read the `given` Arrow tables by their names."""
         for name, rows in given.items():
             self.db.register(name, rows)
         self.rows[table] += self.one(f"CREATE OR REPLACE TABLE {quote(table)} AS {select}")
         for name in given:
             self.db.unregister(name)
 
+    def put(self, table: str, rows: pa.Table) -> None:
+        self.create(table, "FROM _cdc_given", _cdc_given=rows)
+
     def load(self, table: str, schema: pa.Schema, pieces: Iterable[pa.Table]) -> None:
-        self.create(table, "FROM _cdc_given", _cdc_given=pa.Table.from_batches([], schema))
+        self.put(table, pa.Table.from_batches([], schema))
         for piece in pieces:
-            self.create("_cdc_piece", "FROM _cdc_given", _cdc_given=piece)
+            self.put("_cdc_piece", piece)
             self.append(table, "_cdc_piece")
 
     def append(self, table: str, other: str) -> None:
@@ -97,13 +100,13 @@ class Work(ExitStack):
             self.notes[table, cause] += count
 
     def columns(self, table: str) -> dict[str, str]:
-        """With their types, and without those that only streams carry."""
+        """Map a table's columns to their types, without those that only streams carry."""
         found = self.db.sql(f"FROM {quote(table)}")
         pairs = zip(found.columns, map(str, found.types), strict=True)
         return {name: kind for name, kind in pairs if name not in flink.CARRIED}
 
     def column(self, table: str, name: str) -> str:
-        """Its own spelling."""
+        """Find a column in any letter case, and return its own name."""
         names = {each.lower(): each for each in self.columns(table)}
         if name.lower() not in names:
             raise ConfigError(
@@ -118,7 +121,7 @@ class Work(ExitStack):
 
 
 def as_json(columns: Mapping[str, str]) -> str:
-    """SQL for a row as a JSON object, given its columns' types."""
+    """Build SQL for a row as a JSON object, given its columns' types."""
     members = {}
     for name, kind in columns.items():
         value = _plain(quote(name), kind)
@@ -128,7 +131,7 @@ def as_json(columns: Mapping[str, str]) -> str:
 
 
 def as_text(name: str, kind: str) -> str:
-    """SQL for a column as it stands in JSON, without quotes."""
+    """Build SQL for a column as it stands in JSON, without quotes."""
     return f"CAST({_plain(quote(name), kind)} AS TEXT)"
 
 

@@ -38,7 +38,7 @@ class _Cursor:
 
     @property
     def last(self) -> int:
-        """Of the rows at hand."""
+        """The last seq of the rows at hand."""
         while self.unread and not len(self._rows):
             self._rows = self._next()
         return int(self._rows[SEQ.name][-1].as_py()) if len(self._rows) else 0

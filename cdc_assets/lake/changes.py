@@ -165,7 +165,7 @@ class ChangeBuffer:
 
 
 def _joined(stored: list[dict[str, pa.Array]], pieces: list[_Piece]) -> dict[str, pa.ChunkedArray]:
-    """The pieces' columns, null where a piece has none of that name."""
+    """Join the pieces' columns, with nulls where a piece has none of that name."""
     types = {name: column.type for columns in stored for name, column in columns.items()}
     return {
         name: pa.chunked_array(
@@ -179,7 +179,7 @@ def _joined(stored: list[dict[str, pa.Array]], pieces: list[_Piece]) -> dict[str
 
 
 def missing_text(names: list[str], missing: npt.NDArray[np.bool_]) -> pa.Array:
-    """`_cdc_missing` for each row of a matrix with a column for each name."""
+    """Make `_cdc_missing` for each row of a matrix with a column for each name."""
     packed = np.ascontiguousarray(np.packbits(missing, axis=1))
     _, first, kind = np.unique(
         packed.view(f"V{packed.shape[1]}").ravel(), return_index=True, return_inverse=True

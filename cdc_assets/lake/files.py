@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def stored_columns(lake: "Lake", schema: TableSchema, rows: Rows) -> dict[str, pa.Array]:
-    """A source's rows by stored name, masked. This is the only way for values into the lake."""
+    """Mask a source's rows, by stored name. This is the only way for values into the lake."""
     stored = {}
     for index, column in enumerate(schema.columns):
         values, raw = rows.columns[index], rows.raw.get(index)
@@ -34,7 +34,7 @@ def stored_columns(lake: "Lake", schema: TableSchema, rows: Rows) -> dict[str, p
 
 
 def source_rows(columns: Sequence[Column], stored: pa.Table) -> Rows:
-    """The way back from `stored_columns`. A dropped column is null."""
+    """Undo the naming of `stored_columns`. A dropped column is null."""
     rows = Rows([], masked=True)
     for index, column in enumerate(columns):
         values = (
@@ -47,12 +47,17 @@ def source_rows(columns: Sequence[Column], stored: pa.Table) -> Rows:
 
 
 def laid_out(columns: Mapping[str, pa.Array], fields: Sequence[Field], count: int) -> pa.Table:
-    """A table of exactly these fields. Those that `columns` lacks are null."""
+    """Make a table of exactly these fields. Those that `columns` lacks are null."""
     arrays = [
         columns[field.name] if field.name in columns else pa.nulls(count, arrow_type(field.type))
         for field in fields
     ]
     return pa.Table.from_arrays(arrays, [field.name for field in fields])
+
+
+def with_fields(table: pa.Table, fields: Sequence[Field]) -> pa.Table:
+    """Lay a table's columns out as exactly these fields."""
+    return laid_out(dict(zip(table.column_names, table.columns, strict=True)), fields, len(table))
 
 
 def write_file(
@@ -73,8 +78,7 @@ def write_file(
         for table in tables:
             rows += len(table)
             if table.column_names != [field.name for field in fields]:
-                columns = dict(zip(table.column_names, table.columns, strict=True))
-                table = laid_out(columns, fields, len(table))
+                table = with_fields(table, fields)
             raw = raw or any(table[name].null_count < len(table) for name in raw_names)
             yield table
 

@@ -26,7 +26,7 @@ class JoinedColumn:
 
 
 def joined(lake: Lake, *, retired: bool = False) -> dict[TableName, list[Table]]:
-    """The shards of each joined table that has any so far."""
+    """Find the shards of each joined table that has any so far."""
     found: dict[TableName, list[Table]] = {}
     if not any(settings.shards for settings in lake.config.tables.values()):
         return found
@@ -48,12 +48,12 @@ def joined_id(name: TableName) -> str:
 
 
 def origin(table: Table) -> str:
-    """A shard's `_cdc_origin`."""
+    """Give a shard's `_cdc_origin`."""
     return f"{table.source}:{table.name}"
 
 
 def union_columns(schemas: Sequence[TableSchema]) -> list[JoinedColumn]:
-    """Every column that any of the shards has, matched by name, in a type that holds them all."""
+    """List every column of any shard, matched by name, in a type that holds them all."""
     by_name: dict[str, list[Column | None]] = {}
     for index, schema in enumerate(schemas):
         for column in schema.columns:

@@ -47,13 +47,13 @@ def _arrow_field(field: Field) -> pa.Field:
 
 
 def allocate(shape: tuple[int, ...], dtype: Any) -> Any:
-    """An array from Arrow's pool, which spares it the page faults of fresh memory."""
+    """Allocate an array in Arrow's pool, which spares it the page faults of fresh memory."""
     size = int(np.dtype(dtype).itemsize) * math.prod(shape)
     return np.ndarray(shape, dtype, pa.allocate_buffer(size))
 
 
 def from_numpy(values: npt.NDArray[Any], type: pa.DataType | None = None) -> pa.Array:
-    """As `pa.array`, which would import pandas: a third of a small capture's time."""
+    """Convert as `pa.array` does, which would import pandas: a third of a small capture."""
     if values.dtype == np.bool_:
         data, type = np.packbits(values, bitorder="little"), pa.bool_()
     else:
@@ -104,7 +104,7 @@ def typed(column: ColumnDefinition, text: str) -> pa.Array | None:
 
 
 def to_text(values: pa.Array) -> list[str | None]:
-    """Each value as value text."""
+    """Convert each value to value text."""
     if pa.types.is_timestamp(values.type):
         values = values.cast(pa.timestamp("us"))
     if pa.types.is_temporal(values.type):

@@ -24,6 +24,6 @@ def day_of(ts: int, zone: str) -> str:
 
 
 def end_of(dt: str, zone: str) -> int:
-    """The first moment of the next day."""
+    """Find the first moment of the next day."""
     day = date.fromisoformat(dt) + timedelta(days=1)
     return to_micros(datetime(day.year, day.month, day.day, tzinfo=ZoneInfo(zone)))

@@ -26,13 +26,13 @@ def _part(name: str) -> str:
 
 
 def table_ids(source: str, name: TableName) -> tuple[str, str]:
-    """The id that a table prefers, and the one that it takes if another table has that."""
+    """Make the id that a table prefers, and the one that it takes if another table has that."""
     plain = f"{_part(name.database)}.{_part(name.table)}"
     return plain, f"{plain}_{_digest(source, *name)}"
 
 
 def namesakes(table_id: str) -> list[str]:
-    """The ids that would share one of this table's SQL names."""
+    """List the ids that would share one of this table's SQL names."""
     database, table = table_id.split(".")
     longer = [database + suffix for suffix in SUFFIXES]
     shorter = [database.removesuffix(suffix) for suffix in SUFFIXES if database.endswith(suffix)]

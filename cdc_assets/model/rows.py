@@ -17,7 +17,7 @@ class Rows:
     # One for each column of the table's definition, in its lake type (see `model.arrow`).
     columns: list[pa.Array]
     # By column index, text for the values that the lake type cannot hold, and null for the
-    # others: a zero date as MySQL spells it, or in hex a key's text that UTF-8 does not keep.
+    # others: a zero date as MySQL writes it, or in hex a key's text that UTF-8 does not keep.
     raw: dict[int, pa.Array] = field(default_factory=dict)
     # They come from the lake, so their masks have been applied.
     masked: bool = False

@@ -119,9 +119,9 @@ def evolve(
     *,
     lossless: bool,
 ) -> TableSchema:
-    """The schema after a change. Without a lineage, columns are matched by name.
+    """Make the schema after a change. Without a lineage, columns are matched by name.
 
-    `masks` go by lower-case name, and `lake.masks` decides them.
+    `masks` go by lower-case name, and `privacy.masks` decides them.
     """
     before = {column.name.lower(): column for column in previous.columns} if previous else {}
     known = {
@@ -155,7 +155,7 @@ def evolve(
 
 
 def continues(previous: TableSchema, schema: TableSchema, lineage: Sequence[Lineage]) -> bool:
-    """Whether old files say all that `schema` needs. If not, the table must be read again."""
+    """Tell whether old files say all that `schema` needs. If not, it takes a resnapshot."""
     before = {column.id: column for column in previous.columns}
     for column, origin in zip(schema.columns, lineage, strict=True):
         if origin.was is None or column.id in before or not column.fields:

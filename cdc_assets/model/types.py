@@ -29,8 +29,11 @@ _AVRO_TYPES: dict[str, Any] = {
 
 
 class LakeType(Struct, frozen=True, omit_defaults=True):
-    """One of int8, int16, int32, int64, decimal, float, double, boolean, text, binary, date,
-    datetime (a wall clock) and timestamp (UTC)."""
+    """The type of a field in the lake's files.
+
+    It is one of int8, int16, int32, int64, decimal, float, double, boolean, text, binary, date,
+    datetime (a wall clock) and timestamp (UTC).
+    """
 
     name: str
     precision: int = 0

@@ -16,7 +16,7 @@ class SinkModule(Protocol):
         """
 
     def due(self, feed: Feed) -> bool:
-        """Whether what is pending is worth a run now. A sensor asks, so it reads no data."""
+        """Tell whether what is pending is worth a run now. A sensor asks, so it reads no data."""
 
     def check(self, lake: Lake, name: str) -> None:
         """Try the destination for real. Raises a CdcError with the fix."""
@@ -24,7 +24,7 @@ class SinkModule(Protocol):
 
 @runtime_checkable
 class ErasingSink(Protocol):
-    """Of a sink without this, `erase` tells the user that it keeps the rows."""
+    """A sink that can erase rows. Of any other, `erase` says that it keeps them."""
 
     def erase(self, feed: Feed, erasures: Sequence[Erasure]) -> list[str]:
         """Remove these rows too. Safe to repeat. Returns a sentence on each part out of reach."""

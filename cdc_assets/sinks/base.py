@@ -60,7 +60,7 @@ class Keys:
 
     @staticmethod
     def blind(column: Column) -> bool:
-        """Whether to MySQL, keys that differ only in case may be the same row's."""
+        """Tell whether, to MySQL, keys that differ only in case may be the same row's."""
         text = column.type.lake.name == "text" and not column.mask
         return text and (column.type.collation or "").endswith("_ci")
 
@@ -75,7 +75,7 @@ class Erasure:
 
 
 def consumer_name(sink: str) -> str:
-    """What the sink's progress is noted under."""
+    """Give the name that the sink's progress is saved under."""
     return f"sink-{sink}"
 
 
@@ -104,7 +104,7 @@ class Feed:
         return self.lake.log(layout.sink_log(self.name))
 
     def pending(self) -> list[Table]:
-        """The tables that may have something new. The sink's own positions have the last word."""
+        """List the tables that may have something new. The sink's own positions decide."""
         return [table for table in self.tables if table.seq > self.consumer.position(table).seq]
 
     def backlog(self) -> Backlog:
@@ -129,7 +129,7 @@ class Feed:
             self.log.set_once(_BEGAN, {source.id: source.checkpoint.seq for source in sources})
 
     def start(self, table: Table) -> Position:
-        """Where `start` puts the sink in a table that it has no position for."""
+        """Find where `start` puts the sink in a table that it has no position for."""
         start = self.settings.start
         if isinstance(start, datetime):
             zone = start.tzinfo or ZoneInfo(self.lake.config.lake.timezone)

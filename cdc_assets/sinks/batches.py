@@ -55,7 +55,7 @@ class SinkBatch:
     slow_next: bool = False
 
     def order(self) -> npt.NDArray[np.intp]:
-        """Indices that put the rows of all the parts, joined, in commit order."""
+        """Give the indices that put the rows of all the parts, joined, in commit order."""
         return np.argsort(np.concatenate([part.seqs for part in self.parts]), kind="stable")
 
     def counts(self) -> Counter[str]:

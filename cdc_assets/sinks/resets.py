@@ -8,7 +8,7 @@ import pyarrow as pa
 from cdc_assets.engines import DuckDB
 from cdc_assets.engines.sql import ascending, names, subquery
 from cdc_assets.lake.batches import whole_updates
-from cdc_assets.lake.files import laid_out
+from cdc_assets.lake.files import with_fields
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.arrow import arrow_schema
 from cdc_assets.model.schema import CHANGE_FIELDS, TableSchema
@@ -26,7 +26,7 @@ class ResetRows(NamedTuple):
 
 
 def reset_rows(stream: Stream, seq: int, *, whole: bool, skip: int) -> ResetRows:
-    """The rows at a seq: whole, or as they differ from those just before.
+    """Read the rows at a seq: whole, or as they differ from those just before.
 
     Their order is always the same, so a run can go on after the first `skip`.
     """
@@ -47,20 +47,16 @@ def reset_rows(stream: Stream, seq: int, *, whole: bool, skip: int) -> ResetRows
             own = f"{seq} AS _cdc_seq, {time} AS _cdc_ts, {time} AS _cdc_source_ts"
             items = f"_cdc_op, {own}, {not whole} AS _cdc_repair, {names(schema.fields)}"
             tables = engine.tables(f"SELECT {items} FROM ({rows}) AS sent OFFSET {skip}")
-            yield from whole_updates(_typed(table, schema) for table in tables)
+            fields = [*CHANGE_FIELDS, *schema.fields]
+            types = arrow_schema(fields)
+            yield from whole_updates(with_fields(table, fields).cast(types) for table in tables)
 
     files = [*new.files, *(old.files if old else ())]
     return ResetRows(schema, new.ts, sum(file.size for file in files), pieces() if files else ())
 
 
 def _as_sent(stream: Stream, seq: int) -> Plan:
-    """What a sink holds that has had every change up to a seq, those within a gap too."""
+    """Plan what a sink holds that has had every change up to a seq, those in a gap too."""
     found = plan(stream, stream.lake.current(stream.table), seq, through_gaps=True)
     assert found
     return found
-
-
-def _typed(table: pa.Table, schema: TableSchema) -> pa.Table:
-    fields = [*CHANGE_FIELDS, *schema.fields]
-    columns = dict(zip(table.column_names, table.columns, strict=True))
-    return laid_out(columns, fields, len(table)).cast(arrow_schema(fields))

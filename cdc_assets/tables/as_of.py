@@ -24,7 +24,7 @@ class RowsUnknown(CdcError):
 
 
 def parse_time(given: datetime | str, zone: str) -> int:
-    """A time without an offset is in the lake's time zone."""
+    """Parse a time. One without an offset is in the lake's time zone."""
     try:
         moment = given if isinstance(given, datetime) else datetime.fromisoformat(_iso(given))
     except ValueError:
@@ -48,7 +48,7 @@ def _iso(text: str) -> str:
 
 
 def plan_at(stream: Stream, ts: int) -> Plan:
-    """The way to the rows after every change up to and including this time."""
+    """Plan the way to the rows after every change up to and including this time."""
     table, checkpoint = stream.table, stream.source.checkpoint
 
     def clock(ts: int) -> str:
@@ -88,7 +88,7 @@ def plan_at(stream: Stream, ts: int) -> Plan:
 
 
 def existed_at(stream: Stream, ts: int) -> bool:
-    """False if it is known that the table came, or got its name, later. Or was gone by then."""
+    """Tell whether the table may have existed, under this name, at a time."""
     entries = stream.entries()
     first = next((each for each in entries if isinstance(each, Gap | Reset)), None)
     created = isinstance(first, Reset) and first.snapshot is None
@@ -104,7 +104,7 @@ def _ends_empty(stream: Stream) -> bool:
 
 
 def plan_to(stream: Stream, seq: int) -> Plan | None:
-    """From the nearest rows that are stored: the current ones, or those of a day's end."""
+    """Plan from the nearest rows that are stored: the current ones, or a day's end."""
     stored = [stream.lake.current(stream.table), *DAILY.parts(stream.lake, stream.table).values()]
     starts = [each for each in stored if each and each.seq <= seq]
     return plan(stream, max(starts, key=lambda each: each.seq, default=None), seq)

@@ -33,7 +33,7 @@ Join = Callable[[Stream, Commit, Sequence[Group]], list[DataFile]]
 
 
 def compacted(stream: Stream, day: Day, commit: Commit, join: Join | None = None) -> Day:
-    """The day with new files, which appear with the commit. The old folders are `replaced`."""
+    """Give the day new files, which appear with the commit. The old folders are `replaced`."""
     limit = FILE_BYTES if stream.lake.settings.format == "parquet" else _AVRO_FILE_BYTES
     runs = list(_runs(day.entries, limit))
     if len(runs) == len(day.entries):
@@ -72,7 +72,7 @@ def _join(stream: Stream, commit: Commit, groups: Sequence[Group]) -> list[DataF
 
 
 def _runs(entries: Iterable[Entry], limit: int) -> Iterator[list[Entry]]:
-    """Each is one entry, or the change sets that become one, with any `Repaired` between them."""
+    """Group the change sets that become one, with any `Repaired` between. Others stay alone."""
     run: list[Entry] = []
     waiting: list[Entry] = []
     sizes: Counter[tuple[str | None, ...]] = Counter()
@@ -112,7 +112,7 @@ def _joined(sets: Sequence[ChangeSet], files: list[DataFile]) -> ChangeSet:
 def _read_ahead(
     stream: Stream, files: list[DataFile], readers: ThreadPoolExecutor
 ) -> Iterator[pa.Table]:
-    """Decoding goes on while the writer encodes."""
+    """Read the files, and decode ahead while the writer encodes."""
     fields = [*CHANGE_FIELDS, *stream.schema(files[0].schema).fields]
 
     def read(file: DataFile) -> list[pa.Table]:

@@ -14,7 +14,7 @@ def only_in(rows: str, other: str, fields: Sequence[Field]) -> str:
 
 
 def difference(engine: Engine, old: str, new: str, schema: TableSchema) -> str:
-    """`_cdc_op` and the schema's fields, in an order that can be applied."""
+    """Select `_cdc_op` and the schema's fields, in an order that can be applied."""
     went = engine.materialize(only_in(old, new, schema.fields))
     came = engine.materialize(only_in(new, old, schema.fields))
     match = same(schema.key_fields, "this", "other") or "FALSE"

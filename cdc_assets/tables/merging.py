@@ -218,7 +218,7 @@ class _Rewrite:
         return Range(snapshot.low, (replace(file, path=path),))
 
     def _reads_as_is(self, version: int) -> bool:
-        """Whether it reads right to outsiders, who take a column that a file lacks for NULL."""
+        """Tell whether a file reads right to outsiders, who take a missing column for NULL."""
         old = self.stream.schema(version)
         return all(
             column.id in old.ids or (column.fill is None and column.replaces is None)

@@ -7,8 +7,10 @@ from cdc_assets.tables.select import live
 
 
 def complete(engine: Engine, rows: str, changes: str, schema: TableSchema) -> str:
-    """The changes with what they leave out taken from the same row's earlier images, or from
-    `rows`. A column that nothing tells stays in `_cdc_missing`."""
+    """Fill in what changes leave out, from the same row's earlier images or from `rows`.
+
+    A column that nothing tells stays in `_cdc_missing`.
+    """
     if not schema.key:
         return changes
     images = engine.materialize(_in_runs(_with_prior_rows(rows, changes, schema), schema))
@@ -41,7 +43,7 @@ def complete(engine: Engine, rows: str, changes: str, schema: TableSchema) -> st
 
 
 def moved_keys(changes: str, schema: TableSchema) -> str:
-    """The keys that a partial image moved a row to."""
+    """Select the keys that a partial image moved a row to."""
     return (
         f"SELECT {names(schema.key_fields, 'came')} FROM ({changes}) AS came "
         f"JOIN ({changes}) AS went ON went._cdc_seq = came._cdc_seq - 1 "
@@ -58,7 +60,7 @@ def _latest(value: str) -> str:
 
 
 def _with_prior_rows(rows: str, changes: str, schema: TableSchema) -> str:
-    """The changes, after an insert for each of the rows that they touch."""
+    """Select the changes, after an insert for each of the rows that they touch."""
     own = {
         OP: "'insert'",
         SEQ: f"-ROW_NUMBER() OVER (ORDER BY {names(schema.key_fields, 'earlier')})",
@@ -73,7 +75,7 @@ def _with_prior_rows(rows: str, changes: str, schema: TableSchema) -> str:
 
 
 def _in_runs(images: str, schema: TableSchema) -> str:
-    """A run is one row's stay under one key. It is named by the seq of its first image."""
+    """Add `_cdc_run`, the seq of the first image of one row's stay under one key."""
     by_key = f"PARTITION BY {names(schema.key_fields)} ORDER BY _cdc_seq"
     goes_on = (
         f"CASE _cdc_op WHEN 'insert' THEN FALSE "
@@ -88,7 +90,7 @@ def _in_runs(images: str, schema: TableSchema) -> str:
 
 
 def _moves(engine: Engine, images: FromItem) -> FromItem:
-    """For each run that began with a change of key, the same row's first run."""
+    """Find, for each run that began with a change of key, the same row's first run."""
     moves = engine.materialize(
         f"SELECT came._cdc_run AS _cdc_moved, went._cdc_run AS _cdc_root FROM {images} AS came "
         f"JOIN {images} AS went ON went._cdc_seq = came._cdc_seq - 1 "

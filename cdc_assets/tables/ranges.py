@@ -31,7 +31,7 @@ def order_ids(schema: TableSchema) -> tuple[int, ...]:
 
 
 def ordered(select: str, schema: TableSchema) -> str:
-    """The SELECT with the fields of `order`."""
+    """Add the fields of `order` to a SELECT."""
     if schema.key:
         return select
     texts = ", ".join(["''", *map(as_text, _hashed(schema))])
@@ -39,7 +39,7 @@ def ordered(select: str, schema: TableSchema) -> str:
 
 
 def numbered(select: str, schema: TableSchema, ranges: Sequence[Range]) -> str:
-    """The SELECT with `_cdc_range`, the index of each row's range."""
+    """Add `_cdc_range`, the index of each row's range, to a SELECT."""
 
     def search(first: int, end: int) -> str:
         if end - first <= 1:
@@ -53,14 +53,14 @@ def numbered(select: str, schema: TableSchema, ranges: Sequence[Range]) -> str:
 
 
 def rows_each(files: Sequence[DataFile]) -> int:
-    """The size of a range, for a table that these files make up."""
+    """Choose the size of a range, for a table that these files make up."""
     rows, size = sum(file.rows for file in files), sum(file.size for file in files)
     each = max(1, min(RANGE_ROWS, _RANGE_BYTES * rows // max(size, 1)))
     return min(max(each, rows // _RANGES), each * _MAX_GROWTH)
 
 
 def worth_a_delta(old: Range, changed: int, ranges: int) -> bool:
-    """Whether so many more changed keys are better kept beside one of a table's ranges."""
+    """Tell whether so many more changed keys are better written beside a range."""
     base = [file for file in old.files if file.kind is FileKind.DATA]
     delta_rows = sum(file.rows for file in old.files if file not in base) + 2 * changed
     allowed = min(DELTA_SHARE * sum(file.rows for file in base), _DELTA_ROWS / ranges)
@@ -70,7 +70,7 @@ def worth_a_delta(old: Range, changed: int, ranges: int) -> bool:
 def as_ranges(
     engine: Engine, files: Sequence[DataFile], selects: Sequence[str], schema: TableSchema
 ) -> list[Range] | None:
-    """Files as ranges, given a SELECT of each. None if their keys overlap."""
+    """Take files as ranges, given a SELECT of each. None if their keys overlap."""
     if len(files) < 2:
         return [Range((), (file,)) for file in files]
     if not schema.key:

@@ -24,7 +24,7 @@ Part = tuple[str, TableSchema]
 
 @dataclass(frozen=True)
 class Relation:
-    """Each method gives a SELECT for DuckDB, or None if nothing has been built yet."""
+    """A table, or joined shards. Each method gives a SELECT, or None if nothing is built yet."""
 
     name: TableName
     tables: Sequence[Table]
@@ -48,7 +48,7 @@ class Relation:
         return self._select(engine, lambda each: (views.change_rows(engine, each), each.schema()))
 
     def as_of(self, engine: DuckDB, ts: int) -> str | None:
-        """None if there was no such table then."""
+        """Select the rows at a time. None if there was no such table then."""
 
         def part(stream: Stream) -> Part | None:
             if not existed_at(stream, ts):
@@ -127,7 +127,7 @@ def not_loaded(relation: Relation) -> CdcError:
 
 
 def _owed(stream: Stream, days: set[str]) -> set[str]:
-    """Those of the days at whose end a shard was in the lake. Without its rows they are partial."""
+    """Pick the days at whose end a shard was in the lake, which are incomplete without it."""
     entries = stream.entries()
     first, last = stream.archive.dt_of(entries[0]), stream.archive.dt_of(entries[-1])
     return {dt for dt in days if first <= dt and not (stream.table.retired and dt >= last)}

@@ -29,7 +29,7 @@ class ReplaySegment:
         return select.changes(engine, stream, self.sets, self.schema, self.after, self.until)
 
     def whole_changes(self, engine: Engine, stream: Stream, rows: str) -> str:
-        """With partial images filled in from the rows that they apply to."""
+        """Select the changes, with partial images filled in from the rows that they apply to."""
         changes = self.changes(engine, stream)
         return complete(engine, rows, changes, self.schema) if self.has_partial_images else changes
 
@@ -63,7 +63,7 @@ class Plan:
 def plan(
     stream: Stream, start: RowSet | None, until: int | None = None, *, through_gaps: bool = False
 ) -> Plan | None:
-    """The way to the last known rows up to `until`. None if there has been no reset by then.
+    """Plan the way to the last known rows up to `until`. None before the first reset.
 
     `through_gaps` gives what a consumer holds who has applied every change, right or not.
     """
@@ -112,7 +112,7 @@ def replay(
     *,
     keep_deleted: bool = False,
 ) -> str:
-    """Apply legs to a SELECT of rows in the first one's schema."""
+    """Apply segments to a SELECT of rows in the first one's schema."""
     schema = segments[0].schema
     for segment in segments:
         if segment.schema is not schema:
@@ -135,7 +135,7 @@ def rows_of(engine: Engine, stream: Stream, plan: Plan, *, keep_deleted: bool = 
 def rows_at(
     engine: Engine, stream: Stream, seq: int | None = None, *, through_gaps: bool = False
 ) -> tuple[str, TableSchema]:
-    """A SELECT of the rows at a seq, or at the stream's end, and its schema."""
+    """Select the rows at a seq, or at the stream's end, and give their schema."""
     found = plan(stream, stream.lake.current(stream.table), seq, through_gaps=through_gaps)
     if found is None or found.gap:
         reason = found.gap.reason if found and found.gap else "its first snapshot came later"

@@ -28,7 +28,7 @@ def split_at_resets(stream: Stream, start: RowSet | None, until: int) -> list[Pl
 
 
 def keeping_deleted(engine: Engine, stream: Stream, start: RowSet | None, until: int) -> str | None:
-    """The rows with every deleted one flagged, also those that a reset took away.
+    """Select the rows with every deleted one flagged, also those that a reset took away.
 
     None if no reset comes after earlier rows, so that a plain plan gives the same.
     """
@@ -81,7 +81,7 @@ def _with_gone(stream: Stream, old: str, new: FromItem, known: TableSchema, step
 
 
 def _masks_changed(stream: Stream, reset: Reset) -> bool:
-    """Whether any of the gaps that this reset closes was for a change of masks."""
+    """Tell whether any of the gaps that this reset closes was for a change of masks."""
     earlier = (each for each in stream.backwards() if each.seq < reset.seq)
     gaps = takewhile(lambda each: not isinstance(each, Reset), earlier)
     return any(isinstance(each, Gap) and each.reason.cause is Cause.MASKS_CHANGED for each in gaps)

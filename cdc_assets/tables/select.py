@@ -55,7 +55,7 @@ def project(
 
 
 def expression(old: TableSchema, new: TableSchema, column: Column, *, raw: bool) -> str:
-    """The value, or the raw value, of one of `new`'s columns in a row of `old`."""
+    """Build the value, or the raw value, of one of `new`'s columns in a row of `old`."""
     field = column.raw if raw else column.value
     if field is None:
         return "NULL"
@@ -80,7 +80,7 @@ def stored(
     own: Sequence[Field],
     columns: Sequence[Column] | None = None,
 ) -> str:
-    """Files of any versions, which begin with the fields `own`, in one schema."""
+    """Select files of any versions, which begin with the fields `own`, in one schema."""
     selects = []
     for version, group in itertools.groupby(sorted(files, key=_version), _version):
         old = stream.schema(version)
@@ -91,7 +91,7 @@ def stored(
 
 
 def rows(engine: Engine, stream: Stream, files: Iterable[DataFile], schema: TableSchema) -> str:
-    """Files of a snapshot, or of whole ranges of the current rows."""
+    """Select the files of a snapshot, or of whole ranges of the current rows."""
     files = list(files)
     base, removed, added = by_kind(files)
     if not removed:
@@ -136,7 +136,7 @@ def changes(
 
 
 def latest_per_key(changes: str, schema: TableSchema) -> str:
-    """Of some changes, those that decide the rows: the last of each key, or all without a key."""
+    """Select the changes that decide the rows: each key's last, or all without a key."""
     select = f"SELECT _cdc_op, {names([SEQ, MISSING, *schema.fields])} FROM ({changes}) AS changed"
     if not schema.key:
         return select

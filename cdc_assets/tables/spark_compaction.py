@@ -1,4 +1,4 @@
-"""Joining change files on Spark. On one machine, `lake.compaction` does it without any SQL."""
+"""Joining change files on Spark. On one machine, `compaction` does it without any SQL."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ from cdc_assets.tables import select
 def join_on_spark(
     stream: Stream, commit: Commit, groups: Sequence[tuple[list[DataFile], str]]
 ) -> list[DataFile]:
-    """Each group's files, which are of one schema, as one file in that group's folder."""
+    """Join each group's files, which are of one schema, into one in that group's folder."""
     from cdc_assets.engines.spark import Spark
 
     def join(group: tuple[list[DataFile], str]) -> DataFile:

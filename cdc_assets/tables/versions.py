@@ -10,7 +10,7 @@ from cdc_assets.tables.history import HISTORY_FIELDS
 from cdc_assets.tables.replay import Plan, ReplaySegment, rows_of
 
 _OPEN = f"{literal(None, VALID_TO.type)} AS _cdc_valid_to"
-_KEPT = "_cdc_seq, _cdc_missing, _cdc_repair, _cdc_valid_from"
+_START = "_cdc_seq, _cdc_missing, _cdc_repair, _cdc_valid_from"
 
 
 class Versions:
@@ -23,7 +23,7 @@ class Versions:
         self.ended: dict[int, list[str]] = {}
 
     def apply(self, segment: ReplaySegment) -> None:
-        """Each image that adds a row begins a version. The row's next image ends it."""
+        """Apply changes. An image that adds a row begins a version, and its next one ends it."""
         self._project(segment.schema)
         if not segment.sets:
             return
@@ -43,21 +43,21 @@ class Versions:
             )
 
         images = (
-            f"SELECT TRUE AS _cdc_adds, {_KEPT}, {values} FROM ({valid('SEMI')}) AS touched "
+            f"SELECT TRUE AS _cdc_adds, {_START}, {values} FROM ({valid('SEMI')}) AS touched "
             f"UNION ALL SELECT {select.ADDS}, _cdc_seq, _cdc_missing, _cdc_repair, _cdc_ts, "
             f"{values} FROM {changes}"
         )
         if self.schema.key:
             end = f"LEAD(_cdc_valid_from) OVER (PARTITION BY {names(identity)} ORDER BY _cdc_seq)"
             paired = f"SELECT *, {end} AS _cdc_valid_to FROM ({images}) AS images"
-            touched = f"SELECT {_KEPT}, _cdc_valid_to, {values} FROM ({paired}) AS paired "
+            touched = f"SELECT {_START}, _cdc_valid_to, {values} FROM ({paired}) AS paired "
             touched += "WHERE _cdc_adds"
         else:
             touched = self._paired(images)
         self._advance(touched, valid("ANTI"))
 
     def reset(self, plan: Plan) -> None:
-        """A row that the snapshot has too, value for value, stays the same version."""
+        """Apply a reset. A row that the snapshot has too, value for value, keeps its version."""
         assert plan.reset
         self._project(plan.schema)
         values = names(self.schema.fields)
@@ -82,7 +82,7 @@ class Versions:
         self.valid = f"{side(old, 'SEMI', new, _OPEN)} UNION ALL {side(new, 'ANTI', old, _OPEN)}"
 
     def _paired(self, images: str) -> str:
-        """Without a key, the n-th removal of some values ends the n-th row that had them."""
+        """Pair images without a key: the n-th removal of some values ends their n-th row."""
         came, went = (
             self._numbered(f"SELECT * FROM ({images}) AS images WHERE {which}")
             for which in ("_cdc_adds", "NOT _cdc_adds")
@@ -105,11 +105,10 @@ class Versions:
         return " AND ".join([same(fields, "this", "other"), *map("{} = {}".format, this, other)])
 
     def _advance(self, touched: str, untouched: str) -> None:
-        kept = f"SELECT * FROM {self.engine.materialize(touched)} WHERE _cdc_valid_to IS"
-        self.ended.setdefault(self.schema.version, []).append(f"{kept} NOT NULL")
-        self.valid = (
-            f"SELECT * FROM {self.engine.materialize(f'{untouched} UNION ALL {kept} NULL')}"
-        )
+        stored = f"SELECT * FROM {self.engine.materialize(touched)} WHERE _cdc_valid_to IS"
+        self.ended.setdefault(self.schema.version, []).append(f"{stored} NOT NULL")
+        valid = self.engine.materialize(f"{untouched} UNION ALL {stored} NULL")
+        self.valid = f"SELECT * FROM {valid}"
 
     def _project(self, schema: TableSchema) -> None:
         if schema.version != self.schema.version:

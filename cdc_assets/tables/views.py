@@ -12,7 +12,7 @@ _OWN = {field.name for field in (*CHANGE_FIELDS, DELETED, ORIGIN)}
 
 
 def shown(schema: TableSchema, *, raw: bool) -> list[str]:
-    """SELECT items. The raw values are shown only for a table that has some."""
+    """List SELECT items. The raw values are shown only for a table that has some."""
     items = [
         f"{quote(column.value.name)} AS {quote(_name(column))}"
         for column in schema.columns
@@ -39,7 +39,7 @@ def current_rows(engine: Engine, stream: Stream) -> str:
 
 
 def change_rows(engine: Engine, stream: Stream) -> str:
-    """A column that was dropped, or retyped with loss, stays on as `_cdc_was_` and its name."""
+    """Select the changes. A column dropped or retyped with loss stays, as `_cdc_was_…`."""
     schema = stream.schema()
     gone = [column for column in schema.retired if column.value and not column.continued]
     files = [

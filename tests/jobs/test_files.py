@@ -155,7 +155,7 @@ def test_json_as_people_save_it(tmp_path, rows_of, text):
         ("csv", "1,北京,\n".encode("gbk"), "not UTF-8"),
         ("json", b'{"id": 1}\n{"id": \n', "is not JSON"),
         ("csv", b"id,town,day\n1,a,\n", "line 1: the header lacks city"),
-        ("json", b'{"ID": 1}\n', "spells 'ID' otherwise"),
+        ("json", b'{"ID": 1}\n', "writes 'ID' otherwise"),
         ("json", b'{"id": "one"}\n', "id is not BIGINT"),
     ],
 )

@@ -116,7 +116,7 @@ class Elasticsearch(SinkStep):
         return f"SELECT {head} || COALESCE(doc || chr(10), '') FROM ({documents})"
 
     def write(self, work: Work, pieces: Iterator[pa.Table]) -> None:
-        """No two actions of a batch have one id, so its requests may overtake each other."""
+        """Send the actions. No two have one id, so the requests may overtake each other."""
         width = min(self.parallelism or 2, _MOST_REQUESTS)
         with ThreadPoolExecutor(width) as pool:
             list(bounded_map(pool, self._send, self._requests(pieces), width))
@@ -125,7 +125,7 @@ class Elasticsearch(SinkStep):
         return self.target.replace("${now}", began.strftime(self.day)).replace("${uuid}", identity)
 
     def _documents(self, work: Work) -> str:
-        """Each `id` once, with its `doc`, or with NULL to delete it."""
+        """Select each `id` once, with its `doc`, or with NULL to delete it."""
         table, columns = quote(self.input), work.columns(self.input)
         own = ("_cdc_seq", "_cdc_ts") if self.changes else ()
         doc = as_json({name: kind for name, kind in columns.items() if name not in own})
@@ -165,7 +165,7 @@ class Elasticsearch(SinkStep):
         work.create("_cdc_documents", documents)
         ids = work.pending[key] = work.arrow("SELECT id FROM _cdc_documents")
         known = work.state.rows(key)
-        work.create("_cdc_known", "FROM _cdc_given", _cdc_given=ids if known is None else known)
+        work.put("_cdc_known", ids if known is None else known)
         # Any of these may be in the index after a crash.
         either = "FROM _cdc_known UNION SELECT id FROM _cdc_documents"
         work.state.commit({key: work.arrow(either)})

@@ -39,19 +39,19 @@ class _Records(SourceStep):
         records.read_json(work, self.name, self.shape, Documents(from_strings([])))
 
     def add_json(self, work: Work, pieces: Iterable[pa.Array], where: str) -> None:
-        """Unlike a topic, a file can be mended. So nothing in it is skipped."""
+        """Add JSON records. Unlike a topic, a file can be corrected, so nothing is skipped."""
         for piece in map(Documents, pieces):
             if piece.too_deep.any():
                 raise CdcError(f"{where} has a record that cannot be read: {TOO_DEEP}.")
             for key in records.misnamed(self.shape, piece):
-                raise CdcError(f"{where} spells {key!r} otherwise than schema. Make them agree.")
+                raise CdcError(f"{where} writes {key!r} otherwise than schema. Make them agree.")
             records.read_json(work, _PIECE, self.shape, piece)
             for (table, cause), count in work.notes.items():
                 if table == _PIECE:
                     fate = re.sub("^with", "read with", cause)
                     raise CdcError(
                         f"{where}: {count} of its records would be {fate}. "
-                        "Mend them, or the sample in schema."
+                        "Correct them, or the sample in schema."
                     )
             work.append(self.name, _PIECE)
 
@@ -106,7 +106,8 @@ class FileStreamSource(_Records):
 
     def prepare(self, work: Work) -> None:
         if self.format in ("text", "string"):
-            return work.load(self.name, _LINES, self._lines())
+            work.load(self.name, _LINES, self._lines())
+            return
         self.start(work)
         for path in self._files():
             if self.format == "json":
@@ -114,7 +115,6 @@ class FileStreamSource(_Records):
             else:
                 with records.opened(path) as lines:
                     self.add_csv(work, lines, self.separator, str(path))
-        return None
 
     def _files(self) -> list[Path]:
         if not self.path.is_dir():
@@ -182,7 +182,7 @@ class ConsoleSink(SinkStep):
     kind = "python"
 
     def configure(self, options: Options) -> None:
-        """It has no options."""
+        """Take no options."""
 
     def select(self, work: Work) -> str:
         line = f"{string(f'{self.input}> ')} || {as_json(self.columns(work))} || chr(10)"

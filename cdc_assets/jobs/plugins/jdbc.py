@@ -93,7 +93,7 @@ class JdbcSource(SourceStep):
 
 
 def _result_columns(conn: Connection, query: str) -> list[ColumnDefinition]:
-    """The server tells them without running the query."""
+    """Ask the server for a query's columns, without running it."""
     charsets = dict(conn.query("SELECT id, character_set_name FROM information_schema.collations"))
     # So that each column is described with its own character set.
     conn.query("SET character_set_results = NULL")

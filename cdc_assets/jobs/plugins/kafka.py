@@ -16,7 +16,7 @@ from cdc_assets.errors import CdcError
 from cdc_assets.jobs import records
 from cdc_assets.jobs.options import Options
 from cdc_assets.jobs.step import SinkStep, StreamStep
-from cdc_assets.jobs.work import Work
+from cdc_assets.jobs.work import Work, as_json
 from cdc_assets.kafka.client import Cluster
 from cdc_assets.kafka.consumer import TopicReader
 from cdc_assets.kafka.formats.columns import utf8
@@ -133,7 +133,7 @@ class KafkaTableStream(StreamStep):
             del self._reader
 
     def _committed(self, cluster: Cluster) -> dict[Partition, int]:
-        """Where Filling stopped, as far as Kafka still has that."""
+        """Find where Filling stopped, as far as Kafka still has that."""
         from confluent_kafka import Consumer, TopicPartition
 
         ends = self._offsets.end
@@ -151,7 +151,7 @@ class KafkaTableStream(StreamStep):
         return {each: min(at, ends[each]) for each, at in stored.items() if earliest[each] <= at}
 
     def _take(self, work: Work, messages: Messages) -> None:
-        """A message past a limit may well be sound, so it is skipped only if the job says so."""
+        """Fill the table. A message past a limit may be sound, so only the job can skip it."""
         kept = np.ones(len(messages), np.bool_)
         for partition, _, offset in (each.rpartition(":") for each in self.confirmed):
             if offset.isdigit():
@@ -194,7 +194,7 @@ class KafkaTableStream(StreamStep):
 
 
 def _ids(messages: Messages) -> pa.Array:
-    """With the time in them, a topic that is made again cannot overwrite the old one's."""
+    """Make the messages' ids. With the time in them, a recreated topic overwrites nothing."""
     places = from_strings(f"{topic}-{number}" for topic, number in messages.partitions)
     offset, millis = (
         from_numpy(each).cast(pa.string()) for each in (messages.offset, messages.timestamp // 1000)
@@ -221,7 +221,7 @@ class KafkaSink(SinkStep):
         )
 
     def select(self, work: Work) -> str:
-        return self.json_rows(work)
+        return self.in_order(as_json(self.columns(work)))
 
     def write(self, work: Work, pieces: Iterator[pa.Table]) -> None:
         for piece in filter(len, pieces):

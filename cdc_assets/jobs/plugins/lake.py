@@ -33,7 +33,7 @@ class _OfLake(SourceStep):
         self.lake_table = options.name("table")
 
     def streams_in(self, lake: Lake | None) -> list[Stream]:
-        """Several for shards, or for a pattern."""
+        """Open the table's stream, or several for shards or a pattern."""
         if lake is None:
             raise ConfigError("it reads the lake, so it needs a cdc.yaml. Name one with --config.")
         tables = [each for each in lake.tables(only=[self.lake_table], retired=True) if each.schema]
@@ -122,7 +122,7 @@ class LakeChanges(_OfLake, StreamStep):
         work.create(self.name, " UNION ALL BY NAME ".join(selects), **given)
 
     def _shown(self, stream: Stream, rows: str, written: TableSchema) -> str:
-        """In the table's latest columns. The id is of the key that the rows were written with."""
+        """Select the rows in the latest columns, with the id of the key as it was written."""
         schema = stream.schema()
         key = [f"url_encode(CAST({quote(field.name)} AS TEXT))" for field in written.key_fields]
         parts = ", ".join([string(stream.table.id), *(key or [SEQ.name, _ORDER.name])])
@@ -133,9 +133,9 @@ class LakeChanges(_OfLake, StreamStep):
 
 
 def _completed(work: Work, stream: Stream, part: Part, images: pa.Table) -> str:
-    """Partial images would blank out what they leave out."""
+    """Select partial images filled in, since they would blank out what they leave out."""
     engine, name = work.lake_engine, f"_cdc_partial_{part.seqs[0]}"
-    work.create(name, "FROM _cdc_given", _cdc_given=images)
+    work.put(name, images)
     rows, schema = rows_at(engine, stream, int(part.seqs[0]) - 1, through_gaps=True)
     rows = select.project(subquery(rows), schema, part.schema, ROW_FIELDS)
     whole = complete(engine, rows, f"SELECT * EXCLUDE (_cdc_order) FROM {name}", part.schema)

@@ -78,7 +78,7 @@ class _Projection(Transform):
         return backticks(work.column(self.input, name))
 
     def others(self, work: Work, *names: str) -> list[str]:
-        """So a new column replaces one of its name."""
+        """List the columns but for these, so that a new column replaces one of its name."""
         gone = {name.lower() for name in names}
         return [backticks(name) for name in work.columns(self.input) if name.lower() not in gone]
 
@@ -180,7 +180,7 @@ class FieldOrder(Transform):
 
 
 def _filled(sql: str, **tables: str) -> str:
-    """With table names for Filling's placeholders, which may be in backticks already."""
+    """Put table names for Filling's placeholders, which may be in backticks already."""
     for key, table in tables.items():
         sql = sql.replace(f"`{{{key}}}`", f"{{{key}}}").replace(f"{{{key}}}", quote(table))
     return sql

@@ -12,7 +12,7 @@ _END_OF_TIME = 253_402_300_800_000
 
 
 class DataAggregates(Transform):
-    """The rows of a stream's open windows are committed with its position."""
+    """Tumbling windows. The rows of a stream's open ones are committed with its position."""
 
     def configure(self, options: Options) -> None:
         self.time = options.name("rowtime.watermark.field")
@@ -43,7 +43,7 @@ class DataAggregates(Transform):
         held = work.state.rows(f"open/{self.name}") if self.streams else None
         if held is not None:
             shared = {*work.columns(self.input), "_cdc_ms"}.intersection(held.column_names)
-            work.create("_cdc_held", "FROM _cdc_given", _cdc_given=held.select(list(shared)))
+            work.put("_cdc_held", held.select(list(shared)))
             work.db.execute(f"INSERT INTO {self._open} BY NAME FROM _cdc_held")
         self.apply(work)
 

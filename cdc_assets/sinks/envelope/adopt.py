@@ -35,7 +35,7 @@ class Ending(Struct):
     until: int | None = None
 
     def new_rows(self, events: "pa.Table", table: str) -> "pa.Table":
-        """Those of one table's next events that the adopted table lacks."""
+        """Pick those of one table's next events that the adopted table lacks."""
         import numpy as np
 
         from cdc_assets.sinks.envelope.rows import split_gtids
@@ -70,7 +70,7 @@ def as_set(tops: dict[str, int]) -> GtidSet:
 
 
 def first_gtids(lake: Lake, source: str) -> str | None:
-    """Where a new source must begin, so that the adopting sinks miss nothing."""
+    """Find where a new source must begin, so that the adopting sinks miss nothing."""
     starts = [
         ending(open_store(sink.url, lake.config)).whole
         for sink in lake.config.sinks.values()
@@ -105,7 +105,7 @@ def data_files(store: Store, folder: str) -> list[str]:
 
 
 def ending(store: Store) -> Ending:
-    """It reads the last two days that have rows, since times are not quite in order."""
+    """Find where the table ends, from its last two days: times are not quite in order."""
     # The two largest GTID sets, by how many transactions they hold.
     latest: dict[int, _Transaction] = {}
     sequence_id = timestamp = -1
@@ -122,7 +122,8 @@ def ending(store: Store) -> Ending:
             if transaction and row["type"] in _ROW_EVENTS:
                 table = f"{row['database']}.{row['table_name']}"
                 transaction.ids.setdefault(table, set()).add(row["cdc_sequence_id"])
-        full_days += found
+        if found:
+            full_days += 1
         if full_days == 2:
             break
     if not latest:
@@ -134,7 +135,7 @@ def ending(store: Store) -> Ending:
     last, before = latest[max(latest)], latest[min(latest)]
     # The last transaction is the newest of a server whose number has moved.
     whole = {
-        origin: top - (before is last or before.tops.get(origin) != top)
+        origin: top - 1 if before is last or before.tops.get(origin) != top else top
         for origin, top in last.tops.items()
     }
     rows = {table: len(ids) for table, ids in last.ids.items()}

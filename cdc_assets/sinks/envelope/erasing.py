@@ -11,7 +11,7 @@ from cdc_assets.engines import DuckDB
 from cdc_assets.engines.sql import json_key
 from cdc_assets.errors import CdcError
 from cdc_assets.lake import Lake, layout
-from cdc_assets.lake.files import laid_out
+from cdc_assets.lake.files import with_fields
 from cdc_assets.lake.formats import avro
 from cdc_assets.lake.stream import Stream
 from cdc_assets.sinks.base import Erasure, Keys
@@ -25,7 +25,7 @@ _OURS = re.compile(r"\d{8}-[0-9a-f]{12}-\d+\.avro")
 
 
 def erase_rows(lake: Lake, log: Log, zone: str, erasures: Sequence[Erasure]) -> Iterator[str]:
-    """Yields what it cannot reach."""
+    """Remove the keys' events, and yield a sentence on each part that is out of reach."""
     tests: list[Test] = []
     with DuckDB(lake) as engine:
         for erasure in erasures:
@@ -54,7 +54,7 @@ def erase_rows(lake: Lake, log: Log, zone: str, erasures: Sequence[Erasure]) -> 
 
 
 def _telling(lake: Lake, erasure: Erasure) -> Iterator[Keys]:
-    """An event has only names to go by, and must not be taken for one of another row."""
+    """Yield the keys that no other row's event can match, since events go by names."""
     table, stream = erasure.table, Stream(lake, erasure.table)
     if any(each.name == table.name and each.id != table.id for each in lake.tables(retired=True)):
         return
@@ -72,8 +72,7 @@ def _telling(lake: Lake, erasure: Erasure) -> Iterator[Keys]:
 
 def _test(engine: DuckDB, zone: str, erasure: Erasure, keys: Keys) -> Test:
     fields = [field for column in keys.columns for field in column.fields]
-    stored = dict(zip(keys.values.column_names, keys.values.columns, strict=True))
-    engine.connection.register("keys", laid_out(stored, fields, len(keys.values)))
+    engine.connection.register("keys", with_fields(keys.values, fields))
     items = ", ".join(json_sql(column, zone) for column in keys.columns)
     wanted = engine.connection.sql(f"SELECT {items} FROM keys").to_arrow_table()
     # In JSON text a quote within a value is escaped, so this matches nothing but the member.

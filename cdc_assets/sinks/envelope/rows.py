@@ -26,7 +26,7 @@ _MARIADB_GTID = r"^(?P<origin>\d+)-\d+-\d+$"
 
 
 def events(engine: DuckDB, part: Part, zone: str) -> pa.Table:
-    """With `seq` and `gtid` for the first two fields, and `extra` for a row that NiFi has not.
+    """Make events, with `seq` and `gtid` first, and `extra` for a row that NiFi has not.
 
     An update has only its new row. If it changed the key, a delete of the old row comes first.
     """
@@ -53,13 +53,13 @@ def events(engine: DuckDB, part: Part, zone: str) -> pa.Table:
 
 
 def split_gtids(gtids: pa.ChunkedArray) -> tuple[pa.Array, pa.Array]:
-    """Each GTID's server and number. Null for any that is not MySQL's."""
+    """Split each GTID into server and number. They are null for any that is not MySQL's."""
     origin, number = pc.extract_regex(gtids.combine_chunks(), _MYSQL_GTID).flatten()
     return origin, number.cast(pa.int64())
 
 
 def cumulative(gtids: pa.ChunkedArray, sets: dict[str, str], executed: GtidSet) -> pa.Array:
-    """For each row, every GTID up to its own. `sets` has each server's share, and is moved on.
+    """Give each row every GTID up to its own. `sets` has each server's share, and moves on.
 
     `executed` is where capture is. It tells what the rows do not: a server's first number, and
     the servers that wrote before these rows.
@@ -111,7 +111,7 @@ def _up_to(origin: str, numbers: pa.Array, executed: GtidSet) -> pa.Array:
 
 
 def json_sql(column: Column, zone: str) -> str:
-    """SQL for the value as JSON text, or NULL."""
+    """Build SQL for the value as JSON text, or NULL."""
     assert column.value
     value, kind = quote(column.stored), column.value.type.name
     if column.type.name == "decimal" and not column.mask:

@@ -29,7 +29,7 @@ def publish(feed: Feed) -> None:
 
 
 def erase(feed: Feed, erasures: Sequence[Erasure]) -> list[str]:
-    """The tables are loaded again, since older versions of any file group may hold the rows."""
+    """Load the tables again, since older versions of any file group may hold the rows."""
     _deliver(feed, lambda: [each.table for each in erasures], scrub=True)
     if feed.faults:
         raise CdcError(" ".join(fault.text for fault in feed.faults.values()))
@@ -99,7 +99,7 @@ def _catch_up(
 
 
 def _notice_move(feed: Feed, place: str) -> None:
-    """A new url or database concerns every table, also those that do not change."""
+    """Mark every table as pending if the url or the database has changed."""
     was = feed.log.get(_PLACE)
     if was != place:
         if was:

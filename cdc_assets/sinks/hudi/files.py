@@ -1,5 +1,7 @@
-"""Base files. In memory, a file's rows have the meta columns that differ from row to row, and
-then the shape's."""
+"""Reading and writing Hudi's base files.
+
+In memory, a file's rows have the meta columns that differ from row to row, and then the table's.
+"""
 
 import uuid
 import zlib
@@ -12,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from cdc_assets.errors import DamagedFile
-from cdc_assets.lake.files import laid_out
+from cdc_assets.lake.files import laid_out, with_fields
 from cdc_assets.lake.formats import parquet
 from cdc_assets.model.arrow import arrow_type, from_numpy, from_strings
 from cdc_assets.model.schema import TEXT
@@ -32,7 +34,7 @@ _ROW_META = (COMMIT_TIME, COMMIT_SEQNO, RECORD_KEY)
 
 
 def stamped(rows: pa.Table, write: Write) -> pa.Table:
-    """Rows with a record key and the shape's columns in their lake types, as written now."""
+    """Add the meta columns of this write to rows that have a record key."""
     prefix, nothing = from_strings([f"{write.instant}_{next(write.tasks)}_", ""])
     columns = {
         COMMIT_TIME.name: _repeated(write.instant, len(rows)),
@@ -59,11 +61,11 @@ def read(table: HudiTable, group: FileGroup, shape: HudiSchema) -> pa.Table:
     file = pq.ParquetFile(pa.BufferReader(data), read_dictionary=[COMMIT_TIME.name])
     present = set(file.schema_arrow.names)
     rows = file.read([field.name for field in fields if field.name in present], use_threads=False)
-    return laid_out(dict(zip(rows.column_names, rows.columns, strict=True)), fields, len(rows))
+    return with_fields(rows, fields)
 
 
 def read_keys(table: HudiTable, group: FileGroup) -> pa.ChunkedArray:
-    """It fetches that one column's bytes."""
+    """Read a group's record keys, and fetch only that column's bytes."""
     store, path = table.store, table.path(group.path)
     try:
         if isinstance(store, RemoteStore):

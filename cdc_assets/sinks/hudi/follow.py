@@ -104,7 +104,7 @@ class Follower:
         return Stream(lake, lake.source_by_id(table.source).table(table.id) or table)
 
     def _batch(self, after: int) -> tuple[int, float]:
-        """The seq at which the next upsert ends, and its size as a share of the limit."""
+        """Find the seq at which the next upsert ends, and its size as a share of the limit."""
         until, size = after, 0.0
         for entry in self._stream.entries(after):
             if isinstance(entry, ChangeSet):
@@ -120,7 +120,7 @@ class Follower:
 
 
 def _follows(version: Version, stream: Stream) -> bool:
-    """False if the lake was made anew, or restored from a backup, since this was written."""
+    """Tell whether a version is of this stream, and not of a lake since remade or restored."""
     entry = next(iter(stream.entries(version.seq - 1)), None)
     if isinstance(entry, ChangeSet):
         return entry.first_seq <= version.seq and entry.first_ts <= version.ts <= entry.ts
@@ -128,7 +128,7 @@ def _follows(version: Version, stream: Stream) -> bool:
 
 
 def _outdates(found: Plan, version: Version) -> bool:
-    """Whether rows that no change touches would be wrong. Hudi reads an absent column as NULL."""
+    """Tell whether untouched rows would be wrong. Hudi reads an absent column as NULL."""
     known = {field.id for field in version.shape.fields}
     added = [column for column in found.schema.columns if column.value and column.id not in known]
     return bool(found.reset or found.segments[1:]) or any(each.fill is not None for each in added)

@@ -26,7 +26,7 @@ _HASH_LENGTH = 32
 
 
 def identity_sql(schema: TableSchema, shape: HudiSchema) -> str:
-    """What the images of one row have in common: its record key, or else its hash."""
+    """Build SQL for what one row's images have in common: its record key, or else its hash."""
     if not schema.key:
         columns = [column for column in schema.columns if column.fields]
         texts = [_text(column, ",") for column in sorted(columns, key=lambda column: column.id)]
@@ -47,7 +47,7 @@ def record_key_sql(schema: TableSchema, shape: HudiSchema) -> str:
 
 
 def partition_sql(schema: TableSchema, shape: HudiSchema) -> str:
-    """Text that is the same for the rows of one partition, for `by_partition`."""
+    """Build SQL for text that is the same for the rows of one partition, for `by_partition`."""
     stored = {field.id: field for field in schema.fields}
     ids = {field.name: field.id for field in shape.fields}
     texts = [as_text(stored[ids[name]]) for name in shape.partition_by]
@@ -56,7 +56,7 @@ def partition_sql(schema: TableSchema, shape: HudiSchema) -> str:
 
 
 def by_partition(rows: pa.Table, shape: HudiSchema) -> Iterator[tuple[str, pa.Table]]:
-    """Rows that are in ORDER, by partition path."""
+    """Split rows that are in ORDER by partition path."""
     while len(rows):
         first = rows[PARTITION][0].as_py()
         end = bisect_right(rows[PARTITION], first, key=_value)
@@ -99,7 +99,7 @@ def _value(scalar: pa.Scalar) -> str:
 
 
 def _text(column: Column, separator: str) -> str:
-    """As Hudi spells a key's value, but for the escapes without which two keys could be one."""
+    """Format a key's value as Hudi does, with escapes so that no two keys become one."""
     choices = [f"'\\x' || {quote(column.raw.name)}"] if column.raw else []
     if column.value:
         text = as_text(column.value)

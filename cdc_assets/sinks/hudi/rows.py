@@ -121,14 +121,14 @@ class Upsert:
             list(pool.map(probe, [group for group in self._groups if group not in likely]))
 
     def _read(self, group: FileGroup) -> tuple[pa.Table, pa.ChunkedArray, pa.ChunkedArray]:
-        """The group's rows, which of them are changed, and the keys of those."""
+        """Read the group's rows, which of them are changed, and the keys of those."""
         rows = files.read(self._write.table, group, self._shape)
         held = keys.identities(rows[RECORD_KEY.name], self._shape)
         changed = pc.is_in(held, keys.between(self._touched, group.low, group.high))
         return rows, changed, held.filter(changed)
 
     def _earlier_rows(self) -> str:
-        """A SELECT of the changed rows as they were, if the outcome depends on that."""
+        """Select the changed rows as they were, if the outcome depends on that."""
         schema = self._segment.schema
         fields = [*ROW_FIELDS, *schema.fields]
         if schema.key and not self._segment.has_partial_images:
@@ -151,7 +151,7 @@ class Upsert:
         return f"SELECT {', '.join(items)} FROM {self._engine.load(tables, self._shape.fields)}"
 
     def _routed(self, rows: pa.Table, groups: list[FileGroup]) -> dict[FileGroup, pa.Table]:
-        """A group takes the rows up to where the next begins, so that no two overlap."""
+        """Give each group the rows up to where the next begins, so that no two overlap."""
         ordered = keys.identities(rows[RECORD_KEY.name], self._shape)
         starts = [bisect_left(ordered, group.low, key=keys.place) for group in groups[1:]]
         spans = zip(groups, itertools.pairwise([0, *starts, len(rows)]), strict=True)
@@ -182,7 +182,7 @@ class Upsert:
 
 
 def _keyed(rows: str, schema: TableSchema, shape: HudiSchema) -> str:
-    """A SELECT of rows under Hudi's names, in order, with their record keys and partitions."""
+    """Select rows under Hudi's names, in order, with their record keys and partitions."""
     stored = {field.id: field.name for field in schema.fields}
     items = [
         f"{keys.partition_sql(schema, shape)} AS {keys.PARTITION}",

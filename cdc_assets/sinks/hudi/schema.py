@@ -29,7 +29,7 @@ class HudiSchema(Struct, frozen=True):
     partition_by: tuple[str, ...]
 
     def after(self, earlier: "HudiSchema") -> "HudiSchema | None":
-        """With its new columns last. None if files of the earlier shape would not fit it."""
+        """Put the new columns last. None if files of the earlier schema would not fit."""
         added = tuple(field for field in self.fields if field not in earlier.fields)
         fits = (
             set(earlier.fields) <= set(self.fields)
@@ -74,7 +74,7 @@ def avro_schema(table: str, shape: HudiSchema) -> dict[str, Any]:
 
 
 def properties(database: str, table: str, shape: HudiSchema, *, escaped: bool) -> str:
-    """The text of hoodie.properties. Version 6 is the newest that Hudi 0.14 and 0.15 read."""
+    """Make hoodie.properties. Version 6 is the newest that Hudi 0.14 and 0.15 read."""
     if not shape.partition_by:
         generator = "Nonpartitioned"
     else:
@@ -103,7 +103,7 @@ def properties(database: str, table: str, shape: HudiSchema, *, escaped: bool) -
 
 
 def column_names(schema: TableSchema) -> dict[int, str]:
-    """By column id: the source's own name if Avro takes it, or else one made as the lake does."""
+    """Name each column, by id: as the source does if Avro takes that, or else as the lake."""
 
     def plain(column: Column) -> bool:
         return _AVRO_NAME.fullmatch(column.name) is not None

@@ -83,10 +83,10 @@ _PARTITIONS = Key("partition/", bool)
 
 
 class HudiTable:
-    """It shows the table as it was when opened, or last written through this object."""
+    """A Hudi table as it was when opened, or last written through this object."""
 
     def __init__(self, store: Store, table_id: str, database: str) -> None:
-        """`database` is the table's in a catalog."""
+        """Open the table. `database` is the one that it has in a catalog."""
         self.store = store
         self.database, self.name = database, table_id.partition(".")[2]
         self.folder = table_id.replace(".", "/")
@@ -109,14 +109,14 @@ class HudiTable:
 
     @property
     def pruned(self) -> int:
-        """It changes whenever partitions are removed."""
+        """A number that changes whenever partitions are removed."""
         return self.log.get(_PRUNED) or 0
 
     def groups(self) -> list[FileGroup]:
         return [group for _, group in self.log.items(_GROUPS)]
 
     def partitions(self) -> list[str]:
-        """The paths of all that ever had rows. A table without partitions has the one path ""."""
+        """List the paths of all that ever had rows. Without partitions the one path is ""."""
         return [path for path, _ in self.log.items(_PARTITIONS)]
 
     @contextmanager
@@ -252,7 +252,7 @@ class Write:
         *pending, completed = _timeline_files(self.instant, instant.action)
         for name in pending:
             self._stage(name, b"")
-        # Staged last, and so revealed last.
+        # Staged last, and so it appears last.
         self._stage(completed, json.dumps(self._metadata(replaced)).encode())
 
     def _stage(self, name: str, data: bytes | memoryview) -> None:
@@ -293,7 +293,7 @@ class Write:
 
 
 def _folders(path: str) -> list[str]:
-    """From the outermost to the partition's own."""
+    """List the folders from the outermost to the partition's own."""
     return list(itertools.accumulate(path.split("/"), "{}/{}".format))
 
 

@@ -46,7 +46,7 @@ class Suspects(NamedTuple):
 def find_suspects(
     engine: DuckDB, stream: Stream, conn: Connection, turn: int | None = None
 ) -> Suspects:
-    """A `turn` checks only a share of a large table, and the next turn the next share."""
+    """Find the buckets that differ. Each `turn` checks another share of a large table."""
     rows, schema = rows_at(engine, stream)
     by_number = schema.key and schema.key[0].type.name in INTEGER_BITS and not schema.key[0].mask
     total = 0 if by_number and turn is None else engine.rows(f"SELECT COUNT(*) FROM ({rows})")[0][0]

@@ -2,7 +2,7 @@
 
 Numbers and times make a weighted sum, the CRC-32s of the other values are mixed into that, and the
 checksum is the CRC-32 of the result. That costs MySQL a third less than a CRC-32 of the row as
-text. Where the sides spell a value differently, rows are only compared that need not have been.
+text. Where the sides write a value differently, rows are only compared that need not have been.
 """
 
 import zlib
@@ -37,7 +37,7 @@ class _Term(NamedTuple):
 
 
 class Checksum:
-    """Of a wide row, that of its parts' checksums: both sides limit an expression's depth."""
+    """A row's checksum. A wide row's is of parts, since both sides limit expression depth."""
 
     def __init__(self, schema: TableSchema, columns: Sequence[Column]) -> None:
         starts = range(0, len(columns) or 1, _PART_COLUMNS)
@@ -154,14 +154,14 @@ def _mix(
 
 @cache
 def _digit_tables() -> Int64s:
-    """For each group of three digits, the CRC-32 of each number that has only those."""
+    """Tabulate, for each group of three digits, the CRC-32 of each number with only those."""
     numbers = (value * 1000**group for group in range(_GROUPS) for value in range(1000))
     return np.array([zlib.crc32(b"%0*d" % (_DIGITS, number)) for number in numbers], np.int64)
 
 
 @kernel
 def _finish(tables: Int64s, mixed: Int64s) -> None:
-    """The CRC-32 of each number's digits. It is the XOR of those of an odd number of groups."""
+    """Replace each number by its digits' CRC-32: the XOR of an odd number of groups'."""
     for row in range(len(mixed)):
         number, crc = mixed[row], 0
         for group in range(_GROUPS):

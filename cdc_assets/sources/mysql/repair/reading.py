@@ -38,7 +38,7 @@ class SourceRead:
     def __init__(
         self, engine: DuckDB, stream: Stream, conn: Connection, found: Iterable[Rows], keys: str
     ) -> None:
-        """It covers the rows `found`, and those of the lake whose `keys` this SELECT gives.
+        """Read the rows `found`, and those of the lake whose `keys` this SELECT gives.
 
         The source must already show all that the stream holds.
         """
@@ -51,16 +51,15 @@ class SourceRead:
         rows = f"SELECT * FROM {self._load(found)}"
         if can_look_up(self.schema):
             more = self._load(self._look_up(conn, self._join(f"FROM {wanted}", "ANTI", rows)))
+            rows = f"{rows} UNION ALL SELECT * FROM {more}"
+        if self.schema.key:
             # A row that moved meanwhile may have been read twice.
-            key = names(self._identity)
-            rows = f"SELECT DISTINCT ON ({key}) * FROM ({rows} UNION ALL SELECT * FROM {more})"
-        elif self.schema.key:
             rows = f"SELECT DISTINCT ON ({names(self._identity)}) * FROM ({rows})"
         self._rows = f"SELECT * FROM {engine.materialize(rows)}"
         self._scope = f"FROM {wanted} UNION SELECT {names(self._identity)} FROM ({self._rows})"
 
     def compare(self, table: Table | None) -> Comparison | None:
-        """With the table as it is once capture has passed the read. None if DDL came between."""
+        """Compare with the table once capture has passed the read. None if DDL came between."""
         engine, schema = self.engine, self.schema
         if table is None or table.snapshot_request or table.retired:
             return None
@@ -112,5 +111,5 @@ def identity(schema: TableSchema) -> list[Field]:
 
 
 def can_look_up(schema: TableSchema) -> bool:
-    """Whether the lake knows its rows' keys as the source does."""
+    """Tell whether the lake knows its rows' keys as the source does."""
     return bool(schema.key) and not any(column.mask for column in schema.key)
