@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import PurePosixPath
 from types import TracebackType
 from typing import Any, Generic, Self, TypeVar, cast
 
@@ -316,9 +317,14 @@ class Commit:
 
     def stage(self, path: str) -> str:
         """Return where to write the file that is to appear at `path` with the commit."""
-        staged = self.scratch()
+        staged = self.scratch() + PurePosixPath(path).suffix
         self.add_file(staged, path)
         return staged
+
+    def staged(self) -> dict[str, str]:
+        """Wait for the uploads, and map each path that is to appear to where its file lies now."""
+        self._uploads.wait()
+        return {path: staged for staged, path in self._record.moves}
 
     def upload(self, staged: str, data: bytes | memoryview) -> None:
         """Write a file that is not read before the commit, while the caller goes on."""

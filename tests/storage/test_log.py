@@ -156,3 +156,10 @@ def test_a_failed_upload_fails_its_commit(store, monkeypatch):
         with pytest.raises(CdcError, match="is full"):
             commit.commit()
     assert opened(store).number == 0
+
+
+def test_a_writer_can_read_its_staged_files(store):
+    with opened(store).begin() as commit:
+        commit.upload(commit.stage("data/a.avro"), b"rows")
+        staged = commit.staged()["data/a.avro"]
+        assert staged.endswith(".avro") and store.read(staged) == b"rows"
