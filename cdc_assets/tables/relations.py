@@ -5,14 +5,24 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from cdc_assets.engines import DuckDB
+from cdc_assets.engines.base import Engine
 from cdc_assets.engines.sql import quote, string, type_name, union
 from cdc_assets.errors import CdcError
 from cdc_assets.lake import Lake, shards
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.definition import TableName
-from cdc_assets.model.schema import ORIGIN, ROW_FIELDS, TEXT, Field, TableSchema
-from cdc_assets.model.stream import Table
-from cdc_assets.tables import select, views
+from cdc_assets.model.schema import (
+    CHANGE_FIELDS,
+    DELETED,
+    ORIGIN,
+    ROW_FIELDS,
+    TEXT,
+    Column,
+    Field,
+    TableSchema,
+)
+from cdc_assets.model.stream import ChangeSet, RowSet, Table
+from cdc_assets.tables import select
 from cdc_assets.tables.as_of import existed_at, plan_at
 from cdc_assets.tables.base import DerivedTable
 from cdc_assets.tables.replay import rows_of
@@ -20,6 +30,7 @@ from cdc_assets.tables.replay import rows_of
 logger = logging.getLogger(__name__)
 # A SELECT under the source's own column names, and its schema.
 Part = tuple[str, TableSchema]
+_OWN = {field.name for field in (*CHANGE_FIELDS, DELETED, ORIGIN)}
 
 
 @dataclass(frozen=True)
@@ -35,7 +46,7 @@ class Relation:
             if self.joined and stream.table.retired:
                 return None
             if current := engine.lake.current(stream.table):
-                return views.current_rows(engine, stream), stream.schema(current.schema)
+                return _current_rows(engine, stream, current)
             if self.joined:
                 logger.warning(
                     "%s lacks %s, which is not loaded yet.", self.name, stream.table.name
@@ -45,7 +56,7 @@ class Relation:
         return self._select(engine, part)
 
     def changes(self, engine: DuckDB) -> str | None:
-        return self._select(engine, lambda each: (views.change_rows(engine, each), each.schema()))
+        return self._select(engine, lambda each: (_change_rows(engine, each), each.schema()))
 
     def as_of(self, engine: DuckDB, ts: int) -> str | None:
         """Select the rows at a time. None if there was no such table then."""
@@ -126,6 +137,48 @@ def not_loaded(relation: Relation) -> CdcError:
     return CdcError(f"{relation.name} has not been loaded yet. Run: cdc-assets sync")
 
 
+def shown(schema: TableSchema, *, raw: bool) -> list[str]:
+    """List SELECT items. The raw values are shown only for a table that has some."""
+    items = [
+        f"{quote(column.value.name)} AS {quote(_name(column))}"
+        for column in schema.columns
+        if column.value
+    ]
+    raws = [quote(column.raw.name) for column in schema.columns if column.raw and column.value]
+    return items + raws if raw else items
+
+
+def _current_rows(engine: Engine, stream: Stream, current: RowSet) -> Part:
+    schema = stream.schema(current.schema)
+    rows = select.rows(engine, stream, current.files, schema)
+    items = shown(schema, raw=stream.table.raw)
+    if stream.lake.config.table(stream.table.name).deletes == "keep":
+        items.append(f"COALESCE({DELETED.name}, FALSE) AS {DELETED.name}")
+    else:
+        rows = select.live(rows)
+    return f"SELECT {', '.join(items)} FROM ({rows}) AS current", schema
+
+
+def _change_rows(engine: Engine, stream: Stream) -> str:
+    """Select the changes. A column dropped or retyped with loss stays, as `_cdc_was_…`."""
+    schema = stream.schema()
+    gone = [column for column in schema.retired if column.value and not column.continued]
+    files = [
+        file for each in stream.entries() if isinstance(each, ChangeSet) for file in each.files
+    ]
+    rows = select.stored(engine, stream, files, schema, CHANGE_FIELDS, [*schema.columns, *gone])
+    items = [
+        *shown(schema, raw=stream.table.raw),
+        *(f"{quote(column.stored)} AS _cdc_was_{column.stored}" for column in gone),
+        *(field.name for field in CHANGE_FIELDS),
+    ]
+    return f"SELECT {', '.join(items)} FROM ({rows}) AS changes"
+
+
+def _name(column: Column) -> str:
+    return f"{column.name}_{column.id}" if column.name.lower() in _OWN else column.name
+
+
 def _owed(stream: Stream, days: set[str]) -> set[str]:
     """Pick the days at whose end a shard was in the lake, which are incomplete without it."""
     entries = stream.entries()
@@ -134,7 +187,7 @@ def _owed(stream: Stream, days: set[str]) -> set[str]:
 
 
 def _shown(stream: Stream, rows: str, schema: TableSchema, own: Sequence[str] = ()) -> Part:
-    items = [*views.shown(schema, raw=stream.table.raw), *own]
+    items = [*shown(schema, raw=stream.table.raw), *own]
     return f"SELECT {', '.join(items)} FROM ({rows}) AS shown", schema
 
 

@@ -1,7 +1,7 @@
 """The SELECTs of a table's history. A SELECT of *versions* gives HISTORY_FIELDS and the values."""
 
 from cdc_assets.engines.base import Engine
-from cdc_assets.engines.sql import literal, names, same, signs
+from cdc_assets.engines.sql import FromItem, literal, names, same, signs
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.days import to_datetime
 from cdc_assets.model.schema import VALID_TO, TableSchema
@@ -70,7 +70,7 @@ class Versions:
         )
         old, new = (self.engine.materialize(self._numbered(each)) for each in (self.valid, came))
 
-        def side(this: str, join: str, other: str, end: str) -> str:
+        def side(this: FromItem, join: str, other: FromItem, end: str) -> str:
             return (
                 f"SELECT {names(HISTORY_FIELDS[:-1], 'this')}, {end}, "
                 f"{names(self.schema.fields, 'this')} FROM {this} AS this "

@@ -17,10 +17,9 @@ PLUGINS = {
         "LakeTable": "lake",
     },
     "transform": {
-        **dict.fromkeys(("Sql", "DataJoin", "DataSelector"), "transforms"),
+        **dict.fromkeys(("Sql", "DataJoin", "DataSelector", "DataAggregates"), "transforms"),
         **dict.fromkeys(("EncodeBase64", "DecodeBase64"), "transforms"),
         **{f"Field{name}": "transforms" for name in _FIELDS},
-        "DataAggregates": "windows",
     },
     "sink": {
         "Elasticsearch": "elasticsearch",

@@ -18,8 +18,9 @@ from cdc_assets.model.schema import CHANGE_FIELDS, MISSING, ROW_FIELDS, SEQ, Fie
 from cdc_assets.model.types import LakeType
 from cdc_assets.sinks.base import Position
 from cdc_assets.sinks.batches import Part, stream_batches
-from cdc_assets.tables import select, views
+from cdc_assets.tables import select
 from cdc_assets.tables.partial import complete
+from cdc_assets.tables.relations import shown
 from cdc_assets.tables.replay import rows_at
 
 _ORDER = Field(0, "_cdc_order", LakeType("int64"))
@@ -53,7 +54,7 @@ class LakeTable(_OfLake):
         for stream in self.streams_in(work.lake):
             # With the changes that are not merged yet, since a stream's rows may refer to them.
             rows, schema = rows_at(work.lake_engine, stream)
-            selects.append(f"SELECT {', '.join(views.shown(schema, raw=False))} FROM ({rows})")
+            selects.append(f"SELECT {', '.join(shown(schema, raw=False))} FROM ({rows})")
         work.create(self.name, " UNION ALL BY NAME ".join(selects))
 
 
@@ -128,7 +129,7 @@ class LakeChanges(_OfLake, StreamStep):
         parts = ", ".join([string(stream.table.id), *(key or [SEQ.name, _ORDER.name])])
         named = subquery(f"SELECT *, concat_ws(':', {parts}) AS _cdc_id FROM ({rows})")
         own = [*_OWN, Field(0, "_cdc_id", LakeType("text"))]
-        items = [*views.shown(schema, raw=False), "_cdc_seq, _cdc_ts, _cdc_id, _cdc_order, _cdc_op"]
+        items = [*shown(schema, raw=False), "_cdc_seq, _cdc_ts, _cdc_id, _cdc_order, _cdc_op"]
         return f"SELECT {', '.join(items)} FROM ({select.project(named, written, schema, own)})"
 
 

@@ -12,10 +12,11 @@ from cdc_assets.model.names import stored_name
 from cdc_assets.model.schema import SEQ, TEXT, Column, Field, TableSchema
 from cdc_assets.model.types import LakeType
 
-META_FIELDS = COMMIT_TIME, COMMIT_SEQNO, RECORD_KEY, PARTITION_PATH, FILE_NAME = tuple(
+META_FIELDS = tuple(
     Field(0, f"_hoodie_{name}", TEXT)
     for name in ("commit_time", "commit_seqno", "record_key", "partition_path", "file_name")
 )
+COMMIT_TIME, COMMIT_SEQNO, RECORD_KEY = META_FIELDS[:3]
 _AVRO_NAME = re.compile(r"(?!_cdc_|_hoodie_)[A-Za-z_][A-Za-z0-9_]*", re.IGNORECASE | re.ASCII)
 # Hudi's readers turn a folder's name back into a value, and agree on how only for these.
 _PARTITION_TYPES = ("text", "int32", "int64", "date", "boolean")
