@@ -13,6 +13,7 @@ import pymysql
 from cdc_assets.config.mysql import Address, MySQLSource, Tls
 from cdc_assets.errors import CdcError, ConfigError, SourceUnavailable
 from cdc_assets.model.definition import TableName
+from cdc_assets.model.names import backticks
 
 MAX_PACKET = 0xFFFFFF
 GRANTS = "GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO"
@@ -43,8 +44,7 @@ class ServerError(CdcError):
         self.code = code
 
 
-def quote(name: str) -> str:
-    return "`" + name.replace("`", "``") + "`"
+quote = backticks
 
 
 def quote_table(name: TableName) -> str:

@@ -26,7 +26,8 @@ def start(version, folder, gtids=True, options=()):
 
 def start_mariadb(folder, options):
     program = shutil.which("mariadbd") or shutil.which("mariadbd", path="/usr/sbin")
-    assert program, "Install MariaDB: apt-get install mariadb-server-core mariadb-client-core"
+    found = program and shutil.which("mariadb-install-db")
+    assert found, "Install MariaDB: apt-get install mariadb-server-core mariadb-client-core"
 
     def initialize(data):
         command = ["mariadb-install-db", "--no-defaults", f"--datadir={data}", "--skip-test-db"]

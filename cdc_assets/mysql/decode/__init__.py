@@ -7,10 +7,10 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from cdc_assets.jit import Bytes, Int32s, Int64s
-from cdc_assets.model.arrow import allocate, arrow_type, from_numpy
+from cdc_assets.model.arrow import allocate, from_numpy, typed
 from cdc_assets.model.definition import TableDefinition
 from cdc_assets.model.rows import INSERT, Rows
-from cdc_assets.model.types import MOMENTS, ColumnType
+from cdc_assets.model.types import MOMENTS
 from cdc_assets.mysql.connection import Connection
 from cdc_assets.mysql.decode.columns import (
     ColumnBuilder,
@@ -156,16 +156,14 @@ class RowDecoder:
         column, count = self._definition.columns[index], len(where)
         if column.default is None:
             return
-        mask, text = from_numpy(where), strings([column.default.encode()])
-        try:
-            rows.columns[index] = pc.if_else(
-                mask, _typed(column.type, text)[0], rows.columns[index]
-            )
-        except pa.ArrowInvalid:
-            if column.type.name not in MOMENTS:
-                raise Mismatch(f"the default of {column.name} does not fit its type") from None
+        mask = from_numpy(where)
+        if (value := typed(column, column.default)) is not None:
+            rows.columns[index] = pc.if_else(mask, value[0], rows.columns[index])
+        elif column.type.name in MOMENTS:
             others = rows.raw.get(index, pa.nulls(count, pa.string()))
-            rows.raw[index] = pc.if_else(mask, text[0], others)
+            rows.raw[index] = pc.if_else(mask, strings([column.default.encode()])[0], others)
+        else:
+            raise Mismatch(f"the default of {column.name} does not fit its type")
 
     def _apply_diffs(
         self, rows: Rows, index: int, changed: list[int], buffer: Bytes, cells: Int64s
@@ -185,12 +183,3 @@ class RowDecoder:
             documents[row] = document
         rows.columns[index] = strings(documents)
         return [row for row in changed if documents[row] is not None]
-
-
-def _typed(kind: ColumnType, text: pa.Array) -> pa.Array:
-    """Convert value text to its lake type."""
-    if kind.lake.name == "binary":
-        return strings([bytes.fromhex(text[0].as_py())]).view(pa.binary())
-    if kind.name == "timestamp":
-        text = text.cast(pa.timestamp("us"))
-    return text.cast(arrow_type(kind.lake))
