@@ -20,8 +20,9 @@ from cdc_assets.catalog.base import (
     UnionView,
     partition_values,
 )
-from cdc_assets.hive.hiveql import StatementFailed, hive_type, quote
+from cdc_assets.hive.hiveql import StatementFailed, hive_type
 from cdc_assets.hive.hiveserver import HiveSession
+from cdc_assets.model.names import backticks as quote
 
 _UTC = re.compile(r"(Etc/)?(UTC|UCT|GMT|Z|Zulu|Universal)?([+-]?0+(:00)?)?")
 

@@ -11,7 +11,8 @@ from cdc_assets.catalog.base import (
     RangeTable,
     UnionView,
 )
-from cdc_assets.hive.hiveql import hive_type, literal, location, quote
+from cdc_assets.hive.hiveql import hive_type, literal, location
+from cdc_assets.model.names import backticks as quote
 from cdc_assets.model.schema import DELETED, ORIGIN, Field
 
 T = TypeVar("T")

@@ -11,8 +11,9 @@ from typing import NamedTuple
 from cdc_assets.catalog.base import OWNER, HudiRelation, Name, digest
 from cdc_assets.catalog.hive_ddl import named
 from cdc_assets.config.hudi import HudiSink
-from cdc_assets.hive.hiveql import hive_type, literal, location, quote
+from cdc_assets.hive.hiveql import hive_type, literal, location
 from cdc_assets.lake import Lake, layout
+from cdc_assets.model.names import backticks as quote
 from cdc_assets.model.schema import Field
 from cdc_assets.storage import documents
 from cdc_assets.storage.log import Commit, Key, Log

@@ -15,14 +15,15 @@ from sqlglot import exp
 
 from cdc_assets.engines import spark_sql
 from cdc_assets.engines.base import Engine, Output
-from cdc_assets.engines.sql import as_text, names
+from cdc_assets.engines.sql import FromItem, as_text, names
 from cdc_assets.errors import CdcError, ConfigError, DamagedFile
-from cdc_assets.hive.hiveql import StatementFailed, hive_type, literal, location, quote
+from cdc_assets.hive.hiveql import StatementFailed, hive_type, literal, location
 from cdc_assets.hive.hiveserver import HiveSession, connect
 from cdc_assets.lake import Lake, layout
 from cdc_assets.lake.files import write_file
 from cdc_assets.lake.formats import parquet
 from cdc_assets.model.days import now
+from cdc_assets.model.names import backticks as quote
 from cdc_assets.model.schema import Field
 from cdc_assets.model.stream import DataFile, Range
 
@@ -83,14 +84,14 @@ class Spark(Engine):
             self.close()
             raise
 
-    def scan(self, files: Sequence[DataFile], fields: Sequence[Field]) -> str:
+    def scan(self, files: Sequence[DataFile], fields: Sequence[Field]) -> FromItem:
         # A pattern passes over a missing file in silence.
         with ThreadPoolExecutor(self.threads) as pool:
             list(pool.map(self._check, set(files) - self._checked))
         format = files[0].path.rpartition(".")[2]
         return self._view([file.path for file in files], fields, format)
 
-    def materialize(self, select: str) -> str:
+    def materialize(self, select: str) -> FromItem:
         folder = f"{self._folder}/{next(self._serial)}"
         self._insert(folder, spark_sql.text(spark_sql.parse(select)))
         return self._view([folder])
@@ -174,7 +175,7 @@ class Spark(Engine):
 
     def _view(
         self, paths: Sequence[str], fields: Sequence[Field] = (), format: str = "parquet"
-    ) -> str:
+    ) -> FromItem:
         name = f"_cdc_view_{next(self._serial)}"
         # Avro has its own way with small integers and times, and the SELECTs cast every field.
         columns = ", ".join(
@@ -187,7 +188,7 @@ class Spark(Engine):
             f"CREATE TEMPORARY VIEW {name} {f'({columns})' if columns else ''} USING {format} "
             f"OPTIONS (path {literal(pattern)}, recursiveFileLookup 'true')"
         )
-        return name
+        return FromItem(name)
 
     def _items(self, source: str, output: Output) -> str:
         given = {row[0] for row in self._execute(f"DESCRIBE QUERY SELECT * FROM {source}")}

@@ -3,7 +3,8 @@
 import sqlglot
 from sqlglot import exp
 
-from cdc_assets.hive.hiveql import hive_type, quote
+from cdc_assets.hive.hiveql import hive_type
+from cdc_assets.model.names import backticks as quote
 from cdc_assets.model.schema import Field
 
 # Sessions run in UTC, where one type serves for both. Only that one can be written as INT96.

@@ -23,10 +23,6 @@ class StatementFailed(CdcError):
     """The server refused one statement. The session can go on."""
 
 
-def quote(name: str) -> str:
-    return "`" + name.replace("`", "``") + "`"
-
-
 def literal(text: str) -> str:
     return "'" + _SPECIAL.sub(lambda found: f"\\{ord(found[0]):03o}", text) + "'"
 

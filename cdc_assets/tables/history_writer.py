@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from cdc_assets.engines import Engine, engine_for
-from cdc_assets.engines.base import Output
-from cdc_assets.engines.sql import union
+from cdc_assets.engines.sql import names, union
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.schema import TableSchema
 from cdc_assets.model.stream import DataFile, Range, RowSet
@@ -87,17 +86,14 @@ class _Writer:
         def after(index: int) -> list[Range]:
             if index not in counts:
                 return [] if index in touched else [before[index]]
-            rows = f"SELECT * FROM {kept} WHERE _cdc_range = {index}"
-            if counts[index] <= 2 * self.rows_each:
-                return [Range(before[index].low, self.engine.write(rows, self._output(schema)))]
-            order = ranges.order(schema)
-            return self.engine.write_sorted(rows, order, self.rows_each, self._output(schema))
+            fields = names([*HISTORY_FIELDS, *schema.fields])
+            rows = f"SELECT {fields} FROM {kept} WHERE _cdc_range = {index}"
+            return self._writer(schema).rewrite(before[index], rows, counts[index])
 
         return [each for found in self.engine.map(after, range(len(before))) for each in found]
 
     def split(self, versions: str, schema: TableSchema) -> list[Range]:
-        rows, order = ranges.ordered(versions, schema), ranges.order(schema)
-        return self.engine.write_sorted(rows, order, self.rows_each, self._output(schema))
+        return self._writer(schema).split(versions)
 
     def add_past(self, past: list[Range], selects: list[str], schema: TableSchema) -> None:
         last = past[-1].files if past else ()
@@ -112,6 +108,7 @@ class _Writer:
     def _folder(self) -> str:
         return HISTORY.folder(self.stream.table, self.commit.unique())
 
-    def _output(self, schema: TableSchema) -> Output:
-        fields = [*HISTORY_FIELDS, *schema.stored_fields]
-        return Output(self.commit, fields, schema.version, self._folder)
+    def _writer(self, schema: TableSchema) -> ranges.RangeWriter:
+        return ranges.RangeWriter(
+            self.engine, self.commit, schema, HISTORY_FIELDS, self._folder, self.rows_each
+        )

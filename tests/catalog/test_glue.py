@@ -71,6 +71,7 @@ def test_erase_reaches_the_copies_of_a_table_with_a_renamed_column(pipeline, s3)
     pipeline.check(TABLE + "INSERT INTO t VALUES (3, 'forgetme', NULL)")
     pipeline.check("ALTER TABLE t RENAME COLUMN land TO country")
     assert files_holding(pipeline.folder / "lake/_cdc/glue", "forgetme")
+    pipeline.check("DELETE FROM t WHERE id = 3")
     erase(pipeline.lake(), f"{pipeline.database}.t", ["3"])
     assert files_holding(pipeline.folder / "lake", "forgetme") == []
 
@@ -170,6 +171,7 @@ def test_a_changed_partition_by_reaches_the_catalog(glued, s3):
 def test_erase_takes_a_hudi_partition_out_of_the_catalog(glued, s3):
     glued.configure(tables={f"{glued.database}.t": {"partition_by": ["land"]}})
     glued.check(TABLE)
+    glued.check("DELETE FROM t WHERE id = 1")
     erase(glued.lake(), f"{glued.database}.t", ["1"])
     found = s3.client("glue").get_partitions(DatabaseName=f"{glued.database}_hudi", TableName="t")
     assert [each["Values"] for each in found["Partitions"]] == [["b/c"]]

@@ -24,15 +24,6 @@ from cdc_assets.model.types import MOMENTS, LakeType
 _MAGIC = b"Obj\x01"
 _BLOCK_BYTES = 1 << 20
 _NO_NUMBERS, _NO_BYTES = np.empty(0, np.int64), np.empty(0, np.uint8)
-_TYPES: dict[str, Any] = {
-    **dict.fromkeys(("int8", "int16", "int32"), "int"),
-    "int64": "long",
-    "text": "string",
-    "binary": "bytes",
-    "date": {"type": "int", "logicalType": "date"},
-    "datetime": {"type": "long", "logicalType": "local-timestamp-micros"},
-    "timestamp": {"type": "long", "logicalType": "timestamp-micros"},
-}
 _KINDS = {
     "int": (INTEGER, pa.int32()),
     "long": (INTEGER, pa.int64()),
@@ -116,10 +107,7 @@ def decode(data: bytes, fields: Sequence[Field]) -> pa.Table:
 
 
 def _avro_type(type: LakeType, text: bool) -> Any:
-    if type.name == "decimal":
-        digits = {"precision": type.precision, "scale": type.scale}
-        return {"type": "bytes", "logicalType": "decimal", **digits}
-    return "string" if text and type.name in MOMENTS else _TYPES.get(type.name, type.name)
+    return "string" if text and type.name in MOMENTS else type.avro
 
 
 def _kind(type: Any) -> tuple[int, pa.DataType]:
