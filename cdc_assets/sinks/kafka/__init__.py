@@ -34,6 +34,16 @@ def due(feed: Feed) -> bool:
     return True
 
 
+def place(feed: Feed) -> str:
+    """Name the cluster, which stays the same whichever of its brokers the url lists."""
+    from cdc_assets.kafka.client import Cluster
+
+    assert isinstance(feed.settings, KafkaSinkSettings)
+    cluster = Cluster(feed.settings)
+    cluster.topics()
+    return cluster.id
+
+
 def check(lake: Lake, name: str) -> None:
     from cdc_assets.kafka.client import Cluster
     from cdc_assets.kafka.producer import Transactions
