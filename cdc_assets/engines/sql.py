@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 from cdc_assets.model.schema import Field
 from cdc_assets.model.types import LakeType
@@ -17,8 +18,17 @@ _TYPES = {
 }
 
 
-# What may follow FROM or JOIN: a table's name, a table function, or a SELECT in brackets.
-FromItem = str
+@dataclass(frozen=True)
+class FromItem:
+    """What may follow FROM or JOIN: a table's name, a table function, or a SELECT in brackets.
+
+    A SELECT is a `str` and this is not, so that mypy refuses either in the place of the other.
+    """
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
 
 
 def subquery(select: str) -> FromItem:
