@@ -4,13 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from cdc_assets.engines.sql import FromItem
 from cdc_assets.lake import Lake
 from cdc_assets.model.schema import Field
 from cdc_assets.model.stream import DataFile, Range
 from cdc_assets.storage.log import Commit
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -28,6 +31,8 @@ class Output:
     # Gives the folder for each write, or for each range of a sorted one.
     folder: Callable[[], str]
     format: str = "parquet"
+    # The fields whose bounds are noted.
+    bounded: Sequence[Field] = ()
 
 
 class Engine(ABC):
@@ -58,6 +63,10 @@ class Engine(ABC):
         Timestamps may come in the lake's encoding, so cast them.
         """
 
+    def numbered(self, files: Sequence[DataFile], fields: Sequence[Field]) -> FromItem:
+        """Scan Parquet files, with each row's `_cdc_file_index` and its `_cdc_position` there."""
+        raise NotImplementedError
+
     @abstractmethod
     def materialize(self, select: str) -> FromItem:
         """Run a SELECT once. Returns a FROM item for its rows."""
@@ -65,6 +74,12 @@ class Engine(ABC):
     @abstractmethod
     def rows(self, select: str) -> list[tuple[Any, ...]]:
         """Run a SELECT with a small result."""
+
+    def integers(self, select: str) -> "pa.Table":
+        """Run a SELECT of one BIGINT column."""
+        import pyarrow as pa
+
+        return pa.table([pa.array([value for (value,) in self.rows(select)], pa.int64())], ["n"])
 
     @abstractmethod
     def write(self, select: str, output: Output) -> tuple[DataFile, ...]:

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from cdc_assets.engines.base import Engine, Output
-from cdc_assets.engines.sql import FromItem, ascending, string
+from cdc_assets.engines.sql import FromItem, ascending, quote, string, subquery
 from cdc_assets.errors import CdcError, DamagedFile, OutOfMemory
 from cdc_assets.lake import Lake, layout
 from cdc_assets.lake.files import read_bytes, read_file, write_file
@@ -120,6 +120,20 @@ class DuckDB(EmbeddedDatabase, Engine):
             self.rows("SET GLOBAL enable_caching_operators = false")
         return _read_parquet(self._path(file, fields) for file in files)
 
+    def numbered(self, files: Sequence[DataFile], fields: Sequence[Field]) -> FromItem:
+        source = self.scan(files, fields)
+        # A table's own columns may be called as DuckDB's virtual ones are, and would hide them.
+        stored = [name for name, *_ in self.rows(f"DESCRIBE FROM {source}")]
+        aliases = {name: f"_cdc_{at}" for at, name in enumerate(stored)}
+        items = "".join(f"{aliases[each.name]} AS {quote(each.name)}, " for each in fields)
+        return subquery(
+            f"SELECT {items}file_index AS _cdc_file_index, file_row_number AS _cdc_position "
+            f"FROM {source} AS stored({', '.join(aliases.values())})"
+        )
+
+    def integers(self, select: str) -> pa.Table:
+        return pa.concat_tables(self.tables(select))
+
     def materialize(self, select: str) -> FromItem:
         name = f"_cdc_materialized_{next(self._serial)}"
         self.rows(f"CREATE TABLE {name} AS {select}")
@@ -171,7 +185,20 @@ class DuckDB(EmbeddedDatabase, Engine):
     def _write(self, tables: Iterable[pa.Table], output: Output) -> DataFile:
         path = layout.data_file(output.folder(), output.attempt.unique(), output.format)
         staged = output.attempt.stage(path)
-        return write_file(self.lake, tables, output.fields, output.version, path, staged)
+        fields, bounded = output.fields, output.bounded
+        return write_file(self.lake, tables, fields, output.version, path, staged, bounded=bounded)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            with super()._explained():
+                yield
+        except (duckdb.Error, OSError) as error:
+            # `erase` may remove a file after its checksum was read.
+            for file in list(self._paths):
+                if file.path in str(error) and not self.lake.store.exists(file.path):
+                    raise DamagedFile(self.lake.store.url(file.path), "is missing") from error
+            raise
 
     def _scratch(self) -> Path:
         return Path(self._folder.name, f"{next(self._serial)}.parquet")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from cdc_assets.errors import DamagedFile
+from cdc_assets.lake.bounds import BoundsFinder
 from cdc_assets.lake.formats import format_of
 from cdc_assets.model.arrow import arrow_type
 from cdc_assets.model.rows import Rows
@@ -68,9 +69,10 @@ def write_file(
     path: str,
     staged: str | None = None,
     put: Callable[[str, memoryview], None] | None = None,
+    bounded: Sequence[Field] = (),
 ) -> DataFile:
     """Write each table as a row group of the file that is, or with a commit will be, at `path`."""
-    rows, raw = 0, False
+    rows, raw, bounds = 0, False, BoundsFinder(bounded)
     raw_names = [field.name for field in fields if field.name.startswith("_cdc_raw_")]
 
     def complete() -> Iterator[pa.Table]:
@@ -80,11 +82,12 @@ def write_file(
             if table.column_names != [field.name for field in fields]:
                 table = with_fields(table, fields)
             raw = raw or any(table[name].null_count < len(table) for name in raw_names)
+            bounds.add(table)
             yield table
 
     data = format_of(path).encode(complete(), fields, lake.timestamps)
     (put or lake.store.write)(staged or path, data)
-    return DataFile(path, rows, len(data), version, zlib.crc32(data), raw)
+    return DataFile(path, rows, len(data), version, zlib.crc32(data), raw, bounds=bounds.found())
 
 
 def read_bytes(lake: "Lake", file: DataFile) -> bytes:

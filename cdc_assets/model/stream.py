@@ -9,6 +9,8 @@ from msgspec import Raw, Struct
 
 from cdc_assets.model.definition import TableName
 
+_LONGEST_BOUND = 256
+
 
 class Cause(StrEnum):
     """Why a table was reset, retired, marked incomplete or asked to be read again."""
@@ -47,9 +49,32 @@ TRUNCATED = Reason(Cause.TRUNCATED, "truncated")
 
 class FileKind(StrEnum):
     DATA = auto()
-    # Beside a range's data files: the keys that no longer count, and the rows that came since.
-    DELETE = auto()
+    # Beside a range's data files: the rows of one that no longer count, and those that came since.
+    POSITION_DELETE = auto()
     DELTA = auto()
+    # Format 1 named the deleted rows by key. The next merge writes such a range whole.
+    KEY_DELETE = "delete"
+
+
+class Bounds(Struct, frozen=True, array_like=True):
+    """The least and the greatest value in a column that has no NULL, as value text."""
+
+    field_id: int
+    lower: str
+    upper: str
+
+    @classmethod
+    def of(cls, field_id: int, lower: str | None, upper: str | None) -> "Bounds | None":
+        """Make bounds, unless they are unknown or too long to repeat in every commit."""
+        if lower is None or upper is None or max(len(lower), len(upper)) > _LONGEST_BOUND:
+            return None
+        return cls(field_id, lower, upper)
+
+
+class FileReference(Struct, frozen=True, array_like=True):
+    path: str
+    # As a delete file has it. It goes out of date when the lake is moved.
+    url: str
 
 
 class DataFile(Struct, frozen=True, omit_defaults=True):
@@ -66,6 +91,9 @@ class DataFile(Struct, frozen=True, omit_defaults=True):
     # For changes, the values of the table's `partition_by` columns.
     partition: tuple[str | None, ...] = ()
     kind: FileKind = FileKind.DATA
+    # For derived tables, those of the key's unmasked columns and of `_cdc_seq`.
+    bounds: tuple[Bounds, ...] = ()
+    deletes_from: FileReference | None = None
 
 
 class _Entry(Struct, frozen=True, omit_defaults=True, tag_field="entry", tag=str.lower):
@@ -239,7 +267,8 @@ class Range(Struct, frozen=True, omit_defaults=True):
 
     @property
     def rows(self) -> int:
-        return sum(-file.rows if file.kind is FileKind.DELETE else file.rows for file in self.files)
+        deletes = (FileKind.POSITION_DELETE, FileKind.KEY_DELETE)
+        return sum(-file.rows if file.kind in deletes else file.rows for file in self.files)
 
     @property
     def has_deltas(self) -> bool:
@@ -255,6 +284,8 @@ class RowSet(Struct, frozen=True, omit_defaults=True):
     # Ids of the fields that the ranges go by.
     order: tuple[int, ...]
     ranges: tuple[Range, ...]
+    # Of current rows. If True `_cdc_deleted` is never NULL, and if False it is never true.
+    keeps_deleted: bool | None = None
 
     @property
     def files(self) -> list[DataFile]:
@@ -278,3 +309,5 @@ class Progress(Struct, frozen=True, omit_defaults=True):
     rows: int = 0
     fault: str | None = None
     has_deltas: bool = False
+    # Stands for the settings that the work was done under.
+    settings: str = ""

@@ -160,14 +160,15 @@ class _Rewrite:
 
     def _with_deltas(self, old: Range, latest: str) -> Range:
         engine, stream, schema, key = self.engine, self.stream, self.schema, self.schema.key_fields
-        base, removed, added = select.by_kind(old.files)
+        kinds = (FileKind.DATA, FileKind.KEY_DELETE, FileKind.DELTA)
+        base, removed, added = (select.of_kind(old.files, kind) for kind in kinds)
         changed = (
             f"SELECT {names(key)} FROM ({latest}) AS later "
-            f"UNION ALL {select.keys(engine, stream, removed, schema)}"
+            f"UNION ALL {select.stored(engine, stream, removed, schema, (), schema.key)}"
         )
-        keys = select.keys(engine, stream, base, schema)
+        keys = select.stored(engine, stream, base, schema, (), schema.key)
         selects = {
-            FileKind.DELETE: f"SELECT base.* FROM ({keys}) AS base "
+            FileKind.KEY_DELETE: f"SELECT base.* FROM ({keys}) AS base "
             f"SEMI JOIN ({changed}) AS changed ON {same(key, 'base', 'changed')}",
             FileKind.DELTA: select.apply(
                 select.rows(engine, stream, added, schema), latest, schema

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 
 from cdc_assets.engines.base import Engine, Output
+from cdc_assets.engines.bounds import bounds_from, bounds_items
 from cdc_assets.engines.sql import as_text, ascending, at_least, names, quote
-from cdc_assets.model.schema import TEXT, Field, TableSchema
-from cdc_assets.model.stream import DataFile, FileKind, Range
+from cdc_assets.model.schema import SEQ, TEXT, Field, TableSchema
+from cdc_assets.model.stream import Bounds, DataFile, FileKind, Range
 from cdc_assets.storage.log import Commit
 
 RANGE_ROWS = 250_000
@@ -28,6 +29,18 @@ def order(schema: TableSchema) -> list[Field]:
 def order_ids(schema: TableSchema) -> tuple[int, ...]:
     """List the ids of the fields that ranges go by. Other ones make the ranges void."""
     return tuple(field.id for field in schema.key_fields or [_HASH, *_hashed(schema)])
+
+
+def bounded(schema: TableSchema) -> list[Field]:
+    """List the fields whose bounds a file of rows notes. A masked value is never a bound."""
+    key = (column.value for column in schema.key if column.value and not column.mask)
+    return [*(field for field in key if field.type.name not in ("float", "double")), SEQ]
+
+
+def measure(engine: Engine, select: str, fields: Sequence[Field]) -> tuple[Bounds, ...]:
+    """Find the bounds of a file that was written without them, given a SELECT of it."""
+    [found] = engine.rows(f"SELECT {bounds_items(fields)} FROM ({select}) AS measured")
+    return bounds_from(fields, found)
 
 
 def ordered(select: str, schema: TableSchema) -> str:
@@ -113,7 +126,8 @@ class RangeWriter:
         rows_each: int,
     ) -> None:
         self._engine, self._schema, self._rows_each = engine, schema, rows_each
-        self.output = Output(commit, [*own, *schema.stored_fields], schema.version, folder)
+        fields = [*own, *schema.stored_fields]
+        self.output = Output(commit, fields, schema.version, folder, bounded=bounded(schema))
 
     def split(self, rows: str) -> list[Range]:
         """Sort the rows into new ranges."""

@@ -20,6 +20,7 @@ from cdc_assets.engines.sql import (
     union,
 )
 from cdc_assets.lake.stream import Stream
+from cdc_assets.model.deletes import DELETE_POSITION
 from cdc_assets.model.schema import (
     CHANGE_FIELDS,
     DELETED,
@@ -93,27 +94,44 @@ def stored(
 def rows(engine: Engine, stream: Stream, files: Iterable[DataFile], schema: TableSchema) -> str:
     """Select the files of a snapshot, or of whole ranges of the current rows."""
     files = list(files)
-    base, removed, added = by_kind(files)
-    if not removed:
-        return stored(engine, stream, files, schema, ROW_FIELDS)
+    if of_kind(files, FileKind.KEY_DELETE):
+        return _without_deleted_keys(engine, stream, files, schema)
+    deletes = {file.deletes_from.path: file for file in files if file.deletes_from}
+    data = of_kind(files, FileKind.DATA, FileKind.DELTA)
+    whole = [file for file in data if file.path not in deletes]
+    selects = [stored(engine, stream, whole, schema, ROW_FIELDS)]
+    partly = sorted((file for file in data if file.path in deletes), key=_version)
+    for version, group in itertools.groupby(partly, _version):
+        old, bases = stream.schema(version), list(group)
+        positions = engine.numbered([deletes[file.path] for file in bases], [DELETE_POSITION])
+        remaining = subquery(
+            f"SELECT base.* FROM {engine.numbered(bases, [*ROW_FIELDS, *old.fields])} AS base "
+            f"ANTI JOIN {positions} AS deleted ON base._cdc_file_index = deleted._cdc_file_index "
+            f"AND base._cdc_position = deleted.{DELETE_POSITION.name}"
+        )
+        selects.append(project(remaining, old, schema, ROW_FIELDS))
+    return union(selects, [*ROW_FIELDS, *schema.fields]) if deletes else selects[0]
+
+
+def _without_deleted_keys(
+    engine: Engine, stream: Stream, files: Sequence[DataFile], schema: TableSchema
+) -> str:
     # By the key that the delete files were made with, which `schema` may no longer have.
     keyed = stream.schema(max(map(_version, files)))
+    base, added = (
+        stored(engine, stream, of_kind(files, kind), keyed, ROW_FIELDS)
+        for kind in (FileKind.DATA, FileKind.DELTA)
+    )
+    keys = stored(engine, stream, of_kind(files, FileKind.KEY_DELETE), keyed, (), keyed.key)
     merged = subquery(
-        f"SELECT base.* FROM ({stored(engine, stream, base, keyed, ROW_FIELDS)}) AS base "
-        f"ANTI JOIN ({keys(engine, stream, removed, keyed)}) AS removed "
-        f"ON {same(keyed.key_fields, 'base', 'removed')} "
-        f"UNION ALL {stored(engine, stream, added, keyed, ROW_FIELDS)}"
+        f"SELECT base.* FROM ({base}) AS base ANTI JOIN ({keys}) AS deleted "
+        f"ON {same(keyed.key_fields, 'base', 'deleted')} UNION ALL {added}"
     )
     return project(merged, keyed, schema, ROW_FIELDS)
 
 
-def by_kind(files: Sequence[DataFile]) -> list[list[DataFile]]:
-    """Sort files into data files, delete files and delta files."""
-    return [[file for file in files if file.kind is kind] for kind in FileKind]
-
-
-def keys(engine: Engine, stream: Stream, files: Iterable[DataFile], schema: TableSchema) -> str:
-    return stored(engine, stream, files, schema, (), schema.key)
+def of_kind(files: Iterable[DataFile], *kinds: FileKind) -> list[DataFile]:
+    return [file for file in files if file.kind in kinds]
 
 
 def live(rows: str) -> str:
