@@ -24,6 +24,7 @@ from cdc_assets.model.arrow import arrow_schema, from_numpy, in_runs, to_text
 from cdc_assets.model.schema import Field
 from cdc_assets.model.stream import DataFile, Range
 from cdc_assets.storage.stores.remote import RemoteStore
+from cdc_assets.storage.temporary import TemporaryFolder
 
 MEMORY_VARIABLE = "CDC_ASSETS_MEMORY"
 # Few large batches are quicker, but must not hold large values.
@@ -40,8 +41,8 @@ _CHECKED_FOR_QUERIES = 512 << 20
 class EmbeddedDatabase:
     """A DuckDB database in memory, which spills to a temporary folder. It needs no lake."""
 
-    def __init__(self, batch_rows: int = _NARROW_BATCH_ROWS) -> None:
-        self._folder = tempfile.TemporaryDirectory(prefix="cdc-assets-")
+    def __init__(self, batch_rows: int = _NARROW_BATCH_ROWS, url: str = "") -> None:
+        self._folder = TemporaryFolder(url)
         self._batch_rows = batch_rows
         self._opening = threading.Lock()
         self._connection: duckdb.DuckDBPyConnection | None = None
@@ -103,7 +104,9 @@ class DuckDB(EmbeddedDatabase, Engine):
 
     def __init__(self, lake: Lake, *, queries: bool = False) -> None:
         Engine.__init__(self, lake)
-        EmbeddedDatabase.__init__(self, _BATCH_ROWS if queries else _NARROW_BATCH_ROWS)
+        EmbeddedDatabase.__init__(
+            self, _BATCH_ROWS if queries else _NARROW_BATCH_ROWS, lake.store.url()
+        )
         self._serial = itertools.count()
         self._queries = queries
         self._checked = self._widest = 0

@@ -9,6 +9,7 @@ from cdc_assets.config import Config
 from cdc_assets.config.base import matches, require_known, suggest
 from cdc_assets.errors import CdcError, ConfigError
 from cdc_assets.lake import layout
+from cdc_assets.lake.settings_fence import SettingsFence
 from cdc_assets.lake.source_log import SourceLog
 from cdc_assets.model.definition import TableName
 from cdc_assets.model.names import namesakes, table_ids
@@ -42,7 +43,9 @@ class Lake:
     def __init__(self, config: Config, store: Store | None = None) -> None:
         self.config = config
         self.store = store or open_store(config.lake.url, config)
+        self.fence = SettingsFence(self._is_forgotten)
         self.root = self.log(layout.LAKE_LOG)
+        self.fence.adopt(self.root)
         self._sources: dict[str, SourceLog] = {}
 
     @property
@@ -86,7 +89,12 @@ class Lake:
                 )
 
     def log(self, path: str) -> Log:
-        return Log(self.store, path, GRACE)
+        return Log(self.store, path, GRACE, guard=self.fence)
+
+    def stop_older_runs(self) -> None:
+        """Extend the fence to every source, and read the lake as the older runs have left it."""
+        self.refresh()
+        self.fence.extend(self.source_by_id(each).log for each in self.source_ids().values())
 
     def refresh(self) -> None:
         self.root.refresh()
@@ -133,6 +141,7 @@ class Lake:
     def source_by_id(self, source_id: str) -> SourceLog:
         if source_id not in self._sources:
             self._sources[source_id] = SourceLog(source_id, self.log(layout.source_log(source_id)))
+            self.fence.watch(self._sources[source_id].log)
         return self._sources[source_id]
 
     def tables(
@@ -172,6 +181,13 @@ class Lake:
         if found := self.source_by_id(table.source).table(table.id):
             return found
         raise CdcError(f"{table.name} has been forgotten meanwhile.")
+
+    def _is_forgotten(self, table_id: str) -> bool:
+        if self.store.exists(layout.name_claim(table_id)):
+            return False
+        return all(
+            each.id != table_id for each in Lake(self.config, self.store).tables(retired=True)
+        )
 
     def claim_table_id(self, source_id: str, name: TableName) -> str:
         """Claim an id that no table of any source has. Asking again gives the same one."""

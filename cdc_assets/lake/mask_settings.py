@@ -1,9 +1,11 @@
 """Guards against a slip in the masks: a mistyped name, a lost line, another hash_key."""
 
 import difflib
+import hashlib
 import hmac
+import itertools
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -15,15 +17,19 @@ from cdc_assets.config.base import suggest
 from cdc_assets.config.tables import TableSettings
 from cdc_assets.errors import ConfigError, Denied
 from cdc_assets.lake.lake import Lake
+from cdc_assets.lake.source_log import DEAD_LETTERS
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.schema import Column, Mask, TableSchema
 from cdc_assets.model.stream import Table
 from cdc_assets.privacy import masks
+from cdc_assets.storage import documents
 from cdc_assets.storage.log import Key
 
 logger = logging.getLogger(__name__)
 
 _ALLOW = "If it is yet to be made, add allow_missing: true to that entry."
+# Rises when the rules find more columns at fault, so that older lakes are checked once more.
+_RULES = 1
 
 
 class _Remembered(Struct, frozen=True):
@@ -32,6 +38,14 @@ class _Remembered(Struct, frozen=True):
     fingerprint: str | None = None
     # By table id, the columns that a confirmation has yet to blank in old files.
     blanking: dict[str, list[int]] = {}
+    # The digest of the settings that a run has begun to put in the place of these.
+    changing_to: str | None = None
+    rules: int = 0
+
+    @property
+    def digest(self) -> str:
+        settings = sorted(self.tables.items()), self.fingerprint
+        return hashlib.sha256(documents.raw(settings)).hexdigest()
 
 
 _MASKS = Key("masks", _Remembered)
@@ -53,24 +67,64 @@ class MaskChange:
         return f"{name} is {words[self.column.mask]} and would be {words[self.mask]}"
 
 
-def check_masks(lake: Lake) -> None:
-    """Stop if the masks have changed for any column that the lake has. Free if they have not."""
-    for pattern, settings in lake.config.tables.items():
+def check_hash_key(lake: Lake) -> None:
+    """Refuse a missing hash_key."""
+    config = lake.config
+    for pattern, settings in config.tables.items():
         if settings.hash:
-            masks.secret(lake.config, f"{pattern}.{settings.hash[0]}")
+            masks.secret(config, f"{pattern}.{settings.hash[0]}")
+
+
+def check_masks(lake: Lake) -> None:
+    """Stop if the masks have changed for any column that the lake has. Free if they have not.
+
+    Any other change becomes the lake's, and stops the runs under way. May raise Conflict.
+    """
     if _remembered(lake) == _of(lake.config):
         return
+    _refuse_changes(lake)
+    with suppress(Denied):
+        begin_change(lake)
+        # A run under way may have stored such a column just before it was stopped.
+        _refuse_changes(lake)
+        remember(lake)
+
+
+def _refuse_changes(lake: Lake) -> None:
     if blanking(lake):
-        raise ConfigError("A change of masks was cut short. Finish it: cdc-assets confirm-masks")
-    if changes := mask_changes(lake):
+        raise ConfigError(
+            "A change of masks is under way, or was cut short. Finish it: cdc-assets confirm-masks"
+        )
+    changes = [*map(str, mask_changes(lake))]
+    changes += [f"{name} keeps unreadable messages in plain" for name in plain_dead_letters(lake)]
+    if changes:
         more = f", and {len(changes) - 3} more" if len(changes) > 3 else ""
         raise ConfigError(
             f"The masks in cdc.yaml are not those that the lake was written with: "
-            f"{'; '.join(map(str, changes[:3]))}{more}. Set drop, hash and hash_key back, or "
+            f"{'; '.join(changes[:3])}{more}. Set drop, hash and hash_key back, or "
             "confirm the change with: cdc-assets confirm-masks"
         )
-    with suppress(Denied):
-        remember(lake)
+
+
+def begin_change(lake: Lake, *, always: bool = False) -> None:
+    """Stop the runs with other masks, or `always` all, until `remember`. May raise Conflict."""
+    stored, digest = _remembered(lake), _of(lake.config).digest
+    if always or (stored.changing_to or stored.digest) != digest:
+        with lake.root.begin() as commit:
+            commit.set(_MASKS, replace(stored, changing_to=digest))
+            lake.fence.advance(commit)
+    lake.stop_older_runs()
+
+
+def plain_dead_letters(lake: Lake) -> list[str]:
+    """Name the sources with dead letters from before there was a mask. Nothing can mask those."""
+    if not any(each.drop or each.hash for each in lake.config.tables.values()):
+        return []
+    return [
+        name
+        for name, source_id in lake.source_ids().items()
+        if not all(file.masked for _, file in lake.source_by_id(source_id).log.items(DEAD_LETTERS))
+    ]
 
 
 def remember(lake: Lake) -> None:
@@ -103,7 +157,15 @@ def mask_changes(lake: Lake) -> list[MaskChange]:
         wanted = masks.configured(config, table.name)
         had = masks.configured(before, table.name)
         lifted = had.keys() - wanted.keys() | masks.unmasked(config, table.name)
-        for column in lake.source_by_id(table.source).schema(table).columns:
+        schema = lake.source_by_id(table.source).schema(table)
+        absent = wanted.keys() - {column.name.lower() for column in schema.columns}
+        unchecked = absent - had.keys() if remembered.rules == _RULES else absent
+        for column, name in _once_plain(lake, table, unchecked):
+            if column in schema.columns:
+                wanted.setdefault(column.name.lower(), wanted[name])
+            else:
+                changes.append(MaskChange(table, column, wanted[name]))
+        for column in schema.columns:
             name = column.name.lower()
             mask = None if name in lifted else wanted.get(name, column.mask)
             if table.retired:
@@ -114,6 +176,29 @@ def mask_changes(lake: Lake) -> list[MaskChange]:
             if changed:
                 changes.append(MaskChange(table, column, mask))
     return changes
+
+
+def _once_plain(lake: Lake, table: Table, names: Collection[str]) -> list[tuple[Column, str]]:
+    """Find the plain columns, renamed or dropped since, that had one of these names."""
+    source, named = lake.source_by_id(table.source), dict[int, str]()
+    versions = (source.schema(table, each) for each in range(1, table.schema + 1) if names)
+    for old, new in itertools.pairwise(versions):
+        for index, column in enumerate(old.columns):
+            name = column.name.lower() if column.name.lower() in names else named.get(column.id)
+            if name:
+                named[column.id] = name
+            if name and column.id not in new.ids:
+                named |= {each.id: name for each in _successor(column, index, old, new)}
+    schema = source.schema(table)
+    columns = schema.columns + schema.retired
+    return [(each, named[each.id]) for each in columns if each.id in named and not each.mask]
+
+
+def _successor(column: Column, index: int, old: TableSchema, new: TableSchema) -> list[Column]:
+    """Find the column that may have taken over the values of one that is gone, if any."""
+    added = [each for each in new.columns if each.id not in old.ids]
+    known = [each for each in added if each.replaces == column.id or each.name == column.name]
+    return known or [each for each in new.columns[index : index + 1] if each in added]
 
 
 def check_names(
@@ -201,4 +286,5 @@ def _of(config: Config) -> _Remembered:
         if settings.drop or settings.hash or settings.unmask or settings.shards
     }
     key = config.hash_key.get_secret_value().encode() if config.hash_key else None
-    return _Remembered(tables, hmac.digest(key, b"\0fingerprint", "sha256").hex() if key else None)
+    fingerprint = hmac.digest(key, b"\0fingerprint", "sha256").hex() if key else None
+    return _Remembered(tables, fingerprint, rules=_RULES if tables else 0)

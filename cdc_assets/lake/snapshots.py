@@ -11,7 +11,8 @@ import zlib
 from cdc_assets.errors import DamagedFile
 from cdc_assets.lake import layout
 from cdc_assets.lake.lake import Lake
-from cdc_assets.model.stream import Snapshot, Table
+from cdc_assets.lake.stream import Stream
+from cdc_assets.model.stream import Reset, Snapshot, Table
 from cdc_assets.storage import documents
 
 # The faults of reads are noted under this name.
@@ -51,3 +52,26 @@ def finished(lake: Lake, table: Table) -> Snapshot | None:
     except DamagedFile:
         lake.store.remove(path)
         return None
+
+
+def remove_overtaken(lake: Lake, tables: list[Table]) -> None:
+    """Remove what readers wrote for requests that have moved on, which nothing else would name."""
+    lake.refresh()
+    for was in tables:
+        assert was.snapshot_request
+        seq, table = was.snapshot_request.seq, lake.source_by_id(was.source).table(was.id)
+        if table and table.snapshot_request and table.snapshot_request.seq == seq:
+            continue
+        own = folder(was)
+        names = lake.store.names(own)
+        entries = Stream(lake, table).entries(seq) if table else []
+        paths = [each.snapshot or "" for each in entries if isinstance(each, Reset)]
+        if own not in map(layout.folder_of, paths):
+            lake.store.remove(own)
+            lake.store.remove_if_empty(layout.folder_of(own))
+            lake.store.remove_if_empty(layout.table_folder(was))
+        elif published := finished(lake, was):
+            needed = {file.path for file in published.files}
+            for name in names:
+                if name == "notes" or (name.endswith(".parquet") and f"{own}/{name}" not in needed):
+                    lake.store.remove(f"{own}/{name}")

@@ -2,6 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from cdc_assets.config import Config
 from cdc_assets.config.mysql import MySQLSource
@@ -9,12 +12,16 @@ from cdc_assets.lake import Lake, snapshots
 from cdc_assets.lake.source_log import SourceLog
 from cdc_assets.lake.writer import StreamWriter
 from cdc_assets.model.days import day_of
+from cdc_assets.model.definition import TableDefinition, TableName
 from cdc_assets.model.position import BinlogPosition
 from cdc_assets.model.reports import CaptureReport, Findings, Outcome, Verdict, VerifyReport
 from cdc_assets.model.status import SourceStatus
 from cdc_assets.model.stream import Table
 from cdc_assets.sources.requests import pending_requests
 from cdc_assets.sources.tables import SourceTables
+
+if TYPE_CHECKING:
+    from cdc_assets.model.rows import Rows
 
 # Gives the GTID set at which a new lake's capture must begin, if there is one.
 FirstGtids = Callable[[], str | None]
@@ -68,7 +75,22 @@ class Source(ABC):
         from cdc_assets.sources.mysql.snapshot import read_tables
 
         positions = self.positions(lake)
-        return read_tables(lake, self, positions[1] if positions else None, tables, part)
+        # A snapshot's files are written with no commit for the fence to refuse.
+        lake.fence.check()
+        try:
+            return read_tables(lake, self, positions[1] if positions else None, tables, part)
+        finally:
+            snapshots.remove_overtaken(lake, tables)
+
+    def has_rows(self, name: TableName, definition: TableDefinition, keys: "Rows") -> bool:
+        """Ask `server` whether a table has a row with any of these keys."""
+        from cdc_assets.mysql.connection import connect
+        from cdc_assets.mysql.tables import read_keys
+
+        assert self.server
+        columns = tuple(definition.columns[definition.index(part)] for part in definition.key)
+        with connect(self.server) as conn:
+            return any(list(read_keys(conn, name, replace(definition, columns=columns), keys)))
 
     def capture_due(self, lake: Lake) -> str | None:
         """Tell why a capture would have something to do, if it would."""

@@ -106,6 +106,21 @@ class DropSegments(Request, frozen=True):
         writer.set_recent(name, stream.entries(stream.archive.seq - 1))
 
 
+class Restate(Request, frozen=True):
+    """Appends some of a table's rows once more, as repair rows at this position of the source."""
+
+    schema: int
+    # As stored, in value text.
+    keys: list[tuple[str, ...]]
+    file: str
+    offset: int
+
+    def apply(self, tables: SourceTables) -> None:
+        from cdc_assets.sources.restating import restate
+
+        restate(tables.writer, self.tables[0], self.schema, self.keys, (self.file, self.offset))
+
+
 class Purge(Request, frozen=True):
     """Removes the log's discarded files now, and its states but for the last."""
 
@@ -168,7 +183,7 @@ class ReplaceDeadLetters(Request, frozen=True):
 
 class _RequestFile(Struct):
     request: (Resnapshot | Repair | ChangeMasks | DropPendingValues | DropSegments | Purge) | (
-        Repartition | Forget | ReplayDeadLetters | ReplaceDeadLetters
+        Repartition | Forget | Restate | ReplayDeadLetters | ReplaceDeadLetters
     )
 
 

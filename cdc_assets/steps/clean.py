@@ -3,11 +3,13 @@
 import logging
 from collections.abc import Iterable
 from datetime import timedelta
+from functools import partial
 
 from cdc_assets.catalog import register
 from cdc_assets.lake import Lake, layout
 from cdc_assets.lake.archive import RetentionHorizon
 from cdc_assets.lake.consumer import Consumer, each_table
+from cdc_assets.lake.rereading import rereading_tables
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.days import day_of
 from cdc_assets.model.reports import Outcome
@@ -44,11 +46,11 @@ def clean(lake: Lake, tables: Iterable[Table] | None = None) -> list[Outcome]:
             kind.log(lake, table).tidy()
         return []
 
-    outcomes = each_table(tables, expire)
+    outcomes = rereading_tables(lake, tables, partial(each_table, work=expire))
     # A catalog that is behind may still point at the files that would go.
     faults = register(lake, tables)
     settled = [table for table in tables if not faults.keys() & {table.id, "catalog"}]
-    return outcomes + each_table(settled, tidy)
+    return outcomes + rereading_tables(lake, settled, partial(each_table, work=tidy))
 
 
 def remove_void_snapshots(lake: Lake, table: Table) -> None:

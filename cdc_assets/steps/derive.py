@@ -8,6 +8,7 @@ from cdc_assets.catalog import register, tables_with_stale_views
 from cdc_assets.errors import ConfigError
 from cdc_assets.lake import Lake
 from cdc_assets.lake.consumer import Consumer
+from cdc_assets.lake.rereading import rereading_tables
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.reports import Outcome
 from cdc_assets.model.stream import Table
@@ -30,10 +31,11 @@ def update(
     consumer, held = Consumer(lake, kind.consumer), tables_with_stale_views(lake, kind)
     if wanted is None:
         tables = [table for table in tables if kind.due(lake, table, consumer.position(table))]
-    return consumer.run(
-        tables,
-        lambda table: kind.update(Update(Stream(lake, table), consumer, wanted, table.id in held)),
-    )
+
+    def work(table: Table) -> list[Outcome]:
+        return kind.update(Update(Stream(lake, table), consumer, wanted, table.id in held))
+
+    return rereading_tables(lake, tables, partial(consumer.run, work=work))
 
 
 def derive(

@@ -3,13 +3,14 @@
 import logging
 
 from cdc_assets.catalog import register
-from cdc_assets.errors import CdcError
+from cdc_assets.errors import CdcError, StepFailed
 from cdc_assets.lake import Lake, layout
 from cdc_assets.lake.consumer import Consumer
 from cdc_assets.model.stream import Table
 from cdc_assets.sources.requests import Forget
 from cdc_assets.sources.submit import purge, submit
 from cdc_assets.steps.consumers import Consumers
+from cdc_assets.steps.leftovers import remove_leftovers
 from cdc_assets.tables.registry import DERIVED
 
 logger = logging.getLogger(__name__)
@@ -38,16 +39,24 @@ def forget(lake: Lake, table: str) -> list[Table]:
         consumer.put({each.id: None for each in named if each.id in consumer.progress})
         consumer.save()
     register(lake)
+    if left := remove_leftovers(lake, named):
+        raise StepFailed(left, named)
     return named
 
 
 def _forget(lake: Lake, source_id: str, tables: list[Table]) -> None:
-    folders = [folder for kind in DERIVED for table in tables for folder in kind.roots(table)]
+    claims = [layout.name_claim(table.id) for table in tables]
+    folders = list(claims)
     for table in tables:
         logger.info("Forgetting %s", table.name)
-        folders += [layout.table_folder(table), layout.name_claim(table.id)]
+        folders.append(layout.table_folder(table))
+        folders += [folder for kind in DERIVED for folder in kind.roots(table)]
     names, seq = tuple(table.name for table in tables), max(table.seq for table in tables)
     submit(lake, source_id, Forget(names, seq, tuple(folders)))
     if back := [table for table in tables if lake.source_by_id(source_id).table(table.id)]:
         raise CdcError(f"{back[0].name} is followed again, so nothing of its source was removed.")
+    # A commit that was under way may have added files. From here on it finds the table's claim
+    # gone and removes its own, and without its staged files it can add none to the other folders.
+    for folder in (each for each in folders if each not in claims):
+        lake.store.remove(folder)
     purge(lake, source_id)

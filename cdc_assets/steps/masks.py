@@ -6,7 +6,7 @@ from functools import partial
 
 import pyarrow as pa
 
-from cdc_assets.errors import ConfigError
+from cdc_assets.errors import ConfigError, StepFailed
 from cdc_assets.lake import Lake, mask_settings
 from cdc_assets.lake.batches import row_groups
 from cdc_assets.lake.mask_settings import MaskChange
@@ -17,8 +17,11 @@ from cdc_assets.model.stream import DataFile, Table
 from cdc_assets.privacy import masks
 from cdc_assets.sources import source_of
 from cdc_assets.sources.requests import ChangeMasks
-from cdc_assets.sources.submit import submit
+from cdc_assets.sources.submit import purge, submit
+from cdc_assets.steps import unreadable
+from cdc_assets.steps.leftovers import remove_leftovers
 from cdc_assets.steps.redact import Edit, redact
+from cdc_assets.storage.retry import retry
 
 logger = logging.getLogger(__name__)
 
@@ -30,12 +33,16 @@ def confirm_masks(lake: Lake) -> list[Table]:
     where that is the only way to its new values.
     """
     lake.check_settings()
-    changes: dict[str, list[MaskChange]] = {}
-    blanking = dict(mask_settings.blanking(lake))
-    for change in mask_settings.mask_changes(lake):
-        changes.setdefault(change.table.id, []).append(change)
-        if ids := _to_blank(lake, change):
-            blanking[change.table.id] = sorted({*blanking.get(change.table.id, ()), *ids})
+    mask_settings.check_hash_key(lake)
+
+    def begin() -> None:
+        lake.refresh()
+        lake.fence.adopt(lake.root)
+        # Planned first, so that a change which is refused stops no other run.
+        mask_settings.begin_change(lake, always=any(_plan(lake)))
+
+    retry(begin)
+    changes, blanking = _plan(lake)
     mask_settings.note_blanking(lake, blanking)
     for table_id, each in changes.items():
         _redefine(lake, each, blanking.get(table_id, ()))
@@ -44,8 +51,26 @@ def confirm_masks(lake: Lake) -> list[Table]:
         if ids := blanking.get(table.id, []):
             redact(lake, table, _Blanker(Stream(lake, table), ids))
         logger.info("%s has its new masks", table.name)
+    sources = [lake.source_ids()[name] for name in mask_settings.plain_dead_letters(lake)]
+    for source_id in sources:
+        unreadable.blank(lake, source_id, None)
+        purge(lake, source_id)
     mask_settings.remember(lake)
+    blanked = [table for table in tables if table.id in blanking]
+    if (blanked or sources) and (left := remove_leftovers(lake, blanked, sources)):
+        raise StepFailed(left, tables)
     return tables
+
+
+def _plan(lake: Lake) -> tuple[dict[str, list[MaskChange]], dict[str, list[int]]]:
+    """Find the changes, and the ids of the columns to blank, both by table id."""
+    changes: dict[str, list[MaskChange]] = {}
+    blanking = dict(mask_settings.blanking(lake))
+    for change in mask_settings.mask_changes(lake):
+        changes.setdefault(change.table.id, []).append(change)
+        if ids := _to_blank(lake, change):
+            blanking[change.table.id] = sorted({*blanking.get(change.table.id, ()), *ids})
+    return changes, blanking
 
 
 def _to_blank(lake: Lake, change: MaskChange) -> list[int]:
@@ -82,10 +107,10 @@ def _to_blank(lake: Lake, change: MaskChange) -> list[int]:
 
 def _redefine(lake: Lake, changes: list[MaskChange], blanked: Collection[int]) -> None:
     table = changes[0].table
-    name = lake.source_name(table.source)
+    name, columns = lake.source_name(table.source), Stream(lake, table).schema().columns
     request = ChangeMasks(
         (table.name,),
-        {change.column.name.lower(): change.mask for change in changes},
+        {change.column.name.lower(): change.mask for change in changes if change.column in columns},
         tuple(blanked),
         can_resnapshot=name in lake.config.sources and bool(source_of(lake.config, name).server),
         new_hash_key=any(change.mask == change.column.mask for change in changes),

@@ -1,7 +1,7 @@
 """Rewriting every file of a table that holds something, and leaving no copy of the old ones."""
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Protocol
 
@@ -14,7 +14,9 @@ from cdc_assets.lake import Lake, archive, layout
 from cdc_assets.lake.archive import RetentionHorizon
 from cdc_assets.lake.batches import row_groups
 from cdc_assets.lake.consumer import Consumer
+from cdc_assets.lake.deletes import folding_deletes
 from cdc_assets.lake.files import read_file, write_file
+from cdc_assets.lake.rereading import rereading
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.arrow import to_text
 from cdc_assets.model.schema import CHANGE_FIELDS, ROW_FIELDS, Field
@@ -30,6 +32,8 @@ from cdc_assets.tables.changes import archive_entries, release, replaced_folders
 from cdc_assets.tables.registry import CHANGES, DERIVED, of_rows
 
 Edit = Callable[[pa.Table], pa.Table]
+_MOST_PASSES = 8
+_FIRST_MANIFEST = "manifest.json"
 
 
 class Editor(Protocol):
@@ -37,14 +41,57 @@ class Editor(Protocol):
         """Give the edits of those files that must change, of one change set, snapshot or range."""
 
 
+def file_groups(stream: Stream) -> Iterator[tuple[Sequence[DataFile], Sequence[Field]]]:
+    """Yield all of a table's files in the groups that an `Editor` gets, with their own fields."""
+    for entry in stream.entries():
+        if isinstance(entry, ChangeSet):
+            yield entry.files, CHANGE_FIELDS
+        elif isinstance(entry, Reset):
+            yield stream.snapshot(entry), ROW_FIELDS
+    for kind in of_rows():
+        for rows in kind.parts(stream.lake, stream.table).values():
+            yield from ((_data_files(each), kind.own_fields) for each in rows.ranges)
+
+
+def _data_files(rows: Range) -> list[DataFile]:
+    """Leave out the delete files that hold only positions, which a rewrite would shift."""
+    return [file for file in rows.files if not file.deletes_from]
+
+
 def redact(lake: Lake, table: Table, editor: Editor) -> int:
-    """Rewrite the table's files, and count them. After a crash, doing it again finishes it."""
-    table = lake.latest(table)
+    """Rewrite the table's files, and count them. After a crash, doing it again finishes it.
+
+    That is complete if the settings fence has stopped the other runs.
+    """
+    run = _Redaction(lake, table, editor)
+    rereading(lake, partial(_rewrite_all, run))
+    return run.files
+
+
+def redact_until_clean(lake: Lake, table: Table, editor: Editor) -> int:
+    """Redact a table beside other runs, which may copy old rows into a log that is done.
+
+    Each pass commits to every log of the table, so that a run which read the old files either
+    loses or has committed before the next pass looks.
+    """
+    files = redact(lake, table, editor)
+    for _ in range(_MOST_PASSES):
+        if not (more := redact(lake, table, editor)):
+            return files
+        files += more
+    raise CdcError(
+        f"New files of {table.name} keep getting those rows.",
+        "Check that nothing writes them in MySQL, and run this again.",
+    )
+
+
+def _rewrite_all(run: "_Redaction") -> None:
+    lake, table = run.lake, run.lake.latest(run.table)
+    lake.fence.extend(kind.log(lake, table) for kind in DERIVED)
     if table.snapshot_request or any(each.file for each in table.repairs):
         submit(lake, table.source, DropPendingValues((table.name,)))
         table = lake.latest(table)
     retry(lambda: archive_entries(lake, table, sealed_only=False))
-    run = _Redaction(lake, table, editor)
     # The stream comes first: what is derived meanwhile is then either clean or overtaken.
     retry(run.stream)
     for kind in of_rows():
@@ -72,7 +119,6 @@ def redact(lake: Lake, table: Table, editor: Editor) -> int:
             f"The files of {table.name} were rewritten, but the catalog still names the old ones: "
             f"{' '.join(map(str, faults.values()))} Once it is back, run: cdc-assets sync"
         )
-    return run.files
 
 
 def _names_partitions(stream: Stream) -> bool:
@@ -107,6 +153,11 @@ class _Redaction:
                     archived.put(commit, dt, replace(day, entries=entries))
             commit.commit()
         archive.prune_partitions(self.lake, self._removed)
+        for reset in (each for each in archived.entries() if isinstance(each, Reset)):
+            if reset.snapshot and not reset.snapshot.endswith(f"/{_FIRST_MANIFEST}"):
+                # What it says of the old files may hold values too.
+                first = f"{layout.folder_of(reset.snapshot)}/{_FIRST_MANIFEST}"
+                self.lake.store.replace(first, documents.encode(Snapshot(stream.snapshot(reset))))
 
     def _changes(self, changes: ChangeSet, commit: Commit) -> ChangeSet:
         """Rewrite a change set beside its old files, since capture may go on adding to that day."""
@@ -127,14 +178,22 @@ class _Redaction:
             return reset
         files, folder = stream.snapshot(reset), layout.folder_of(reset.snapshot)
         # Whatever else its readers left there holds values too, such as the bounds of chunks.
-        needed = {reset.snapshot, *(file.path for file in files)}
-        commit.delete_now({f"{folder}/{name}" for name in self.lake.store.names(folder)} - needed)
+        there = {f"{folder}/{name}" for name in self.lake.store.names(folder)}
+        # A slower reader of the same snapshot removes the files that the first manifest lacks. So
+        # that manifest stays, and new files go where no reader looks.
+        first, rewritten = f"{folder}/{_FIRST_MANIFEST}", f"{folder}/rewritten"
+        needed = {first, rewritten, reset.snapshot, *(file.path for file in files)}
+        commit.delete_now(there - needed)
         if not (edits := self.editor.edits(files, ROW_FIELDS)):
             return reset
         manifest = layout.data_file(folder, commit.unique(), "json")
-        snapshot = Snapshot(self._replaced(files, edits, ROW_FIELDS, commit))
+        result: list[DataFile] = []
+        for file in files:
+            into = rewritten if file in edits else None
+            result += self._replaced([file], edits, ROW_FIELDS, commit, into)
+        snapshot = Snapshot(tuple(result))
         self.lake.store.write(commit.stage(manifest), documents.encode(snapshot))
-        commit.delete_now([reset.snapshot, *(file.path for file in edits)])
+        commit.delete_now({reset.snapshot, *(file.path for file in edits)} - {first})
         return replace(reset, snapshot=manifest)
 
     def _replaced(
@@ -174,7 +233,9 @@ class _Redaction:
     ) -> DataFile:
         path = layout.data_file(folder, commit.unique(), like.path.rpartition(".")[2])
         fields = [*own, *self.schema(like.schema).stored_fields]
-        file = write_file(self.lake, rows, fields, like.schema, path, commit.stage(path))
+        bounded = [field for field in fields if field.id in {each.field_id for each in like.bounds}]
+        staged = commit.stage(path)
+        file = write_file(self.lake, rows, fields, like.schema, path, staged, bounded=bounded)
         return replace(file, partition=like.partition, kind=like.kind)
 
     def derived(self, kind: DerivedTable) -> None:
@@ -185,10 +246,11 @@ class _Redaction:
                 ranges = []
                 for each in rows.ranges:
                     files = each.files
-                    if edits := self.editor.edits(files, own):
+                    if edits := self.editor.edits(data := _data_files(each), own):
+                        edits = folding_deletes(self.lake, files, edits)
                         commit.delete_after_grace({layout.folder_of(file.path) for file in files})
                         into = kind.folder(self.table, commit.unique(), part)
-                        files = self._replaced(files, edits, own, commit, into)
+                        files = self._replaced(data, edits, own, commit, into)
                     ranges.append(Range(each.low, files))
                 commit.set(kind.key + part, replace(rows, ranges=tuple(ranges)))
             commit.commit()
@@ -202,7 +264,9 @@ class _Redaction:
                 continue
             ranges, order = [rows.ranges[0]], [(each.name, "ascending", "at_start") for each in key]
             for each in (each for each in rows.ranges[1:] if each.files):
-                keys = pa.concat_tables(read_file(self.lake, file, key) for file in each.files)
+                keys = pa.concat_tables(
+                    read_file(self.lake, file, key) for file in _data_files(each)
+                )
                 low = keys.sort_by(order).slice(0, 1).columns
                 ranges.append(Range(tuple(to_text(one.chunk(0))[0] for one in low), each.files))
             with log.begin() as commit:

@@ -31,8 +31,10 @@ def discard(lake: Lake, name: str) -> int:
     return count
 
 
-def blank(lake: Lake, source_id: str, keys: Sequence[Sequence[str]]) -> int:
-    """Keep just the offsets of those that mention one of these keys, and count the others."""
+def blank(lake: Lake, source_id: str, keys: Sequence[Sequence[str]] | None) -> int:
+    """Keep just the offsets of those that mention one of these keys, or of all. Count the rest."""
+    # Every message mentions all the parts of a key that has none.
+    keys = [()] if keys is None else keys
     lake.refresh()
     name = lake.source_name(source_id)
     for entry, file in _files(lake, name):

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import PurePosixPath
 from types import TracebackType
-from typing import Any, Generic, Self, TypeVar, cast
+from typing import Any, Generic, Protocol, Self, TypeVar, cast
 
 import msgspec
 from msgspec import Raw, Struct
@@ -65,13 +65,34 @@ _DISCARDS = Key("~discard/", _Discard)
 _PINS = Key("~pins", list[list[str]])
 
 
+class LogGuard(Protocol):
+    """What may refuse a commit, by raising."""
+
+    def check(self, *logs: "Log") -> None:
+        """Refuse an attempt, which is about to begin."""
+
+    def require_owner(self, log: "Log") -> None:
+        """Refuse a commit that has found no other record of its log, or has lost its own."""
+
+
 class Log:
     """A log as it was when opened or last refreshed. Only `begin` and commits write or delete."""
 
-    def __init__(self, store: Store, path: str, grace: timedelta) -> None:
+    def __init__(
+        self,
+        store: Store,
+        path: str,
+        grace: timedelta,
+        oldest_reader: Callable[[], int | None] = lambda: None,
+        *,
+        guard: LogGuard | None = None,
+    ) -> None:
         self.store = store
         self.path = path
         self.grace = grace
+        # When the oldest state that is still on offer was read. Files discarded since then stay.
+        self._oldest_reader = oldest_reader
+        self._guard = guard
         # The last record, if its writer may have died before all its files were in place or gone.
         self._unfinished: _Record | None = None
         # It does not count yet, since some of its files are not in place.
@@ -93,6 +114,8 @@ class Log:
         """Start the next record. `hold` keeps discarded files even past their grace period."""
         if self.finish():
             raise self._lost()
+        if self._guard:
+            self._guard.check(self)
         return Commit(self, hold)
 
     def finish(self) -> bool:
@@ -226,14 +249,19 @@ class Log:
             return None
 
     def _recover(self, known: int) -> None:
-        newest = max([known, *self._numbers("json")])
-        for base in [*reversed(self._numbers("state")), 0] if newest else [0]:
-            with suppress(FileNotFoundError, DamagedFile):
-                self._start_at(base)
-                if newest:
-                    self._catch_up()
-                if self._hidden or self.number >= newest:
-                    return
+        tried = None
+        # A writer may prune what was listed, so only a listing that stays the same shows damage.
+        while (records := self._numbers("json")) != tried:
+            tried, newest = records, max([known, *records])
+            if not records and known and not self.store.exists(f"{self.path}/head"):
+                newest = 0
+            for base in [*reversed(self._numbers("state")), 0] if newest else [0]:
+                with suppress(FileNotFoundError, DamagedFile):
+                    self._start_at(base)
+                    if newest:
+                        self._catch_up()
+                    if self._hidden or self.number >= newest:
+                        return
         raise CdcError(
             f"Several files of the commit log {self.store.url(self.path)} are damaged or missing, "
             f"so that record {newest} cannot be reached. Restore that folder from a backup."
@@ -251,6 +279,8 @@ class Log:
     def _due(self, *, purging: bool = False) -> list[tuple[str, _Discard, set[str]]]:
         """List the discards with their keys, and those of their paths that may go now."""
         before = now() - self.grace // timedelta(microseconds=1)
+        if not purging and any(each.at <= before for _, each in self.items(_DISCARDS)):
+            before = min(before, self._oldest_reader() or before)
         pinned = () if purging else {path for paths in self._pins() for path in paths}
         return [
             (key, each, going)
@@ -258,21 +288,57 @@ class Log:
             if (purging or each.at <= before) and (going := set(each.paths).difference(pinned))
         ]
 
-    def _append(self, number: int, record: _Record, *, whole_state: bool) -> None:
-        if not self.store.put_if_absent(self._file(number, "json"), documents.encode(record)):
-            raise self._lost()
+    def _append(self, number: int, record: _Record, *, purging: bool) -> None:
+        try:
+            if not self.store.put_if_absent(self._file(number, "json"), documents.encode(record)):
+                raise self._lost()
+        except FileNotFoundError:
+            raise self._overtaken(number) from None
         # States are pruned before records. While ours is there, the number was not a pruned one.
         based = self.store.exists(self._file(self._base, "state"))
-        if not based and self._numbers("json")[-1:] != [number]:
-            raise CommitUnknown(f"Other writers have moved on in {self.store.url(self.path)}.")
+        if not based:
+            self._require_last(number)
         # Files appear only now: after a crash here, the next writer moves them from the record.
         self._finish(record)
         self._apply(number, record.changes)
-        if whole_state or not based or number - self._base >= STATE_EVERY:
+        if purging or not based or number - self._base >= STATE_EVERY:
             self._save_state()
         head = _Head(self.number, self._base, self._since_base)
-        self.store.replace(f"{self.path}/head", documents.encode(head))
-        self._sweep()
+        with suppress(FileNotFoundError):
+            self.store.replace(f"{self.path}/head", documents.encode(head))
+        names = self.store.names(self.path)
+        if self._file(number, "json").rpartition("/")[2] not in names:
+            # We were paused for so long that our head may hold what a purge has removed since.
+            self.store.remove(f"{self.path}/head")
+            self._require_owner()
+        if "staging" in names:
+            self._sweep()
+        if purging:
+            # These are the drafts of killed writers. A live one loses its commit anyway.
+            _each(self.store.remove, [f"{self.path}/{name}" for name in names if name[0] == "."])
+
+    def _require_last(self, number: int) -> None:
+        """Make sure that a record follows the log's last, though its state is not there."""
+        records = self._numbers("json")
+        if records[-1:] != [number]:
+            raise self._overtaken(number)
+        if records == [number]:
+            self._require_owner()
+            if number > 1 and not self._numbers("state"):
+                self.store.remove(self._file(number, "json"))
+                raise Conflict(f"{self.store.url(self.path)} has been removed.")
+
+    def _require_owner(self) -> None:
+        if self._guard:
+            self._guard.require_owner(self)
+
+    def _overtaken(self, number: int) -> CommitUnknown:
+        """Remove our record if it lies among the pruned ones, and return the error to raise."""
+        self._require_owner()
+        states = self._numbers("state")
+        if len(states) > 1 and number <= states[0]:
+            self.store.remove(self._file(number, "json"))
+        return CommitUnknown(f"Other writers have moved on in {self.store.url(self.path)}.")
 
     def _sweep(self) -> None:
         """Remove the files of attempts that aimed at a number which is now taken."""
@@ -285,11 +351,14 @@ class Log:
 
     def _save_state(self) -> None:
         path, spare = self._file(self.number, "state"), self._base
-        self.store.replace(path, documents.encode(self._state))
+        try:
+            self.store.replace(path, documents.encode(self._state))
+        except FileNotFoundError:
+            raise self._overtaken(self.number) from None
         if not self.store.exists(self._file(self.number, "json")):
             # We were paused for so long that this state would lead readers into pruned records.
             self.store.remove(path)
-            raise CommitUnknown(f"Other writers have moved on in {self.store.url(self.path)}.")
+            raise self._overtaken(self.number)
         self._base, self._since_base = self.number, {}
         for kind, below in (("state", spare), ("json", spare + 1)):
             old = [self._file(number, kind) for number in self._numbers(kind) if number < below]
@@ -365,7 +434,12 @@ class Commit:
         if self._discards:
             self.set(_DISCARDS + str(self._number), _Discard(now(), self._discards))
         self._sent = True
-        self.log._append(self._number, self._record, whole_state=self._purging)
+        try:
+            self.log._append(self._number, self._record, purging=self._purging)
+        except Conflict:
+            # The record does not count, or a later writer has moved its files.
+            self._sent = False
+            raise
 
     def abandon(self) -> None:
         self._uploads.close()
@@ -381,12 +455,10 @@ class Commit:
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
         self.abandon()
-        if (
-            isinstance(error, FileNotFoundError | DamagedFile)
-            and not self._sent
-            and max(self.log._numbers("json"), default=0) >= self._number
-        ):
-            raise Conflict("Another writer has committed, and swept this one's files.") from error
+        if isinstance(error, FileNotFoundError | DamagedFile) and not self._sent:
+            self.log._require_owner()
+            if max(self.log._numbers("json"), default=0) >= self._number:
+                raise Conflict("Another writer has committed, and swept our files.") from error
 
 
 def _each(action: Callable[[T], None], items: list[T]) -> None:

@@ -23,17 +23,18 @@ from tests.lakes import data_files, files_holding, succeeded
 from tests.sinks.hudi_readers import SINK, assert_hudi_equal, check
 from tests.sinks.test_envelope import events
 
+PEPPER = "pepper" * 6
 USERS = """
     CREATE TABLE users (id INT PRIMARY KEY, email VARCHAR(40), pin VARCHAR(20), city TEXT);
     INSERT INTO users VALUES (1, 'secret-1', 'secret-pin', 'Oslo');
 """
 
 
-def digest(text, key="pepper"):
+def digest(text, key=PEPPER):
     return hmac.digest(key.encode(), text.encode(), "sha256").hex()
 
 
-def mask(pipeline, table="users", key="pepper", **settings):
+def mask(pipeline, table="users", key=PEPPER, **settings):
     pipeline.configure(tables={f"{pipeline.database}.{table}": settings}, hash_key=key)
 
 
@@ -83,7 +84,7 @@ def test_no_byte_holds_a_masked_value(pipeline, caplog, exclude):
     pipeline.sync()
     succeeded(history(pipeline.lake()))
     assert files_holding(pipeline.folder / "lake", "Oslo")
-    assert files_holding(pipeline.folder / "lake", "secret-", "pepper") == []
+    assert files_holding(pipeline.folder / "lake", "secret-", PEPPER) == []
     assert "secret-" not in caplog.text
     phone = digest("secret-default")
     assert pipeline.query("SELECT id, mail, city, phone FROM {db}.people ORDER BY id") == [
@@ -131,16 +132,14 @@ def test_masks_follow_a_table_made_by_a_query(pipeline_on, server_of, server, ca
 def test_masked_keys_still_tell_rows_apart(pipeline, monkeypatch):
     monkeypatch.setattr(ranges, "RANGE_ROWS", 2)
     db = pipeline.database
-    pipeline.configure(
-        tables={f"{db}.h": {"hash": "k"}, f"{db}.d": {"drop": "k"}}, hash_key="pepper"
-    )
+    pipeline.configure(tables={f"{db}.h": {"hash": "k"}, f"{db}.d": {"drop": "k"}}, hash_key=PEPPER)
     values = ", ".join(f"('secret-{number}', {number})" for number in range(8))
     for table in "hd":
         pipeline.run(f"CREATE TABLE {table} (k VARCHAR(20) PRIMARY KEY, v INT)")
         pipeline.run(f"INSERT INTO {table} VALUES {values}")
     pipeline.sync()
     for table in "hd":
-        pipeline.run(f"DELETE FROM {table} WHERE v > 2;\nUPDATE {table} SET v = 9 WHERE v = 1")
+        pipeline.run(f"DELETE FROM {table} WHERE v > 1;\nUPDATE {table} SET v = 9 WHERE v = 1")
     pipeline.sync()
     for table in "hd":
         erase(pipeline.lake(), f"{db}.{table}", ["secret-2"])
@@ -197,7 +196,7 @@ def test_a_new_table_can_be_added_together_with_its_mask(pipeline):
     pipeline.configure(
         {"include": [f"{pipeline.database}.*", f"{other}.*"]},
         tables={f"{other}.users": {"hash": "email"}},
-        hash_key="pepper",
+        hash_key=PEPPER,
     )
     pipeline.sync()
     assert pipeline.query(f"FROM {other}.users") == [(digest("a"),)]
@@ -223,7 +222,7 @@ def test_changed_masks_stop_the_run_until_confirmed(pipeline, monkeypatch):
     assert files_holding(pipeline.folder / "lake", "secret-") == []
 
     for settings, cause, email in [
-        ({"hash": "email", "key": "salt"}, "another hash_key", digest("secret-2", "salt")),
+        ({"hash": "email", "key": "salt" * 8}, "another hash_key", digest("secret-2", "salt" * 8)),
         ({}, "is hashed and would be plain", "secret-2"),
     ]:
         mask(pipeline, drop="pin", **settings)
@@ -255,7 +254,7 @@ def test_no_byte_holds_an_erased_row(pipeline, clock, monkeypatch, lake):
         "ALTER TABLE t MODIFY shop BIGINT, RENAME COLUMN who TO person",
         "UPDATE t SET person = 'gone', shop = 2 WHERE person = 'b'",
         "CREATE TABLE _t_new LIKE t;\nINSERT INTO _t_new SELECT * FROM t",
-        "DELETE FROM t WHERE person = 'gone'",
+        "DELETE FROM t WHERE person = 'gone';\nDELETE FROM _t_new WHERE person = 'gone'",
     ]:
         pipeline.sync()
         clock.advance(hours=5)
@@ -356,6 +355,7 @@ def test_erase_finds_keys_of_every_type_in_the_envelope(pipeline):
     for cents, note in (("50", "gone"), ("51", "kept")):
         key = f"{big}.{cents}, 'ab', '2020-01-02 03:04:05.600', '2020-01-02', 7"
         pipeline.run(f"INSERT INTO t VALUES ({key}, '{note}')")
+    pipeline.run("DELETE FROM t WHERE note = 'gone'")
     pipeline.sync()
     key = f"{big}.5,6162,2020-01-02 03:04:05.6,2020-01-02,7"
     assert erase(pipeline.lake(), f"{pipeline.database}.t", [key]).unreached == []
@@ -370,9 +370,11 @@ def test_erase_refuses_what_it_cannot_do_right(pipeline, tmp_path):
     with pytest.raises(ConfigError, match="has no key"):
         erase(pipeline.lake(), f"{db}.bag", ["1"])
     pipeline.configure(sinks={"old": {"type": "envelope", "url": str(tmp_path / "sink")}})
+    pipeline.run("DELETE FROM users")
     with pytest.raises(CdcError, match="the sink old has yet to get"):
         erase(pipeline.lake(), f"{db}.users", ["1"])
-    pipeline.assert_equal()
+    assert files_holding(pipeline.folder / "lake", "secret-1")
+    pipeline.check()
 
 
 def test_forget_removes_a_retired_table_and_no_other(pipeline, clock):
