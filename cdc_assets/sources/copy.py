@@ -19,6 +19,13 @@ log = logging.getLogger(__name__)
 
 def copy_renamed(lake: Lake, table: Table) -> Outcome:
     """Copy a table's rows from its old name. If they cannot be had, it is read from its source."""
+    try:
+        return _copy_or_request(lake, table)
+    finally:
+        snapshots.remove_overtaken(lake, [table])
+
+
+def _copy_or_request(lake: Lake, table: Table) -> Outcome:
     assert table.snapshot_request
     try:
         files = _copy(lake, table)

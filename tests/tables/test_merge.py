@@ -120,8 +120,9 @@ def test_outside_readers_are_never_given_patches(patched):
 
 
 def test_erasing_reaches_patches_and_those_that_they_replaced(patched):
+    patched.check("DELETE FROM t WHERE id = 14")
     cdc_assets.erase(f"{patched.database}.t", [14], config=patched.config_file)
-    patched.check("DELETE FROM t WHERE id = 14;\nUPDATE t SET v = 0 WHERE id = 16")
+    patched.check("DELETE FROM t WHERE id = 10;\nUPDATE t SET v = 0 WHERE id = 16")
     cdc_assets.erase(f"{patched.database}.t", [10], config=patched.config_file)
     assert not any(b"private" in path.read_bytes() for path in patched.folder.rglob("*.parquet"))
     assert current(patched).rows == len(patched.read("t")) == 97
