@@ -2,9 +2,9 @@
 
 import re
 from datetime import timedelta
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, PrivateAttr, SecretStr
+from pydantic import AfterValidator, Field, PrivateAttr, SecretStr, model_validator
 
 from cdc_assets.config.base import (
     Duration,
@@ -15,7 +15,7 @@ from cdc_assets.config.base import (
     StoreUrl,
     TimeZone,
 )
-from cdc_assets.config.hive import parse_hive_url
+from cdc_assets.config.hive import HiveUrl, parse_hive_url
 
 
 class S3Settings(Section):
@@ -27,8 +27,19 @@ class S3Settings(Section):
     access_key_id: SecretStr | None = None
     secret_access_key: SecretStr | None = None
     addressing_style: Annotated[Literal["auto", "path", "virtual"], LowerCase] = "auto"
-    # A ready boto3 client, which takes the place of all the above.
+    # Left out: the bucket's default, or aws:kms if there is a key.
+    server_side_encryption: Literal["AES256", "aws:kms", "aws:kms:dsse"] | None = None
+    kms_key_id: str | None = None
+    # A ready boto3 client for S3, which takes the place of the endpoint and the credentials.
     _client: Any = PrivateAttr(None)
+    # A ready boto3 session, which takes the place of the credentials, for S3 and for Glue.
+    _session: Any = PrivateAttr(None)
+
+    @model_validator(mode="after")
+    def _key_needs_kms(self) -> Self:
+        if self.kms_key_id and self.server_side_encryption == "AES256":
+            raise ValueError("kms_key_id goes with server_side_encryption: aws:kms, not AES256")
+        return self
 
 
 class HdfsSettings(Section):
@@ -43,11 +54,29 @@ class HdfsSettings(Section):
     timeout: Duration = Field(default=timedelta(minutes=1), gt=timedelta(0))
 
 
+# How Parquet files hold times: see `cdc_assets.lake.formats.parquet`.
+Timestamps = Literal["micros", "micros_ntz", "int96", "int96_utc", "text"]
+
+
+def moments_as_text(timestamps: str, format: str) -> bool:
+    """Tell whether files of this format hold their dates and times as text."""
+    # Hive shifts Avro's old dates and misreads its microseconds, and Avro has no INT96.
+    return timestamps == "text" or (format == "avro" and timestamps != "micros")
+
+
+class IcebergSettings(Section):
+    # With rewrite, a merge writes whole ranges, for readers that apply no delete files.
+    deletes: Annotated[Literal["position", "rewrite"], LowerCase] = "position"
+
+
 class LakeSettings(Section):
     url: StoreUrl = Field("./lake", validate_default=True)
     format: Annotated[Literal["parquet", "avro"], LowerCase] = "parquet"
     timezone: TimeZone = "UTC"
-    timestamps: Annotated[Literal["micros", "int96", "text"] | None, LowerCase] = None
+    timestamps: Annotated[Timestamps | None, LowerCase] = None
+    # How long replaced files, and so Iceberg's older snapshots, are kept. Left out: 15 minutes.
+    keep_replaced: Duration | None = Field(default=None, ge=timedelta(0))
+    iceberg: IcebergSettings = Field(default_factory=IcebergSettings)
     # These serve the sinks' stores too.
     s3: S3Settings = Field(default_factory=S3Settings)
     hdfs: HdfsSettings = Field(default_factory=HdfsSettings)
@@ -69,6 +98,12 @@ class CatalogSettings(Section):
     url: Annotated[SecretStr, AfterValidator(_catalog_url)]
     # Put before the name of each database.
     prefix: Annotated[str, LowerCase, AfterValidator(_prefix)] = ""
+    # Whether a lake is refused if a hive:// server would show its times changed.
+    check_timestamps: bool = True
+
+    @property
+    def hive_url(self) -> HiveUrl:
+        return parse_hive_url(self.url)
 
 
 class KerberosSettings(Section):

@@ -15,8 +15,8 @@ from sqlglot import exp
 
 from cdc_assets.engines import spark_sql
 from cdc_assets.engines.base import Engine, Output
-from cdc_assets.engines.sql import FromItem, as_text, names
-from cdc_assets.errors import CdcError, ConfigError, DamagedFile
+from cdc_assets.engines.sql import FromItem, as_text, names, subquery
+from cdc_assets.errors import CdcError, ConfigError, Conflict, DamagedFile
 from cdc_assets.hive.hiveql import StatementFailed, hive_type, literal, location
 from cdc_assets.hive.hiveserver import HiveSession, connect
 from cdc_assets.lake import Lake, layout
@@ -77,6 +77,7 @@ class Spark(Engine):
         self._lock = threading.Lock()
         self._cancelled = False
         self._stack = ExitStack()
+        self._token: str | None = None
         self._checked: set[DataFile] = set()
         try:
             self._check_server()
@@ -90,6 +91,17 @@ class Spark(Engine):
             list(pool.map(self._check, set(files) - self._checked))
         format = files[0].path.rpartition(".")[2]
         return self._view([file.path for file in files], fields, format)
+
+    def numbered(self, files: Sequence[DataFile], fields: Sequence[Field]) -> FromItem:
+        # Spark may read a file in several blocks, and counts upwards within each.
+        selects = (
+            f"SELECT {names(fields)}, {index} AS _cdc_file_index, "
+            "ROW_NUMBER() OVER (ORDER BY _cdc_block, _cdc_count) - 1 AS _cdc_position FROM "
+            "(SELECT *, INPUT_FILE_BLOCK_START() AS _cdc_block, MONOTONICALLY_INCREASING_ID() AS "
+            f"_cdc_count FROM {self.scan([file], fields)}) AS counted"
+            for index, file in enumerate(files)
+        )
+        return subquery(" UNION ALL ".join(selects))
 
     def materialize(self, select: str) -> FromItem:
         folder = f"{self._folder}/{next(self._serial)}"
@@ -143,17 +155,24 @@ class Spark(Engine):
 
     def close(self) -> None:
         self._stack.close()
+        # `erase` removes the scratch folders, each one's token first.
+        token, self._token = self._token, None
+        removed = False
         with suppress(CdcError):
+            removed = token is not None and not self.lake.store.exists(token)
             for name in self.lake.store.names(layout.SCRATCH):
                 path, began = f"{layout.SCRATCH}/{name}", name.partition("-")[0]
                 if path == self._folder or (began.isdigit() and int(began) < now() - _ABANDONED):
                     self.lake.store.remove(path)
+        if removed:
+            raise Conflict("Another command has removed this run's scratch folder.")
 
     def _check_server(self) -> None:
         """Check that Spark sees this lake. A local one would look empty or be someone else's."""
         path, token = f"{self._folder}/token", secrets.token_hex(8)
         self._idle.append(self._connect())
         self.lake.store.write(path, token.encode())
+        self._token = path
         try:
             found: object = self._execute(f"SELECT * FROM {self._view([path], format='text')}")
         except StatementFailed as error:
@@ -267,7 +286,7 @@ class Spark(Engine):
                 "Server, or Kyuubi with a Spark engine."
             )
         # `doctor` may come before the lake.
-        int96 = self.lake.exists and self.lake.timestamps == "int96"
+        int96 = self.lake.exists and self.lake.timestamps.startswith("int96")
         encoding = "INT96" if int96 else "TIMESTAMP_MICROS"
         for key, value in (_SETTINGS | {"parquet.outputTimestampType": encoding}).items():
             session.execute(f"SET spark.sql.{key}={value}")

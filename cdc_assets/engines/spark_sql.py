@@ -28,4 +28,8 @@ def encoded(field: Field, value: str, timestamps: str) -> str:
     value = f"CAST({value} AS {hive_type(field.type, 'micros')})"
     if timestamps == "text" and field.type.name in ("datetime", "timestamp"):
         value = f"DATE_FORMAT({value}, 'yyyy-MM-dd HH:mm:ss.SSSSSS')"
+    unzoned = {"micros": ("datetime",), "micros_ntz": ("datetime", "timestamp")}
+    if field.type.name in unzoned.get(timestamps, ()):
+        # Parquet would flag it as UTC, and Hive 4 and Trino would move it to their own zones.
+        return f"CAST({value} AS timestamp_ntz) AS {quote(field.name)}"
     return f"CAST({value} AS {hive_type(field.type, timestamps)}) AS {quote(field.name)}"

@@ -2,6 +2,7 @@
 
 import re
 
+from cdc_assets.config.lake import moments_as_text
 from cdc_assets.errors import CdcError
 from cdc_assets.model.types import MOMENTS, LakeType
 
@@ -34,7 +35,7 @@ def location(url: str) -> str:
 
 def hive_type(type: LakeType, timestamps: str, format: str = "parquet") -> str:
     """Return the type to declare for a column of the lake's files."""
-    if type.name in MOMENTS and (timestamps == "text" or (timestamps, format) == ("int96", "avro")):
+    if type.name in MOMENTS and moments_as_text(timestamps, format):
         return "string"
     name = _TYPES.get(type.name, str(type))
     return _AVRO_TYPES.get(name, name) if format == "avro" else name

@@ -12,7 +12,7 @@ import pytest
 from cdc_assets.demo.server import free_port
 from cdc_assets.engines import DuckDB, engine_for
 from cdc_assets.engines.spark import Spark
-from cdc_assets.errors import CdcError, DamagedFile
+from cdc_assets.errors import CdcError, Conflict, DamagedFile
 from cdc_assets.lake import layout
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.schema import ROW_FIELDS
@@ -86,7 +86,9 @@ def test_each_engine_builds_on_the_patches_of_the_other(pipeline, spark, monkeyp
 
 
 @pytest.mark.jvm
-@pytest.mark.parametrize(("timestamps", "format"), [("int96", "parquet"), ("text", "avro")])
+@pytest.mark.parametrize(
+    ("timestamps", "format"), [("int96", "parquet"), ("micros_ntz", "parquet"), ("text", "avro")]
+)
 def test_files_have_the_same_encodings_on_both_engines(
     pipeline_on, mysql, spark, timestamps, format
 ):
@@ -111,6 +113,14 @@ def test_missing_file_is_named_and_not_passed_over(pipeline, spark):
     lake.store.remove(file.path)
     with Spark(lake) as engine, pytest.raises(DamagedFile, match="is missing"):
         engine.scan([file], ROW_FIELDS)
+
+
+@pytest.mark.jvm
+def test_job_whose_scratch_folder_was_removed_does_not_count(pipeline, spark):
+    use(pipeline, spark)
+    lake = pipeline.lake()
+    with pytest.raises(Conflict, match="scratch folder"), Spark(lake):
+        lake.store.remove(layout.SCRATCH)
 
 
 @pytest.mark.jvm

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from cdc_assets.config.lake import moments_as_text
 from cdc_assets.errors import CdcError
 from cdc_assets.jit import Bytes, Int64s
 from cdc_assets.lake.formats.parquet import as_text, typed
@@ -39,17 +40,11 @@ class Writer:
     """Builds one Avro file in memory."""
 
     def __init__(self, fields: Sequence[Field], timestamps: str = "micros") -> None:
-        # Hive shifts Avro's old dates and misreads its microseconds, and Avro has no INT96.
-        self._text = timestamps != "micros"
-        types = [_avro_type(field.type, self._text) for field in fields]
-        self._kinds = [_kind(type)[0] for type in types]
+        self._text = moments_as_text(timestamps, "avro")
+        schema = schema_of(fields, timestamps)
+        self._kinds = [_kind(field["type"][1])[0] for field in schema["fields"]]
         self._sync = secrets.token_bytes(16)
-        columns = [
-            {"name": field.name, "type": ["null", type], "default": None, "field-id": field.id}
-            for field, type in zip(fields, types, strict=True)
-        ]
-        schema = json.dumps({"type": "record", "name": "row", "fields": columns})
-        metadata = (b"avro.schema", schema.encode(), b"avro.codec", b"snappy")
+        metadata = (b"avro.schema", json.dumps(schema).encode(), b"avro.codec", b"snappy")
         self.data = bytearray(_MAGIC + _long(2))
         self.data += b"".join(_long(len(each)) + each for each in metadata) + _long(0) + self._sync
 
@@ -76,6 +71,16 @@ class Writer:
             self.data += packed
             self.data += zlib.crc32(block.data).to_bytes(4, "big") + self._sync
             first = end
+
+
+def schema_of(fields: Sequence[Field], timestamps: str) -> dict[str, Any]:
+    """Return the Avro schema of a file with these fields."""
+    types = [_avro_type(field.type, moments_as_text(timestamps, "avro")) for field in fields]
+    columns = [
+        {"name": field.name, "type": ["null", type], "default": None, "field-id": field.id}
+        for field, type in zip(fields, types, strict=True)
+    ]
+    return {"type": "record", "name": "row", "fields": columns}
 
 
 def encode(tables: Iterable[pa.Table], fields: Sequence[Field], timestamps: str) -> memoryview:

@@ -1,4 +1,13 @@
-"""Parquet, in the encodings that old Hive and Impala read too."""
+"""Parquet, in the encodings that old Hive and Impala read too.
+
+No encoding of times reads the same everywhere, so a lake has one of these:
+
+micros      INT64, and a TIMESTAMP is flagged as UTC. Hive 4 moves those to its own zone.
+micros_ntz  INT64, and none is flagged. Hive 3 cannot read any INT64 as a time.
+int96       INT96. Hive 3.1 moves it to its own zone, and Hive 4 moves days before 1582.
+int96_utc   INT96, with a footer key that keeps Hive 3.1 from moving it.
+text        Strings, for dates too.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress
@@ -29,6 +38,8 @@ def write(
     for table in tables:
         if timestamps == "text":
             table = pa.table([as_text(column) for column in table.columns], table.column_names)
+        elif timestamps == "micros_ntz":
+            table = pa.table([_unzoned(column) for column in table.columns], table.column_names)
         if writer is None:
             encoded = pa.schema(
                 field if field.type == type else field.with_type(type)
@@ -40,6 +51,8 @@ def write(
         write(sink, [schema.empty_table()], schema, timestamps)
     else:
         writer.add_key_value_metadata(_PROLEPTIC)
+        if timestamps == "int96_utc":
+            writer.add_key_value_metadata({"writer.time.zone": "UTC"})
         writer.close()
 
 
@@ -76,7 +89,7 @@ def _writer(
         version="1.0",
         data_page_version="1.0",
         compression="snappy",
-        use_deprecated_int96_timestamps=timestamps == "int96",
+        use_deprecated_int96_timestamps=timestamps.startswith("int96"),
         use_dictionary=list(compress(schema.names, map(_repeats, columns))),
         # Those of text cost a fifth of the time, and seldom let a reader skip anything.
         write_statistics=[field.name for field in schema if pa.types.is_primitive(field.type)],
@@ -97,10 +110,12 @@ def _repeats(column: pa.ChunkedArray) -> bool:
     return len(values) < _SAMPLE // 2 and values.nbytes < 256 * len(values)
 
 
+def _unzoned(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return column.cast(pa.timestamp("us")) if pa.types.is_timestamp(column.type) else column
+
+
 def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    if pa.types.is_timestamp(column.type):
-        column = column.cast(pa.timestamp("us"))
-    return column.cast(pa.string()) if pa.types.is_temporal(column.type) else column
+    return _unzoned(column).cast(pa.string()) if pa.types.is_temporal(column.type) else column
 
 
 def typed(column: pa.ChunkedArray, type: pa.DataType) -> pa.ChunkedArray:
