@@ -4,6 +4,7 @@ Each keytab's tickets are kept in this process's memory and handed to GSSAPI by 
 never share a cache file, and the environment stays as it was.
 """
 
+import base64
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -39,6 +40,12 @@ def begin(settings: KerberosSettings, service: str, host: str) -> tuple[Any, byt
     with _lock, _explained(settings, f"{service}/{host}"):
         context = gssapi.SecurityContext(name=target, creds=_credentials(settings))
         return context, context.step() or b""
+
+
+def negotiate(settings: KerberosSettings, service: str, host: str) -> str:
+    """Make the Authorization header for one HTTP request. A server refuses it a second time."""
+    _, token = begin(settings, service, host)
+    return f"Negotiate {base64.b64encode(token).decode()}"
 
 
 def check_kerberos(settings: KerberosSettings) -> str:

@@ -2,10 +2,11 @@
 
 import secrets
 import subprocess
+import time
 from pathlib import Path
 
 from cdc_assets.demo.server import free_port
-from tests.servers import maven
+from tests.servers import java, maven
 from tests.servers.kdc import REALM
 from tests.servers.process import SMALL_JVM, Process
 
@@ -47,6 +48,7 @@ class Hdfs(Process):
             site[f"dfs.namenode.rpc-address.ns1.{name}"] = f"localhost:{free_port()}"
         if kdc:
             _secure(core, site, kdc.keytab("hdfs/localhost", "HTTP/localhost"))
+        self.settings = core | site
         write_site(self.conf_dir / "core-site.xml", core)
         write_site(self.conf_dir / "hdfs-site.xml", site)
         command = ["java", *SMALL_JVM, "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
@@ -99,3 +101,20 @@ def _secure(core, site, keytab):
         site[f"dfs.{node}.keytab.file"] = keytab
     site["dfs.block.access.token.enable"] = "true"
     site["ignore.secure.ports.for.testing"] = "true"
+
+
+def start_3_1_1(folder):
+    """One NameNode of the Hadoop in HDP 3.1, without a login. `port` is its web port."""
+    parts = ("hdfs:3.1.1", "hdfs:3.1.1:tests", "hdfs-client:3.1.1", "common:3.1.1")
+    coordinates = [f"org.apache.hadoop:hadoop-{part}" for part in (*parts, "common:3.1.1:tests")]
+    jars = maven.classpath(*coordinates, "junit:junit:4.13.2", exclude=["jdk.tools:*"])
+    port = free_port()
+    command = [java.java_8(), *SMALL_JVM]
+    command += java.on_loopback([jars], "org.apache.hadoop.test.MiniDFSClusterManager")
+    command += ["-format", "-httpport", port, "-writeDetails", "ready.json"]
+    command += ["-D", "dfs.permissions.enabled=false"]
+    server = Process(command, Path(folder), port, {"LC_ALL": "C.UTF-8"})
+    while not (Path(folder) / "ready.json").exists():
+        assert server.process.poll() is None, server.log.read_text()[-4000:]
+        time.sleep(0.1)
+    return java.checked(server)

@@ -3,7 +3,6 @@
 import base64
 import logging
 import re
-import ssl
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +21,7 @@ from cdc_assets.jobs.work import Work, as_json, as_text
 from cdc_assets.kafka.formats.columns import content
 from cdc_assets.model.arrow import from_numpy
 from cdc_assets.storage.futures import bounded_map
+from cdc_assets.storage.tls import client_context
 
 # The client logs each fault that it also raises.
 logging.getLogger("opensearch").addHandler(logging.NullHandler())
@@ -189,7 +189,7 @@ class Elasticsearch(SinkStep):
         settings: dict[str, Any] = {}
         if any(host.startswith("https") for host in self.hosts):
             try:
-                context = ssl.create_default_context(cafile=self.files.get("ca"))
+                context = client_context(self.files.get("ca"))
                 if "cert" in self.files:
                     context.load_cert_chain(self.files["cert"], self.files.get("key"), "")
             except OSError as error:

@@ -9,7 +9,7 @@ from cdc_assets.errors import ConfigError
 from cdc_assets.storage.stores.base import Store
 from cdc_assets.storage.stores.local import LocalStore
 
-__all__ = ["Store", "open_store", "with_s3_client"]
+__all__ = ["Store", "open_store", "with_aws_session", "with_s3_client"]
 
 
 # By a URL's scheme, the module of this package that has its `open_store`.
@@ -29,6 +29,15 @@ def open_store(url: str, config: Config) -> Store:
 
 def with_s3_client(config: Config, client: Any) -> Config:
     """Copy the settings, with a boto3 client for the lake and for every sink on S3."""
+    return _with_s3(config, "_client", client)
+
+
+def with_aws_session(config: Config, session: Any) -> Config:
+    """Copy the settings, with a boto3 session whose credentials serve S3 and Glue."""
+    return _with_s3(config, "_session", session)
+
+
+def _with_s3(config: Config, name: str, value: Any) -> Config:
     s3 = config.lake.s3.model_copy()
-    s3._client = client
+    setattr(s3, name, value)
     return config.model_copy(update={"lake": config.lake.model_copy(update={"s3": s3})})

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 from cdc_assets.config import Config
 from cdc_assets.config.lake import HdfsSettings, KerberosSettings
@@ -38,7 +39,7 @@ class HdfsStore(RemoteStore):
         return self._read(path, offset=start, length=end - start)
 
     def write(self, path: str, data: bytes | memoryview) -> None:
-        self._call(path, lambda client, file: client.write(file, data or b"", overwrite=True))
+        self._access(path, lambda client, file: client.write(file, data or b"", overwrite=True))
         if (size := self.size(path)) != len(data):
             raise CdcError(
                 f"HDFS kept {size} of the {len(data)} bytes of {self.url(path)}. Check the "
@@ -78,15 +79,22 @@ class HdfsStore(RemoteStore):
     def names(self, path: str) -> list[str]:
         with suppress(FileNotFoundError):
             # The public `list` spends a second call on a folder of one.
-            found = self._call(path, lambda client, folder: client._list_status(folder).json())
+            found = self._access(path, lambda client, folder: client._list_status(folder).json())
             return [each["pathSuffix"] for each in found["FileStatuses"]["FileStatus"]]
         return []
 
     def size(self, path: str) -> int:
-        return int(self._call(path, lambda client, file: client.status(file))["length"])
+        return int(self._access(path, lambda client, file: client.status(file))["length"])
 
     def _call(self, path: str, action: Callable[[Any, str], T]) -> T:
         return self._web.call(self.url(path), lambda client: action(client, f"/{self.key(path)}"))
+
+    def _access(self, path: str, action: Callable[[Any, str], T]) -> T:
+        """Make a call that reads, lists or creates a file, whose path may be decoded twice."""
+        key = f"/{self.key(path)}"
+        if ("%" in key or "+" in key) and self._web.decodes_twice(self.url(path)):
+            key = quote(key)
+        return self._web.call(self.url(path), lambda client: action(client, key))
 
     def _read(self, path: str, **part: int) -> bytes:
         def read(client: Any, file: str) -> bytes:
@@ -94,7 +102,7 @@ class HdfsStore(RemoteStore):
                 data: bytes = body.read(decode_content=True)
                 return data
 
-        return self._call(path, read)
+        return self._access(path, read)
 
     def _draft(self, path: str, data: bytes | memoryview) -> str:
         draft = posixpath.join(posixpath.dirname(path), f".{secrets.token_hex(8)}")

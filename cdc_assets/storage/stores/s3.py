@@ -1,5 +1,7 @@
 """A prefix in a bucket of S3, or of a look-alike that has conditional puts."""
 
+import hashlib
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -8,6 +10,7 @@ from typing import Any
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_random_exponential
 
 from cdc_assets.config import Config
+from cdc_assets.config.lake import S3Settings
 from cdc_assets.errors import CdcError, ConfigError, Denied, missing_extra
 from cdc_assets.storage.stores.remote import CONNECTIONS, RemoteStore
 
@@ -21,10 +24,18 @@ except ImportError:
 _PROBE = "_cdc_conditional_put"
 _LOGIN = "Give them under lake.s3, or in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
 _BAD_LOGIN = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken")
+_AWS = re.compile(r"https?://[^/]*\.(amazonaws\.com|amazonaws\.com\.cn|api\.aws)(:\d+)?(/.*)?")
+_LONGEST_KEY = 1024
+# Of a data file. A digest with the longest extension fits in as many bytes.
+_SHORTEST_NAME = 28
+# It leaves room for a digest and a file's name.
+_LONGEST_PREFIX = 850
+# A session may be shared, and cannot make two clients at once.
+_making_client = threading.Lock()
 
 
 def open_store(url: str, config: Config) -> "S3Store":
-    return S3Store(url, config.lake.s3._client or aws_client("s3", config))
+    return S3Store(url, config.lake.s3._client or aws_client("s3", config), config.lake.s3)
 
 
 def aws_client(service: str, config: Config, region: str | None = None) -> Any:
@@ -37,16 +48,22 @@ def aws_client(service: str, config: Config, region: str | None = None) -> Any:
         s3={"addressing_style": settings.addressing_style},
     )
     try:
-        session = boto3.Session(
+        session = settings._session or boto3.Session(
             aws_access_key_id=key and key.get_secret_value(),
             aws_secret_access_key=secret and secret.get_secret_value(),
-            region_name=region or settings.region,
             profile_name=settings.profile,
         )
         endpoint = settings.endpoint_url if service == "s3" else None
-        return session.client(service, endpoint_url=endpoint, config=options)
+        with _making_client:
+            return session.client(
+                service, region or settings.region, endpoint_url=endpoint, config=options
+            )
     except (exceptions.BotoCoreError, ValueError) as error:
         raise ConfigError(f"{error}. Check lake.s3 and the AWS_* variables.") from None
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:20]
 
 
 def _code(error: BaseException) -> str:
@@ -70,11 +87,35 @@ _retried = retry(
 
 
 class S3Store(RemoteStore):
-    def __init__(self, url: str, client: Any) -> None:
+    def __init__(self, url: str, client: Any, settings: S3Settings) -> None:
         super().__init__(url)
         self.client = client
+        if not _AWS.fullmatch(client.meta.endpoint_url):
+            # Over HTTPS boto3 puts its checksum in an aws-chunked body, which look-alikes refuse.
+            client.meta.config.request_checksum_calculation = "when_required"
+            client.meta.config.response_checksum_validation = "when_required"
+        self._encryption: dict[str, str] = {}
+        if settings.kms_key_id:
+            self._encryption = {
+                "ServerSideEncryption": "aws:kms",
+                "SSEKMSKeyId": settings.kms_key_id,
+            }
+        if settings.server_side_encryption:
+            self._encryption["ServerSideEncryption"] = settings.server_side_encryption
         self._probing = threading.Lock()
         self._conditional = False
+
+    def key(self, path: str) -> str:
+        """Return a path's key. Where S3 would refuse its length, a part becomes a digest."""
+        key = super().key(path)
+        if len(key.encode()) <= _LONGEST_KEY:
+            return key
+        folder, _, name = key.rpartition("/")
+        # A folder's files must stay together, however long their names are.
+        if len(folder.encode()) + 1 + _SHORTEST_NAME <= _LONGEST_KEY:
+            return f"{folder}/{_digest(name)}.{name.rpartition('.')[2]}"
+        prefix = folder.encode()[:_LONGEST_PREFIX].rpartition(b"/")[0].decode()
+        return f"{prefix}/{_digest(folder)}/{name}"
 
     def read(self, path: str) -> bytes:
         with self._explained(path):
@@ -86,7 +127,7 @@ class S3Store(RemoteStore):
 
     def write(self, path: str, data: bytes | memoryview) -> None:
         with self._explained(path):
-            self.client.put_object(**self._object(path), Body=bytes(data))
+            self.client.put_object(**self._target(path), Body=bytes(data))
 
     replace = write
 
@@ -104,7 +145,7 @@ class S3Store(RemoteStore):
 
     def copy(self, source: str, target: str) -> None:
         with self._explained(target):
-            self.client.copy_object(**self._object(target), CopySource=self._object(source))
+            self.client.copy_object(**self._target(target), CopySource=self._object(source))
 
     def remove(self, path: str) -> None:
         with self._explained(path):
@@ -131,6 +172,9 @@ class S3Store(RemoteStore):
     def _object(self, path: str) -> dict[str, str]:
         return {"Bucket": self.authority, "Key": self.key(path)}
 
+    def _target(self, path: str) -> dict[str, str]:
+        return self._object(path) | self._encryption
+
     def _pages(self, folder: str, **options: str) -> Any:
         prefix = f"{self.key(folder)}/".lstrip("/")
         pages = self.client.get_paginator("list_objects_v2")
@@ -144,7 +188,7 @@ class S3Store(RemoteStore):
     @_retried
     def _create(self, path: str, data: bytes) -> bool:
         try:
-            self.client.put_object(**self._object(path), Body=data, IfNoneMatch="*")
+            self.client.put_object(**self._target(path), Body=data, IfNoneMatch="*")
         except exceptions.ClientError as error:
             if _code(error) != "PreconditionFailed":
                 raise
@@ -192,7 +236,8 @@ class S3Store(RemoteStore):
         if code in ("AccessDenied", "AllAccessDisabled", "403"):
             return Denied(
                 f"{found} Allow s3:ListBucket on the bucket, and s3:GetObject, s3:PutObject and "
-                f"s3:DeleteObject on {self.url('*')}."
+                f"s3:DeleteObject on {self.url('*')}. With KMS, allow kms:GenerateDataKey and "
+                "kms:Decrypt. If a bucket policy demands it, set lake.s3.server_side_encryption."
             )
         if code == "NotImplemented" and path == _PROBE:
             return self._unconditional("does not have")

@@ -1,20 +1,25 @@
 """Calls to WebHDFS: logging in, finding the active NameNode, and explaining what went wrong."""
 
+import atexit
 import base64
 import getpass
 import itertools
 import logging
 import os
 import re
+import ssl
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
 from http.cookiejar import DefaultCookiePolicy
 from typing import Any, TypeVar
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 from cdc_assets.config.lake import HdfsSettings, KerberosSettings
-from cdc_assets.errors import CdcError, Denied, missing_extra
+from cdc_assets.errors import CdcError, ConfigError, Denied, missing_extra
 from cdc_assets.storage.stores.remote import CONNECTIONS
+from cdc_assets.storage.tls import client_context
 
 try:
     import hdfs
@@ -46,6 +51,32 @@ class _Answer(Exception):
         super().__init__(f"{self.kind}: {first[:400].rstrip('.')}")
 
 
+class _TlsAdapter(requests.adapters.HTTPAdapter):
+    """An adapter with its own TLS context. Without one, requests ignores the system's CAs."""
+
+    def __init__(self, context: ssl.SSLContext) -> None:
+        self._context = context
+        super().__init__(pool_maxsize=CONNECTIONS)
+
+    def init_poolmanager(self, *arguments: Any, **options: Any) -> None:
+        super().init_poolmanager(*arguments, ssl_context=self._context, **options)
+
+    def proxy_manager_for(self, proxy: str, **options: Any) -> Any:
+        return super().proxy_manager_for(proxy, ssl_context=self._context, **options)
+
+
+@dataclass
+class _Tokens:
+    """The delegation tokens that a cluster gave one principal. A NameNode keeps each for days."""
+
+    current: str | None = None
+    issued: set[str] = field(default_factory=set)
+
+
+# All the stores of a process share their tokens, which are cancelled when it ends.
+_tokens: dict[tuple[str, ...], _Tokens] = {}
+
+
 class WebHdfs:
     def __init__(
         self, addresses: list[str], settings: HdfsSettings, kerberos: KerberosSettings | None
@@ -56,8 +87,11 @@ class WebHdfs:
         self._timeout = settings.timeout.total_seconds()
         self._addresses = list(dict.fromkeys(addresses))
         self._active = 0
-        self._token: str | None = None
-        session = requests.Session()
+        self._twice: bool | None = None
+        # A second keytab for the same principal must not get in by the first one's token.
+        login = repr(self._kerberos) if self._kerberos else self._user
+        self._tokens = _tokens.setdefault((login, *self._addresses), _Tokens())
+        self._session = session = requests.Session()
         session.auth = self._log_in
         session.hooks["response"].append(self._inspect)
         # Each call logs in anew, since threads cannot share a cookie jar.
@@ -65,8 +99,14 @@ class WebHdfs:
         if settings.ca:
             # With trust_env, REQUESTS_CA_BUNDLE would win.
             session.verify, session.trust_env = str(settings.ca), False
-        for scheme in ("http://", "https://"):
-            session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=CONNECTIONS))
+        session.mount("http://", requests.adapters.HTTPAdapter(pool_maxsize=CONNECTIONS))
+        if any(address.lower().startswith("https:") for address in addresses):
+            try:
+                session.mount("https://", _TlsAdapter(client_context(settings.ca)))
+            except OSError as error:
+                raise ConfigError(
+                    f"lake.hdfs.ca: {settings.ca} is not a PEM certificate: {error}"
+                ) from None
         limits = min(_CONNECT_SECONDS, self._timeout), self._timeout
         # A client for each NameNode. The library's own failover neither waits nor covers uploads.
         self._clients = [hdfs.Client(url, "/", None, limits, session) for url in self._addresses]
@@ -82,13 +122,15 @@ class WebHdfs:
                     result = action(self._clients[index % count])
                 except _Answer as answer:
                     faults.append(self._describe_transient(url, answer))
+                    if not _NOT_ACTIVE.search(str(answer)):
+                        # The token may have expired.
+                        self._tokens.current = None
                     waiting = waiting or bool(_NOT_ACTIVE.search(str(answer)))
                 except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
                     faults.append(self._unreachable(error))
                 else:
                     self._active = index % count
                     return result
-                self._token = None
             # A standby may be about to take over. Without one, waiting would only hide a typo.
             if time.monotonic() > deadline or (round >= _ROUNDS and not waiting):
                 break
@@ -96,6 +138,28 @@ class WebHdfs:
         raise CdcError(
             f"HDFS failed for {url}. {' '.join(dict.fromkeys(faults))} Fix that {_INTACT}"
         )
+
+    def decodes_twice(self, url: str) -> bool:
+        """Ask whether the server decodes paths twice, as Hadoop 3.1.1 does (HDFS-14423)."""
+        if self._twice is None:
+            try:
+                # To such a server, this is the root.
+                self.call(url, lambda client: client.status("/%2F"))
+            except (FileNotFoundError, Denied):
+                self._twice = False
+            else:
+                self._twice = True
+        return self._twice
+
+    def cancel_tokens(self) -> None:
+        """Cancel the delegation tokens. One that cannot be cancelled now expires by itself."""
+        self._tokens.current = None
+        while self._tokens.issued:
+            query = {"op": "CANCELDELEGATIONTOKEN", "token": self._tokens.issued.pop()}
+            for address in self._addresses:
+                with suppress(_Answer, CdcError, requests.RequestException):
+                    self._session.put(f"{address}/webhdfs/v1/", params=query, timeout=2)
+                    break
 
     def _log_in(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         url = urlsplit(request.url or "")
@@ -109,22 +173,30 @@ class WebHdfs:
         elif not self._kerberos:
             if "user.name" not in query:
                 request.prepare_url(url.geturl(), {"user.name": self._user})
-        elif (token := self._token) and query.get("op") in (["OPEN"], ["CREATE"]):
+        elif (token := self._tokens.current) and query.get("op") in (["OPEN"], ["CREATE"]):
             # Otherwise the NameNode makes a token for each file, and keeps it for a day.
             request.prepare_url(url.geturl(), {"delegation": token})
         else:
-            from cdc_assets.storage.kerberos import begin
+            from cdc_assets.storage.kerberos import negotiate
 
-            _, ticket = begin(self._kerberos, "HTTP", url.hostname or "")
-            request.headers["Authorization"] = f"Negotiate {base64.b64encode(ticket).decode()}"
+            request.headers["Authorization"] = negotiate(self._kerberos, "HTTP", url.hostname or "")
         return request
 
     def _inspect(self, response: requests.Response, **_: Any) -> None:
         if not response.ok:
             raise _Answer(response)
         if response.is_redirect:
-            query = parse_qs(urlsplit(response.headers["location"]).query)
-            self._token = query.get("delegation", [self._token])[0]
+            target = urlsplit(response.headers["location"])
+            query = parse_qs(target.query)
+            if self._twice and query.get("op") == ["OPEN"]:
+                # The NameNode has encoded the path once, and the DataNode will decode it twice.
+                path = quote(quote(unquote(target.path)))
+                response.headers["location"] = target._replace(path=path).geturl()
+            for token in query.get("delegation", []) if self._kerberos else []:
+                if not self._tokens.issued:
+                    atexit.register(self.cancel_tokens)
+                self._tokens.issued.add(token)
+                self._tokens.current = token
 
     def _is_namenode(self, request: requests.PreparedRequest) -> bool:
         return any(_server(request.url) == _server(address) for address in self._addresses)
