@@ -1,6 +1,5 @@
 """A session on a HiveServer2, a Spark Thrift Server or Kyuubi."""
 
-import getpass
 import logging
 import re
 import ssl
@@ -8,7 +7,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from socket import SHUT_RDWR
 from typing import Any
 
 from pydantic import SecretStr
@@ -16,14 +14,13 @@ from pydantic import SecretStr
 from cdc_assets.config.hive import HiveUrl, parse_hive_url
 from cdc_assets.config.lake import KerberosSettings
 from cdc_assets.errors import CdcError, ConfigError, missing_extra
+from cdc_assets.hive.discovery import servers
 from cdc_assets.hive.hiveql import StatementFailed
+from cdc_assets.hive.transports import BROKEN, CONNECT_SECONDS, Channel, channel_to
 
 try:
     from pyhive import exc, hive
     from TCLIService import ttypes
-    from thrift.Thrift import TException
-    from thrift.transport import TSocket, TSSLSocket, TTransport
-    from thrift_sasl import TSaslClientTransport
 except ImportError:
     raise missing_extra("A hive:// server", "hive") from None
 
@@ -31,7 +28,6 @@ except ImportError:
 logging.getLogger("thrift").addHandler(logging.NullHandler())
 logging.getLogger("thrift").propagate = False
 
-_CONNECT_SECONDS = 10
 _State = ttypes.TOperationState
 _RUNNING = (_State.INITIALIZED_STATE, _State.PENDING_STATE, _State.RUNNING_STATE)
 
@@ -40,14 +36,13 @@ class HiveSession:
     """A logged-in session, for one thread at a time. A broken connection is a CdcError."""
 
     def __init__(self, url: HiveUrl, kerberos: KerberosSettings | None) -> None:
-        self._url = url
         self._kerberos = kerberos
-        self._auth = url.auth or ("ldap" if url.password else "kerberos" if kerberos else "none")
         faults = []
-        for self._host, self._port in url.hosts:
-            self.address = f"{self._host}:{self._port}"
+        for self.url in servers(url):
+            [(host, port)] = self.url.hosts
+            self.address = f"{host}:{port}"
             try:
-                self._connection, self._socket = self._open()
+                self._connection, self._channel = self._open()
                 return
             except ConfigError:
                 raise
@@ -97,80 +92,52 @@ class HiveSession:
 
     def interrupt(self) -> None:
         """Make another thread's `execute` cancel its query and fail."""
-        with suppress(OSError, AttributeError):
-            self._socket.handle.shutdown(SHUT_RDWR)
+        self._channel.interrupt()
 
     def close(self) -> None:
-        self._socket.setTimeout(_CONNECT_SECONDS * 1000)
+        self._channel.set_timeout(CONNECT_SECONDS)
         # Whatever broke the connection has been reported already.
         with suppress(Exception):
             self._connection.close()
-        self._socket.close()
+        self._channel.close()
 
     def _cancel(self, operation: Any) -> None:
         # This connection may be in the middle of an answer.
-        self._socket.close()
+        self._channel.close()
         with suppress(Exception):
             other, _ = self._open()
             other.client.CancelOperation(ttypes.TCancelOperationReq(operation))
             other.close()
 
-    def _open(self) -> tuple[Any, Any]:
-        socket = self._new_socket()
-        transport = self._transport(socket)
+    def _open(self) -> tuple[Any, Channel]:
+        channel, database = channel_to(self.url, self._kerberos), self.url.database
         try:
-            socket.setTimeout(_CONNECT_SECONDS * 1000)
-            socket.open()
-            socket.setTimeout(self._url.timeout.total_seconds() * 1000)
-        except TException as error:
-            raise CdcError(
-                f"Could not connect to Hive at {self.address}: {error.inner or error}. Check that "
-                "the server is running, and the host and port in its hive:// URL."
-            ) from None
+            transport = channel.connect()
+        except BROKEN as error:
+            cause = getattr(error, "inner", None) or error
+            fix = "Check that the server is running, and the host and port in its hive:// URL."
+            if isinstance(cause, ssl.SSLCertVerificationError):
+                fix = "Name the host as its certificate does, and give its CA with ?ca=PATH."
+            raise CdcError(f"Could not connect to Hive at {self.address}: {cause}. {fix}") from None
+        channel.set_timeout(self.url.timeout.total_seconds())
         try:
-            if self._auth == "nosasl":
-                socket.close()
-            return hive.Connection(thrift_transport=transport, username=self._user), socket
+            connection = hive.Connection(
+                thrift_transport=transport, username=channel.user, database=database
+            )
         except exc.Error as error:
-            raise CdcError(f"Hive at {self.address} refused a session: {_reason(error)}") from None
-        except (TException, OSError, EOFError) as error:
             raise CdcError(
-                f"Hive at {self.address} did not accept a login with auth={self._auth}: {error}. "
-                + ("Check the user and password. " if self._auth == "ldap" else "")
-                + "End the hive:// URL with the server's own kind: ?auth=kerberos, ldap, none or "
-                "nosasl, and &tls=true if it uses TLS. Its transport mode must be binary."
+                f"Hive at {self.address} refused a session in the database {database}: "
+                f"{_reason(error)}. To begin in another one, write hive://HOST:PORT/DATABASE."
             ) from None
-
-    @property
-    def _user(self) -> str:
-        return self._url.user or getpass.getuser()
-
-    def _new_socket(self) -> Any:
-        if not (self._url.tls or self._url.ca):
-            return TSocket.TSocket(self._host, self._port, socket_keepalive=True)
-        try:
-            context = ssl.create_default_context(cafile=self._url.ca)
-        except OSError as error:
-            raise ConfigError(f"ca={self._url.ca} is not a PEM certificate: {error}") from None
-        # The context has checked the host's name by the time of the callback.
-        return TSSLSocket.TSSLSocket(
-            self._host, self._port, ssl_context=context, validate_callback=lambda *_: None
-        )
-
-    def _transport(self, socket: Any) -> Any:
-        if self._auth == "nosasl":
-            return TTransport.TBufferedTransport(socket)
-        if self._auth != "kerberos":
-            password = self._url.password.get_secret_value() if self._url.password else "none"
-            plain = hive.get_pure_sasl_client(self._host, "PLAIN", None, self._user, password)
-            return TSaslClientTransport(lambda: plain, "PLAIN", socket)
-        if self._kerberos is None:
-            raise ConfigError("auth=kerberos needs kerberos: {principal, keytab} in cdc.yaml.")
-        from cdc_assets.storage.kerberos import SaslClient
-
-        host = self._url.principal_host or self._host
-        client = SaslClient(self._kerberos, self._url.service, host)
-        return TSaslClientTransport(lambda: client, "GSSAPI", socket)
+        except BROKEN as error:
+            raise CdcError(
+                f"Hive at {self.address} did not accept a login with auth={channel.auth} and "
+                f"transport={self.url.transport}: {error}. "
+                + ("Check the user and password. " if channel.auth == "ldap" else "")
+                + "End the hive:// URL with the server's own kind: ?auth=kerberos, ldap, none or "
+                "nosasl, &transport=binary or http with its &http_path, and &tls=true for TLS."
+            ) from None
+        return connection, channel
 
     def _failed(self, sql: str, reason: object) -> StatementFailed:
         start = " ".join(sql.split()[:7])[:100]
@@ -182,7 +149,7 @@ class HiveSession:
             yield
         except exc.Error as error:
             raise self._failed(sql, error) from None
-        except (TException, OSError, EOFError) as error:
+        except BROKEN as error:
             raise CdcError(
                 f"The connection to Hive at {self.address} broke: {error}. Check that the server "
                 "is running, and run again."

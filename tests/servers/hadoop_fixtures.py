@@ -1,4 +1,4 @@
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from datetime import timedelta
 
 import pytest
@@ -8,7 +8,7 @@ from cdc_assets.hive import hiveserver
 from cdc_assets.storage.stores import open_store
 from tests.catalog.readers import Reader
 from tests.servers import hdfs as hdfs_server
-from tests.servers import hive, ldap, spark
+from tests.servers import hive, hive2, ldap, spark
 from tests.servers import kdc as kdc_server
 
 
@@ -76,7 +76,7 @@ def spark_east(tmp_path_factory, kdc, hdfs, etl):
 
 @pytest.fixture(scope="session")
 def hive_process(tmp_path_factory):
-    with hive.start(tmp_path_factory.mktemp("hive"), "Asia/Shanghai") as session:
+    with hive2.start(tmp_path_factory.mktemp("hive"), "Asia/Shanghai") as session:
         yield session
 
 
@@ -85,6 +85,31 @@ def hive_east(hive_process, monkeypatch):
     """Hive 2.3 in UTC+8, in the place of every hive:// connection."""
     monkeypatch.setattr(hiveserver, "connect", lambda *_: nullcontext(hive_process))
     return Reader("hive://localhost")
+
+
+@pytest.fixture(scope="session")
+def hive_of(tmp_path_factory):
+    """Starts a HiveServer2 of each version and time zone once."""
+    running = {}
+    with ExitStack() as stack:
+
+        def server(version, zone="Asia/Shanghai"):
+            if (version, zone) not in running:
+                started = hive.start(tmp_path_factory.mktemp("hive"), version, zone)
+                running[version, zone] = Reader(stack.enter_context(started).url)
+            return running[version, zone]
+
+        yield server
+
+
+@pytest.fixture(scope="session")
+def hive3_east(hive_of):
+    return hive_of("3.1.3")
+
+
+@pytest.fixture(scope="session")
+def hive4_east(hive_of):
+    return hive_of("4.0.1")
 
 
 @pytest.fixture

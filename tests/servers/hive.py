@@ -1,78 +1,103 @@
-"""Hive itself, from the jars in the pyspark package, without HiveServer2's Thrift front."""
+"""HiveServer2 3.1 and 4.0, from Maven's jars, each with a metastore of its own."""
 
-import base64
-import importlib.util
-import subprocess
-from contextlib import contextmanager
-from decimal import Decimal
 from pathlib import Path
 
-from cdc_assets.hive.hiveql import StatementFailed
+from cdc_assets.demo.server import free_port
+from tests.servers import maven
 from tests.servers.hdfs import write_site
-from tests.servers.process import SMALL_JVM
+from tests.servers.java import checked, java_8, on_loopback
+from tests.servers.process import SMALL_JVM, Process
+from tests.servers.spark import ThriftServer
 
+HADOOP = ("common", "hdfs", "hdfs-client", "mapreduce-client-common", "mapreduce-client-core")
+JARS = {
+    "3.1.3": (
+        "org.apache.hive:hive-service:3.1.3",
+        "com.lmax:disruptor:3.3.6",
+        *(f"org.apache.hadoop:hadoop-{part}:3.1.0" for part in HADOOP),
+    ),
+    "4.0.1": (
+        "org.apache.hive:hive-service:4.0.1",
+        "org.apache.hive:hive-standalone-metastore-server:4.0.1",
+        "org.apache.tez:tez-dag:0.10.4",
+        *(f"org.apache.hadoop:hadoop-{part}:3.3.6" for part in HADOOP),
+    ),
+}
+# These are not on Maven Central, or clash with the others.
+EXCLUDED = (
+    "org.pac4j:pac4j-saml-opensamlv3",
+    "io.grpc:*",
+    "org.apache.hbase:*",
+    "co.cask.tephra:*",
+    "org.pentaho:*",
+    "jdk.tools:*",
+    "org.apache.directory.client.ldap:*",
+    "org.apache.hadoop:hadoop-client-api",
+    "org.slf4j:slf4j-log4j12",
+    "org.slf4j:slf4j-reload4j",
+)
 OPENED = [
     f"--add-opens=java.base/java.{name}=ALL-UNNAMED"
-    for name in ("net", "util", "lang", "nio", "util.concurrent.atomic")
+    for name in (
+        *("lang", "net", "nio", "time", "util"),
+        *("util.concurrent", "util.concurrent.atomic", "util.regex"),
+    )
 ]
-PARSERS = {
-    **dict.fromkeys(("tinyint", "smallint", "int", "bigint"), int),
-    **dict.fromkeys(("float", "double"), float),
-    "decimal": Decimal,
-    "boolean": "true".__eq__,
+SETTINGS = {
+    "hive.server2.thrift.bind.host": "localhost",
+    "hive.server2.webui.port": 0,
+    "hive.server2.enable.doAs": "false",
+    "hive.server2.logging.operation.enabled": "false",
+    "hive.server2.materializedviews.registry.impl": "DUMMY",
+    "hive.notification.event.poll.interval": "0s",
+    "hive.scheduled.queries.executor.enabled": "false",
+    "hive.query.results.cache.enabled": "false",
+    "hive.metastore.schema.verification": "false",
+    "datanucleus.schema.autoCreateAll": "true",
+    "javax.jdo.option.ConnectionURL": "jdbc:derby:memory:metastore;create=true",
+    # Joins and counts run in the server's own process.
+    "hive.execution.engine": "mr",
+    "hive.exec.submit.local.task.via.child": "false",
+    "mapreduce.task.io.sort.mb": 16,
 }
 
 
-class Hive:
-    """It stands where a session would. Its SELECTs cannot join, group or sort."""
-
-    address, version, spark, spark_zone = "stdin", "2.3.9", False, None
-
-    def __init__(self, process):
-        self._process = process
-
-    def execute(self, sql):
-        print(base64.b64encode(sql.encode()).decode(), file=self._process.stdin, flush=True)
-        rows, parsers = [], []
-        for line in self._process.stdout:
-            kind, _, text = line.removesuffix("\n").partition(" ")
-            if kind == "types":
-                parsers = [PARSERS.get(type.partition("(")[0], str) for type in text.split()]
-            elif kind == "row":
-                values = zip(parsers, base64.b64decode(text).decode().split("\t"), strict=False)
-                rows.append(
-                    tuple(None if each == "NULL" else parse(each) for parse, each in values)
-                )
-            elif kind == "end" and text:
-                raise StatementFailed(f"{sql}: {text}")
-            elif kind == "end":
-                return rows
-        raise RuntimeError("Hive has stopped. See server.log.")
+def jars(version):
+    return maven.jars(*JARS[version], exclude=EXCLUDED)
 
 
-@contextmanager
-def start(folder, timezone="UTC"):
-    settings = {
-        "datanucleus.schema.autoCreateAll": "true",
-        "hive.metastore.schema.verification": "false",
-        "hive.metastore.warehouse.dir": folder / "warehouse",
-        "hive.exec.scratchdir": folder / "scratch",
+def start(folder, version, timezone="UTC", settings=None, hdfs=None, java_options=(), more_jars=()):
+    """`settings` go to hive-site.xml. With `hdfs`, it can read that cluster."""
+    folder, port = Path(folder), free_port()
+    folder.mkdir(parents=True, exist_ok=True)
+    own = {
+        "hive.server2.thrift.port": port,
+        "hive.server2.thrift.http.port": port,
+        "fs.defaultFS": "file:///",
+        "hive.metastore.warehouse.dir": f"file://{folder}/warehouse",
+        "hive.exec.scratchdir": f"file://{folder}/scratch",
         "hive.exec.local.scratchdir": folder / "local",
         "hive.downloaded.resources.dir": folder / "resources",
-        "hive.cbo.enable": "false",
-        "hive.fetch.task.conversion": "more",
+        "hadoop.tmp.dir": folder / "tmp",
+        "mapreduce.jobtracker.staging.root.dir": folder / "staging",
     }
-    write_site(folder / "hive-site.xml", settings)
-    jars = Path(importlib.util.find_spec("pyspark").origin).with_name("jars")
-    command = ["java", *SMALL_JVM, f"-Duser.timezone={timezone}", "-Dfile.encoding=UTF-8"]
-    command += [*OPENED, "-cp", f"{folder}:{jars}/*"]
-    command += [Path(__file__).with_name("MiniHive.java")]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "encoding": "utf-8"}
-    with (
-        (folder / "server.log").open("wb") as log,
-        subprocess.Popen(command, cwd=folder, stderr=log, **pipes) as process,
-    ):
-        try:
-            yield Hive(process)
-        finally:
-            process.kill()
+    for name in ("hive-site.xml", "core-site.xml"):
+        write_site(
+            folder / name, SETTINGS | (hdfs.settings if hdfs else {}) | own | (settings or {})
+        )
+    library = jars(version)
+    paths = [folder, library / f"hive-exec-{version}.jar", library / "*", *more_jars]
+    command = [java_8()] if version < "4" else ["java", *OPENED]
+    command += [*SMALL_JVM, f"-Duser.timezone={timezone}", "-Dfile.encoding=UTF-8", *java_options]
+    command += [f"-Djava.io.tmpdir={folder}", f"-Dhive.log.dir={folder}", "-Dhive.log.level=WARN"]
+    command += ["-DHADOOP_USER_NAME=hive"]
+    command += on_loopback(paths, "org.apache.hive.service.server.HiveServer2")
+    return checked(ThriftServer(command, folder, port, {"LC_ALL": "C.UTF-8"}))
+
+
+def zookeeper(folder):
+    """The ZooKeeper that Hive 4 depends on."""
+    port = free_port()
+    command = ["java", *OPENED, *SMALL_JVM, "-Dzookeeper.admin.enableServer=false"]
+    command += on_loopback([jars("4.0.1") / "*"], "org.apache.zookeeper.server.ZooKeeperServerMain")
+    return checked(Process([*command, port, folder / "data"], folder, port))
