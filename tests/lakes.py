@@ -32,8 +32,8 @@ def data_files(pipeline, pattern="**/*.parquet"):
 
 def files_holding(folder, *values):
     """Searches each file's name, its bytes, and what those bytes decompress to."""
-    found = []
-    for path in folder.rglob("*"):
+    found, forms = [], [each for value in values for each in _forms(value)]
+    for path in folder.rglob("*") if values else ():
         text = str(path.relative_to(folder)).encode()
         if path.is_file():
             text += (data := path.read_bytes())
@@ -41,12 +41,12 @@ def files_holding(folder, *values):
                 text += repr(pq.ParquetFile(path).read().to_pydict()).encode()
             elif data.startswith(b"Obj\x01"):
                 text += repr(list(fastavro.reader(io.BytesIO(data)))).encode()
-        if any(each in text for value in values for each in _spellings(value)):
+        if any(each in text for each in forms):
             found.append(str(path.relative_to(folder)))
     return found
 
 
-def _spellings(value):
+def _forms(value):
     return value.encode(), value.encode().hex().encode(), value.encode().hex().upper().encode()
 
 

@@ -1,8 +1,11 @@
 import pytest
 
-from tests.scenarios.soak import run_seed
+from tests.scenarios.soak.scenario import FEATURES, Scenario
+from tests.scenarios.soak.servers import Servers
+
+EVERYTHING = set(FEATURES) - {"expressions", "kafka sink"}
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-def test_random_work_leaves_the_lake_equal_to_select(mysql, seed, tmp_path):
-    run_seed(mysql, seed, tmp_path, rounds=3)
+@pytest.mark.parametrize(("seed", "features"), [(1, set()), (2, EVERYTHING)], ids=["plain", "all"])
+def test_random_work_leaves_the_lake_equal_to_select(mysql, seed, features, tmp_path):
+    Scenario(Servers(mysql), seed, tmp_path, features).run(rounds=3)

@@ -16,11 +16,11 @@ class CanalRelay:
 
     def run(self, database, statement):
         self.session.select_db(database)
-        before = {name: self._rows(name) for (name,) in self._select("SHOW TABLES")}
-        file, offset, *_ = self._select("SHOW BINARY LOG STATUS")[0]
-        self._select(statement)
+        before = {name: self._rows(name) for (name,) in self.select("SHOW TABLES")}
+        file, offset, *_ = self.select("SHOW BINARY LOGS")[-1]
+        self.select(statement)
         written = set()
-        for *_, kind, _, _, info in self._select(f"SHOW BINLOG EVENTS IN '{file}' FROM {offset}"):
+        for *_, kind, _, _, info in self.select(f"SHOW BINLOG EVENTS IN '{file}' FROM {offset}"):
             if kind == "Query" and info.startswith("use "):
                 self._add(database, "QUERY", isDdl=True, sql=info.partition("; ")[2])
             elif kind == "Table_map":
@@ -36,7 +36,7 @@ class CanalRelay:
         self.session.close()
 
     def _add_rows(self, database, name, old, new):
-        types = {row[0]: row[1] for row in self._select(f"SHOW COLUMNS FROM {quote(name)}")}
+        types = {row[0]: row[1] for row in self.select(f"SHOW COLUMNS FROM {quote(name)}")}
         for key in sorted(old.keys() | new.keys()):
             if key not in new:
                 self._add(database, "DELETE", old[key], table=name, types=types)
@@ -58,7 +58,7 @@ class CanalRelay:
             rows = [dict(zip(columns, row, strict=True)) for row in cursor.fetchall()]
         return {row["id"]: row for row in rows}
 
-    def _select(self, statement):
+    def select(self, statement):
         with self.session.cursor() as cursor:
             cursor.execute(statement)
             return cursor.fetchall()
