@@ -192,6 +192,8 @@ class RepairRequest(Struct, frozen=True, omit_defaults=True):
     # Stored names.
     columns: tuple[str, ...] = ()
     file: DataFile | None = None
+    # It is for writes that may never stop, so the source decides how often it is answered.
+    deferrable: bool = False
 
 
 class Table(Struct, frozen=True, omit_defaults=True):

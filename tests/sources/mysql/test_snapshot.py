@@ -112,7 +112,7 @@ def test_two_readers_of_the_same_table_leave_one_snapshot(pipeline):
 @pytest.mark.parametrize("mask", ["hash", "drop"])
 def test_masked_key_is_never_stored_as_a_bound(pipeline, monkeypatch, mask):
     tables = {f"{pipeline.database}.orders": {mask: ["id"]}}
-    pipeline.configure(tables=tables, hash_key="a key that is long enough")
+    pipeline.configure(tables=tables, hash_key="k" * 32)
     lake, tables = waiting(pipeline, ORDERS)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         intercept(patch, fail_after(6))
