@@ -63,9 +63,9 @@ class Engine(ABC):
         Timestamps may come in the lake's encoding, so cast them.
         """
 
+    @abstractmethod
     def numbered(self, files: Sequence[DataFile], fields: Sequence[Field]) -> FromItem:
         """Scan Parquet files, with each row's `_cdc_file_index` and its `_cdc_position` there."""
-        raise NotImplementedError
 
     @abstractmethod
     def materialize(self, select: str) -> FromItem:

@@ -8,7 +8,7 @@ from cdc_assets.model.schema import Field
 from cdc_assets.model.stream import Bounds
 
 
-def bounds_items(fields: Sequence[Field]) -> str:
+def bounds_items(fields: Sequence[Field]) -> list[str]:
     """List aggregates that give each field's ends as value text, or NULL if it has a NULL."""
     items = []
     for field in fields:
@@ -16,7 +16,7 @@ def bounds_items(fields: Sequence[Field]) -> str:
         for end in (f"MIN({name})", f"MAX({name})"):
             text = f"HEX({end})" if field.type.name == "binary" else f"CAST({end} AS TEXT)"
             items.append(f"CASE WHEN COUNT({name}) = COUNT(*) THEN {text} END")
-    return ", ".join(f"{item} AS _cdc_end_{at}" for at, item in enumerate(items))
+    return [f"{item} AS _cdc_end_{at}" for at, item in enumerate(items)]
 
 
 def bounds_from(fields: Sequence[Field], ends: Sequence[Any]) -> tuple[Bounds, ...]:

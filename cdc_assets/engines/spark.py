@@ -8,6 +8,7 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from sqlglot import exp
 
 from cdc_assets.engines import spark_sql
 from cdc_assets.engines.base import Engine, Output
+from cdc_assets.engines.bounds import bounds_from, bounds_items
 from cdc_assets.engines.sql import FromItem, as_text, names, subquery
 from cdc_assets.errors import CdcError, ConfigError, Conflict, DamagedFile
 from cdc_assets.hive.hiveql import StatementFailed, hive_type, literal, location
@@ -25,7 +27,7 @@ from cdc_assets.lake.formats import parquet
 from cdc_assets.model.days import now
 from cdc_assets.model.names import backticks as quote
 from cdc_assets.model.schema import Field
-from cdc_assets.model.stream import DataFile, Range
+from cdc_assets.model.stream import Bounds, DataFile, Range
 
 # Each overrides a default, of Spark or of some site, that would change a value or a file.
 _SETTINGS = {
@@ -60,6 +62,7 @@ class _Written(NamedTuple):
     raw: bool
     # The least key, as value text.
     low: tuple[str | None, ...]
+    bounds: tuple[Bounds, ...]
 
 
 class Spark(Engine):
@@ -135,7 +138,7 @@ class Spark(Engine):
         )
         stored = {field.name for field in output.fields}
         extra = [field for field in order if field.name not in stored]
-        wider = Output(output.attempt, [*output.fields, *extra], output.version, output.folder)
+        wider = replace(output, fields=[*output.fields, *extra])
         written = self._write(f"SELECT {self._items(ranged, wider)} FROM {ranged}", wider, order)
 
         def finish(file: _Written) -> Range:
@@ -224,6 +227,7 @@ class Spark(Engine):
         self._insert(folder, sql)
         raw = [f'COUNT("{each.name}")' for each in output.fields if "_cdc_raw_" in each.name]
         items = [_FILE, "COUNT(*) AS _cdc_rows", f"{' + '.join(raw) or 0} > 0 AS _cdc_raw"]
+        items += bounds_items(output.bounded)
         if key:
             items.append(f"MIN(STRUCT({names(key)})) AS _cdc_low")
         view = self._view([folder], output.fields)
@@ -231,12 +235,16 @@ class Spark(Engine):
             f"SELECT {', '.join(items)} FROM (SELECT *, INPUT_FILE_NAME() AS {_FILE} FROM {view}) "
             f"AS named GROUP BY {_FILE}"
         )
-        low = "".join(f", {as_text(field)}" for field in key)
+        ends = [f"_cdc_end_{at}" for at in range(2 * len(output.bounded))]
+        wanted = [_FILE, "_cdc_rows", "_cdc_raw", *ends, *map(as_text, key)]
         found = self.rows(
-            f"SELECT {_FILE}, _cdc_rows, _cdc_raw{low} FROM "
+            f"SELECT {', '.join(wanted)} FROM "
             f"(SELECT *{', _cdc_low.*' if key else ''} FROM ({files}) AS files) AS bounded"
         )
-        named = {url.rpartition("/")[2]: (rows, raw, tuple(low)) for url, rows, raw, *low in found}
+        named = {}
+        for url, rows, has_raw, *texts in found:
+            bounds = bounds_from(output.bounded, texts[: len(ends)])
+            named[url.rpartition("/")[2]] = rows, has_raw, tuple(texts[len(ends) :]), bounds
         in_order = sorted(named, key=lambda name: int(name.split("-")[1]))
         return [_Written(f"{folder}/{name}", *named[name]) for name in in_order]
 
@@ -245,7 +253,7 @@ class Spark(Engine):
         if output.format == "parquet":
             output.attempt.add_file(file.path, path)
             size = self.lake.store.size(file.path)
-            return DataFile(path, file.rows, size, output.version, raw=file.raw)
+            return DataFile(path, file.rows, size, output.version, raw=file.raw, bounds=file.bounds)
         # Spark's Avro has decimals in a form that Hive refuses.
         table = parquet.decode(self.lake.store.read(file.path), output.fields)
         target = output.attempt.stage(path)

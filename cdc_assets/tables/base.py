@@ -81,4 +81,9 @@ class DerivedTable(ABC):
 
     def roots(self, table: Table) -> list[str]:
         """List the folders that hold all its files."""
-        return [layout.data_folder(table, self.suffix)]
+        return [layout.data_folder(table, self.suffix), self.iceberg_folder(table.id)]
+
+    def iceberg_folder(self, table_id: str) -> str:
+        """Name the folder of its Iceberg table, which holds only metadata."""
+        database, name = table_id.split(".")
+        return f"iceberg/{database}{self.suffix}/{name}"

@@ -1,14 +1,16 @@
 """A table's current rows."""
 
 import logging
+import zlib
 from collections.abc import Sequence
 
 from cdc_assets.config.tables import TableSettings
 from cdc_assets.lake import Lake
 from cdc_assets.lake.lake import CURRENT_ROWS
+from cdc_assets.model.days import now
 from cdc_assets.model.reports import Outcome
 from cdc_assets.model.schema import DELETED, Field
-from cdc_assets.model.stream import Progress, Table
+from cdc_assets.model.stream import FileKind, Progress, Range, Table
 from cdc_assets.tables.base import DerivedTable, Update
 
 logger = logging.getLogger(__name__)
@@ -28,7 +30,7 @@ class CurrentRows(DerivedTable):
     def due(self, lake: Lake, table: Table, done: Progress) -> bool:
         if self._whole:
             return bool((rows := lake.current(table)) and rows.has_deltas)
-        return done.seq < table.seq or bool(done.has_deltas and lake.config.catalog)
+        return done.seq < table.seq or done.settings != _settings(lake, table)
 
     def shown_fields(self, settings: TableSettings) -> Sequence[Field]:
         return [DELETED] if settings.deletes == "keep" else []
@@ -38,14 +40,31 @@ class CurrentRows(DerivedTable):
 
         lake, table = run.stream.lake, run.stream.table
         logger.info("Merging %s", table.name)
-        rows = merge_table(
-            run.stream, hold=run.hold, deltas=not (self._whole or lake.config.catalog)
-        )
+        deltas = _allows_deltas(lake) and not self._whole
+        rows = merge_table(run.stream, hold=run.hold, deltas=deltas)
+        count = rows.rows if rows else 0
+        done = Progress(table.seq, now(), count, settings=_settings(lake, table))
+        run.consumer.put({table.id: done})
         if rows is None:
-            run.consumer.advance(table, table.seq)
             return []
-        run.consumer.advance(table, table.seq, rows.rows, has_deltas=rows.has_deltas)
         return [Outcome(table, rows.rows, sum(file.size for file in rows.files))]
 
 
 CURRENT = CurrentRows()
+
+
+def has_outdated_deletes(lake: Lake, each: Range) -> bool:
+    """Tell whether other tools would miss a range's deletes: by key, or from before a move."""
+    targets = (file.deletes_from for file in each.files if file.deletes_from)
+    moved = any(target.url != lake.store.url(target.path) for target in targets)
+    return moved or any(file.kind is FileKind.KEY_DELETE for file in each.files)
+
+
+def _allows_deltas(lake: Lake) -> bool:
+    return lake.config.lake.iceberg.deletes == "position" and not lake.config.catalog
+
+
+def _settings(lake: Lake, table: Table) -> str:
+    """Sum up the settings that the files' form depends on."""
+    settings = (lake.store.url(), _allows_deltas(lake), lake.config.table(table.name).deletes)
+    return f"{zlib.crc32(repr(settings).encode()):08x}"

@@ -1,6 +1,7 @@
 """A table's rows as of each day's end."""
 
 import logging
+from collections.abc import Collection, Mapping, Sequence
 from datetime import date, timedelta
 from functools import partial
 
@@ -47,6 +48,20 @@ class DailyRows(DerivedTable):
 
 
 DAILY = DailyRows()
+
+
+def whole_days(
+    lake: Lake, shards: Sequence[Table], built: Mapping[str, Collection[str]]
+) -> set[str]:
+    """Pick the built days that lack no shard which was in the lake at their end."""
+    whole = {dt for days in built.values() for dt in days}
+    for table in shards if len(shards) > 1 else ():
+        stream = Stream(lake, table)
+        entries = stream.entries()
+        first, last = stream.archive.dt_of(entries[0]), stream.archive.dt_of(entries[-1])
+        owed = {dt for dt in whole if first <= dt and not (table.retired and dt >= last)}
+        whole -= owed.difference(built.get(table.id, ()))
+    return whole
 
 
 def _catch_up(stream: Stream) -> list[Outcome]:

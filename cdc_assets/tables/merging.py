@@ -6,20 +6,23 @@ from functools import partial
 import duckdb
 from msgspec.structs import replace
 
-from cdc_assets.engines import Engine, engine_for
+from cdc_assets.engines import DuckDB, Engine, engine_for
 from cdc_assets.engines.sql import FromItem, names, same
 from cdc_assets.errors import CdcError, DamagedFile, OutOfMemory
-from cdc_assets.lake import layout
+from cdc_assets.lake import Lake, layout
+from cdc_assets.lake.deletes import write_deletes
 from cdc_assets.lake.stream import Stream
-from cdc_assets.model.schema import ROW_FIELDS
-from cdc_assets.model.stream import FileKind, Range, RowSet
+from cdc_assets.model.deletes import DELETE_POSITION
+from cdc_assets.model.schema import DELETED, MISSING, ROW_FIELDS, SEQ
+from cdc_assets.model.stream import DataFile, FileKind, Range, RowSet
 from cdc_assets.storage.log import Commit
 from cdc_assets.tables import ranges, select
-from cdc_assets.tables.current import CURRENT
+from cdc_assets.tables.current import CURRENT, has_outdated_deletes
 from cdc_assets.tables.replay import Plan, plan, rows_of
 from cdc_assets.tables.resets import keeping_deleted
 
 log = logging.getLogger(__name__)
+_POSITION = DELETE_POSITION._replace(name="_cdc_position")
 
 
 def merge_table(stream: Stream, *, hold: bool, deltas: bool) -> RowSet | None:
@@ -67,7 +70,7 @@ def _merge_until(stream: Stream, until: int, *, hold: bool, deltas: bool) -> Row
     table, current_log = stream.table, CURRENT.log(stream.lake, stream.table)
     current = current_log.get(CURRENT.key)
     if current and current.seq >= until:
-        if deltas or not current.has_deltas:
+        if not _must_reform(stream, current, deltas=deltas):
             return current
         until = current.seq
     with current_log.begin(hold=hold) as attempt:
@@ -101,7 +104,7 @@ def _merged(
     stream: Stream, current: RowSet | None, until: int, attempt: Commit, *, deltas: bool
 ) -> RowSet | None:
     found = plan(stream, current, until)
-    folding = current and current.has_deltas and not deltas
+    folding = current and _must_reform(stream, current, deltas=deltas)
     if found is None or (current and found.seq == current.seq and not folding):
         return current
     # Each change may cost a range its rewrite, up to the whole table.
@@ -113,13 +116,28 @@ def _merged(
     if merged:
         merged[0] = replace(merged[0], low=())
     order = ranges.order_ids(found.schema)
-    return RowSet(found.seq, found.ts, found.schema.version, order, tuple(merged))
+    version = found.schema.version
+    return RowSet(found.seq, found.ts, version, order, tuple(merged), _keeps_deleted(stream))
+
+
+def _keeps_deleted(stream: Stream) -> bool:
+    return stream.lake.config.table(stream.table.name).deletes == "keep"
+
+
+def _must_fold(lake: Lake, old: Range, *, deltas: bool) -> bool:
+    return has_outdated_deletes(lake, old) if deltas else old.has_deltas
+
+
+def _must_reform(stream: Stream, current: RowSet, *, deltas: bool) -> bool:
+    """Tell whether files may need writing again, though no row has changed."""
+    folding = any(_must_fold(stream.lake, each, deltas=deltas) for each in current.ranges)
+    return folding or current.keeps_deleted != _keeps_deleted(stream)
 
 
 class _Rewrite:
     def __init__(self, engine: Engine, stream: Stream, plan: Plan, attempt: Commit) -> None:
         self.engine, self.stream, self.plan, self.schema = engine, stream, plan, plan.schema
-        self.keep_deleted = stream.lake.config.table(stream.table.name).deletes == "keep"
+        self.keep_deleted = _keeps_deleted(stream)
         self.writer = ranges.RangeWriter(
             engine,
             attempt,
@@ -134,52 +152,61 @@ class _Rewrite:
         if through_resets and (
             kept := keeping_deleted(self.engine, self.stream, current, self.plan.seq)
         ):
-            return self.writer.split(kept)
+            return self.writer.split(self._flagged(kept))
         before = self._ranges_before(current) if len(self.plan.segments) == 1 else None
         if before is None:
             rows = rows_of(self.engine, self.stream, self.plan, keep_deleted=self.keep_deleted)
-            return self.writer.split(rows)
+            return self.writer.split(self._flagged(rows))
         before = before or [Range((), ())]
         changes, counts = self._changes(before)
         may_defer = deltas and self.schema.key and not (self.plan.reset or self.keep_deleted)
+        misflagged = self._misflagged(current, before)
 
         def after(index: int) -> list[Range]:
             old, (changed, added) = before[index], counts.get(index, (0, 0))
             as_is = all(self._reads_as_is(file.schema) for file in old.files)
-            if as_is and not changed and (deltas or not old.has_deltas):
-                return [self._adopted(old) if self.plan.reset else old] if old.files else []
+            as_is &= misflagged.isdisjoint(old.files)
+            as_is &= not _must_fold(self.stream.lake, old, deltas=deltas)
+            if as_is and not changed:
+                if self.plan.reset and old.files:
+                    return [self._adopted(old, measured=len(before) > 1)]
+                return [old] if old.files else []
             latest = f"SELECT * FROM {changes} WHERE _cdc_range = {index}"
             if as_is and may_defer and ranges.worth_a_delta(old, changed, len(before)):
                 return [self._with_deltas(old, latest)]
             rows = self._rows([old])
             if changed:
                 rows = select.apply(rows, latest, self.schema, keep_deleted=self.keep_deleted)
-            return self.writer.rewrite(old, rows, old.rows + added)
+            return self.writer.rewrite(old, self._flagged(rows), old.rows + added)
 
         return [each for found in self.engine.map(after, range(len(before))) for each in found]
 
     def _with_deltas(self, old: Range, latest: str) -> Range:
-        engine, stream, schema, key = self.engine, self.stream, self.schema, self.schema.key_fields
-        kinds = (FileKind.DATA, FileKind.KEY_DELETE, FileKind.DELTA)
-        base, removed, added = (select.of_kind(old.files, kind) for kind in kinds)
-        changed = (
-            f"SELECT {names(key)} FROM ({latest}) AS later "
-            f"UNION ALL {select.stored(engine, stream, removed, schema, (), schema.key)}"
+        base, deltas = (select.of_kind(old.files, kind) for kind in (FileKind.DATA, FileKind.DELTA))
+        deletes = filter(None, [self._deletes(file, old, latest) for file in base])
+        rows = select.rows(self.engine, self.stream, deltas, self.schema)
+        added = self.engine.write(select.apply(rows, latest, self.schema), self.writer.output)
+        return Range(old.low, (*base, *deletes, *(replace(f, kind=FileKind.DELTA) for f in added)))
+
+    def _deletes(self, file: DataFile, old: Range, latest: str) -> DataFile | None:
+        """Give a data file the delete file that also has its rows of the changed keys."""
+        engine, key, output = self.engine, self.schema.key_fields, self.writer.output
+        earlier = [f for f in old.files if f.deletes_from and f.deletes_from.path == file.path]
+        written_in = self.stream.schema(file.schema)
+        stored = engine.numbered([file], written_in.fields)
+        keys = select.project(stored, written_in, self.schema, [_POSITION], self.schema.key)
+        wanted = (
+            f"SELECT base.{_POSITION.name} FROM ({keys}) AS base "
+            f"SEMI JOIN ({latest}) AS later ON {same(key, 'base', 'later')}"
         )
-        keys = select.stored(engine, stream, base, schema, (), schema.key)
-        selects = {
-            FileKind.KEY_DELETE: f"SELECT base.* FROM ({keys}) AS base "
-            f"SEMI JOIN ({changed}) AS changed ON {same(key, 'base', 'changed')}",
-            FileKind.DELTA: select.apply(
-                select.rows(engine, stream, added, schema), latest, schema
-            ),
-        }
-        deltas = [
-            replace(file, kind=kind)
-            for kind, rows in selects.items()
-            for file in engine.write(rows, self.writer.output)
-        ]
-        return Range(old.low, (*base, *deltas))
+        if earlier:
+            listed = engine.scan(earlier, [DELETE_POSITION])
+            wanted += f" UNION SELECT {DELETE_POSITION.name} FROM {listed} AS earlier"
+        positions = engine.integers(f"SELECT * FROM ({wanted}) AS deleted ORDER BY 1")
+        if len(positions) == sum(each.rows for each in earlier):
+            return earlier[0] if earlier else None
+        path = layout.data_file(output.folder(), output.attempt.unique())
+        return write_deletes(self.stream.lake, file, positions, path, output.attempt.stage(path))
 
     def _ranges_before(self, current: RowSet | None) -> list[Range] | None:
         """Find the ranges that the changes apply to. None if the rows must be sorted anew."""
@@ -212,10 +239,35 @@ class _Rewrite:
         rows = select.rows(self.engine, self.stream, files, self.schema)
         return rows if self.keep_deleted else select.live(rows)
 
-    def _adopted(self, snapshot: Range) -> Range:
+    def _flagged(self, rows: str) -> str:
+        """Give the live rows of a table that keeps deleted ones FALSE, where they have NULL."""
+        if not self.keep_deleted:
+            return rows
+        others = names([SEQ, MISSING, *self.schema.fields])
+        flag = f"COALESCE({DELETED.name}, FALSE) AS {DELETED.name}"
+        return f"SELECT {others}, {flag} FROM ({rows}) AS unflagged"
+
+    def _misflagged(self, current: RowSet | None, before: list[Range]) -> set[DataFile]:
+        """Find the files whose `_cdc_deleted` would mislead a reader that takes it as it is."""
+        files = select.of_kind((file for each in before for file in each.files), FileKind.DATA)
+        if self.plan.reset:
+            return set(files) if self.keep_deleted else set()
+        if current is None or current.keeps_deleted == self.keep_deleted:
+            return set()
+        files += select.of_kind(current.files, FileKind.DELTA)
+        wrong = f"{DELETED.name} IS NULL" if self.keep_deleted else DELETED.name
+        # It reads only that column of a large table, wherever the table lies.
+        with DuckDB(self.stream.lake, queries=True) as engine:
+            found = "SELECT 1 FROM {} WHERE {} LIMIT 1".format
+            return {f for f in files if engine.rows(found(engine.scan([f], [DELETED]), wrong))}
+
+    def _adopted(self, snapshot: Range, *, measured: bool) -> Range:
         [file], attempt = snapshot.files, self.writer.output.attempt
         path = layout.data_file(self.writer.output.folder(), attempt.unique())
         self.stream.lake.store.copy(file.path, attempt.stage(path))
+        if measured:
+            bounds = ranges.measure(self.engine, self._rows([snapshot]), self.writer.output.bounded)
+            file = replace(file, bounds=bounds)
         return Range(snapshot.low, (replace(file, path=path),))
 
     def _reads_as_is(self, version: int) -> bool:

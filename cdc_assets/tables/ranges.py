@@ -39,7 +39,7 @@ def bounded(schema: TableSchema) -> list[Field]:
 
 def measure(engine: Engine, select: str, fields: Sequence[Field]) -> tuple[Bounds, ...]:
     """Find the bounds of a file that was written without them, given a SELECT of it."""
-    [found] = engine.rows(f"SELECT {bounds_items(fields)} FROM ({select}) AS measured")
+    [found] = engine.rows(f"SELECT {', '.join(bounds_items(fields))} FROM ({select}) AS measured")
     return bounds_from(fields, found)
 
 

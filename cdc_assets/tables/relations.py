@@ -17,20 +17,19 @@ from cdc_assets.model.schema import (
     ORIGIN,
     ROW_FIELDS,
     TEXT,
-    Column,
     Field,
     TableSchema,
 )
 from cdc_assets.model.stream import ChangeSet, RowSet, Table
-from cdc_assets.tables import select
+from cdc_assets.tables import labels, select
 from cdc_assets.tables.as_of import existed_at, plan_at
 from cdc_assets.tables.base import DerivedTable
+from cdc_assets.tables.daily import whole_days
 from cdc_assets.tables.replay import rows_of
 
 logger = logging.getLogger(__name__)
 # A SELECT under the source's own column names, and its schema.
 Part = tuple[str, TableSchema]
-_OWN = {field.name for field in (*CHANGE_FIELDS, DELETED, ORIGIN)}
 
 
 @dataclass(frozen=True)
@@ -82,9 +81,7 @@ class Relation:
 
     def by_day(self, engine: DuckDB, kind: DerivedTable) -> str | None:
         built = {table.id: kind.parts(engine.lake, table) for table in self.tables}
-        whole = {dt for days in built.values() for dt in days}
-        for table in self.tables if self.joined else ():
-            whole -= _owed(Stream(engine.lake, table), whole) - built[table.id].keys()
+        whole = whole_days(engine.lake, self.tables, built)
         name = self.day_column(engine.lake)
 
         def part(stream: Stream) -> Part | None:
@@ -139,13 +136,8 @@ def not_loaded(relation: Relation) -> CdcError:
 
 def shown(schema: TableSchema, *, raw: bool) -> list[str]:
     """List SELECT items. The raw values are shown only for a table that has some."""
-    items = [
-        f"{quote(column.value.name)} AS {quote(_name(column))}"
-        for column in schema.columns
-        if column.value
-    ]
-    raws = [quote(column.raw.name) for column in schema.columns if column.raw and column.value]
-    return items + raws if raw else items
+    named = labels.shown(schema, raw=raw)
+    return [f"{quote(field.name)} AS {quote(name)}" for name, field in named]
 
 
 def _current_rows(engine: Engine, stream: Stream, current: RowSet) -> Part:
@@ -169,21 +161,10 @@ def _change_rows(engine: Engine, stream: Stream) -> str:
     rows = select.stored(engine, stream, files, schema, CHANGE_FIELDS, [*schema.columns, *gone])
     items = [
         *shown(schema, raw=stream.table.raw),
-        *(f"{quote(column.stored)} AS _cdc_was_{column.stored}" for column in gone),
+        *(f"{quote(column.stored)} AS {labels.former_name(column)}" for column in gone),
         *(field.name for field in CHANGE_FIELDS),
     ]
     return f"SELECT {', '.join(items)} FROM ({rows}) AS changes"
-
-
-def _name(column: Column) -> str:
-    return f"{column.name}_{column.id}" if column.name.lower() in _OWN else column.name
-
-
-def _owed(stream: Stream, days: set[str]) -> set[str]:
-    """Pick the days at whose end a shard was in the lake, which are incomplete without it."""
-    entries = stream.entries()
-    first, last = stream.archive.dt_of(entries[0]), stream.archive.dt_of(entries[-1])
-    return {dt for dt in days if first <= dt and not (stream.table.retired and dt >= last)}
 
 
 def _shown(stream: Stream, rows: str, schema: TableSchema, own: Sequence[str] = ()) -> Part:
