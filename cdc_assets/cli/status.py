@@ -48,6 +48,7 @@ def as_text(status: Status) -> str:
             for source in status.sources
             for gap in source.gaps
         ),
+        "\n".join(status.notes),
     ]
     return "\n\n".join(str(part) for part in parts if part)
 

@@ -9,6 +9,7 @@ from cdc_assets.config import Config
 from cdc_assets.config.base import matches, require_known, suggest
 from cdc_assets.errors import CdcError, ConfigError
 from cdc_assets.lake import layout
+from cdc_assets.lake.published import PUBLISHED_LOG, PublishedTables
 from cdc_assets.lake.settings_fence import SettingsFence
 from cdc_assets.lake.source_log import SourceLog
 from cdc_assets.model.definition import TableName
@@ -44,6 +45,7 @@ class Lake:
         self.config = config
         self.store = store or open_store(config.lake.url, config)
         self.fence = SettingsFence(self._is_forgotten)
+        self._published: PublishedTables | None = None
         self.root = self.log(layout.LAKE_LOG)
         self.fence.adopt(self.root)
         self._sources: dict[str, SourceLog] = {}
@@ -88,8 +90,22 @@ class Lake:
                     "by pointing lake.url at a new folder."
                 )
 
+    @property
+    def keep_replaced(self) -> timedelta:
+        configured = self.config.lake.keep_replaced
+        return GRACE if configured is None else configured
+
+    @property
+    def published(self) -> PublishedTables:
+        if self._published is None:
+            self._published = PublishedTables(Log(self.store, PUBLISHED_LOG, self.keep_replaced))
+        return self._published
+
     def log(self, path: str) -> Log:
-        return Log(self.store, path, GRACE, guard=self.fence)
+        def oldest_reader() -> int | None:
+            return self.published.oldest_read(path)
+
+        return Log(self.store, path, self.keep_replaced, oldest_reader, guard=self.fence)
 
     def stop_older_runs(self) -> None:
         """Extend the fence to every source, and read the lake as the older runs have left it."""
@@ -99,6 +115,7 @@ class Lake:
     def refresh(self) -> None:
         self.root.refresh()
         self._sources.clear()
+        self._published = None
 
     def source_ids(self) -> dict[str, str]:
         """Map the latest name in cdc.yaml of each source ever captured to its permanent id."""

@@ -82,3 +82,5 @@ class Status:
     jobs: list[JobStatus]
     # Empty if all is well.
     faults: list[str]
+    # What is worth knowing and no fault, such as why there is no Iceberg table.
+    notes: list[str] = field(default_factory=list)

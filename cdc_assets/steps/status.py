@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from cdc_assets.catalog.iceberg import missing_tables, publishing_faults
 from cdc_assets.errors import CdcError
 from cdc_assets.lake import Lake, snapshots
 from cdc_assets.model.days import to_datetime
@@ -27,7 +28,8 @@ def status(
     ]
     faults += [f"{each.name}: {fault}" for each in sinks for fault in each.faults.values()]
     faults += [f"job {each.name}: {each.fault}" for each in jobs if each.fault]
-    return Status(sources, tables, sinks, list(jobs), faults)
+    faults += map(str, publishing_faults(lake))
+    return Status(sources, tables, sinks, list(jobs), faults, missing_tables(lake))
 
 
 def source_status(lake: Lake, name: str) -> SourceStatus:

@@ -1,0 +1,148 @@
+"""One run that brings Iceberg tables, and a catalog of them, up to the lake."""
+
+import logging
+from collections.abc import Callable, Collection, Sequence
+from functools import cached_property, partial
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from cdc_assets.catalog.base import Name
+from cdc_assets.catalog.iceberg.base import IcebergCatalog, TableRefused
+from cdc_assets.catalog.iceberg.contents import NotShown, contents_of
+from cdc_assets.catalog.iceberg.relations import IcebergRelation, wanted
+from cdc_assets.catalog.iceberg.table import IcebergTable, remove_table
+from cdc_assets.errors import CdcError, Conflict, Fault, FaultKind
+from cdc_assets.lake import Lake, layout
+from cdc_assets.lake.consumer import each_table
+from cdc_assets.lake.published import PUBLISHED, Published
+from cdc_assets.model.reports import Outcome
+from cdc_assets.model.stream import Table
+from cdc_assets.storage.log import Commit
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+_FOREIGN_COMMIT = (
+    "Someone else committed to this table. That was undone, since it only shows the lake.",
+    "Give its readers no right to write, and turn off any compaction of it.",
+)
+
+
+class Publishing:
+    def __init__(self, lake: Lake, known: dict[str, Published]) -> None:
+        self._lake, self._known = lake, known
+        self._done: dict[str, Published | None] = {}
+        self._faults: dict[str, Fault] = {}
+        self._outage: CdcError | None = None
+
+    def run(
+        self, due: Sequence[IcebergRelation], gone: Collection[str], *, again: bool, purge: bool
+    ) -> dict[str, Fault]:
+        """Publish some tables and remove others. Returns faults by table id, or under "catalog"."""
+        for relation in due:
+            work = partial(self._publish, relation, again=again, purge=purge)
+            for outcome in each_table(relation.tables[:1], work):
+                assert outcome.fault
+                self._note(relation, revision="", fault=outcome.fault.text)
+                self._report(relation, outcome.fault.cause, outcome.fault.fix)
+        if gone:
+            # Another run may have published a table that is newer than what this one has read.
+            self._lake.refresh()
+            for name in set(gone) - {each.name for each in wanted(self._lake)}:
+                try:
+                    self._remove(self._known[name])
+                    self._done[name] = None
+                except CdcError as error:
+                    self._faults["catalog"] = Fault.of(error, name, "Iceberg")
+        self._lake.published.log.update(self._save)
+        return self._faults
+
+    def _publish(
+        self, relation: IcebergRelation, _: Table, *, again: bool, purge: bool
+    ) -> list[Outcome]:
+        lake, known = self._lake, self._noted(relation)
+        table = IcebergTable(lake.store, relation.path, known.version)
+        try:
+            contents, not_shown = contents_of(lake, relation, table), None
+        except NotShown as reason:
+            contents, not_shown = None, str(reason)
+        if contents is None:
+            self._remove(known)
+            self._note(relation, not_shown=not_shown, oldest_read=None, registered=None)
+            return []
+        if table.foreign:
+            self._report(relation, *_FOREIGN_COMMIT)
+        table.update(contents, lake.keep_replaced, again=again, afresh=purge)
+        behind = False
+        try:
+            self._register(relation, table)
+        except CdcError:
+            # The catalog's readers go on with the snapshots that it last heard of.
+            behind = self._noted(relation).registered is not None
+            raise
+        finally:
+            if purge or not behind:
+                table.sweep(purge=purge)
+                self._note(relation, version=table.version, oldest_read=table.oldest_read)
+        return []
+
+    def _register(self, relation: IcebergRelation, table: IcebergTable) -> None:
+        name, earlier = relation.in_catalog, self._noted(relation).registered
+        if earlier and earlier != name:
+            self._call(lambda catalog: catalog.drop_iceberg(Name(*earlier)))
+            self._note(relation, registered=None)
+        if name and (metadata := table.metadata):
+            url, known = table.metadata_url, earlier == name
+            if self._call(lambda catalog: catalog.put_iceberg(name, metadata, url, known=known)):
+                self._report(relation, *_FOREIGN_COMMIT)
+            self._note(relation, registered=tuple(name))
+            table.require_latest()
+
+    def _remove(self, known: Published) -> None:
+        try:
+            if name := known.registered:
+                self._call(lambda catalog: catalog.drop_iceberg(Name(*name)))
+        finally:
+            remove_table(self._lake.store, known.path)
+
+    def _call(self, call: Callable[[IcebergCatalog], T]) -> T | None:
+        """Call the catalog, if there is one. One that is out of reach is waited for only once."""
+        if self._outage:
+            raise self._outage
+        try:
+            return call(self._catalog) if self._catalog else None
+        except (Conflict, TableRefused):
+            raise
+        except CdcError as error:
+            self._outage = error
+            raise
+
+    @cached_property
+    def _catalog(self) -> IcebergCatalog | None:
+        return None
+
+    def _noted(self, relation: IcebergRelation) -> Published:
+        found = self._done.get(relation.name) or self._known.get(relation.name)
+        return found or Published(relation.path)
+
+    def _note(self, relation: IcebergRelation, **changes: object) -> None:
+        logs = tuple(layout.table_log(each, relation.kind.name) for each in relation.tables)
+        done = replace(
+            self._noted(relation), revision=relation.revision, logs=logs, fault=None, not_shown=None
+        )
+        self._done[relation.name] = replace(done, **changes)
+
+    def _report(self, relation: IcebergRelation, cause: str, fix: str) -> None:
+        if self._outage:
+            fault = Fault(FaultKind.NOT_REGISTERED, cause, fix, system="catalog")
+            self._faults["catalog"] = fault
+        else:
+            fault = Fault(FaultKind.NOT_REGISTERED, cause, fix, relation.name, "Iceberg")
+            self._faults |= dict.fromkeys((each.id for each in relation.tables), fault)
+
+    def _save(self, commit: Commit) -> None:
+        for name, done in self._done.items():
+            found = commit.log.get(PUBLISHED + name)
+            # Of two racing runs, the one with the later version tells what the table shows.
+            if not (found and done and found.version > done.version):
+                commit.set(PUBLISHED + name, done)
