@@ -1,3 +1,4 @@
+import itertools
 import json
 from contextlib import suppress
 from datetime import timedelta
@@ -163,3 +164,44 @@ def test_a_writer_can_read_its_staged_files(store):
         commit.upload(commit.stage("data/a.avro"), b"rows")
         staged = commit.staged()["data/a.avro"]
         assert staged.endswith(".avro") and store.read(staged) == b"rows"
+
+
+@pytest.mark.parametrize("overtake", ["commit", "purge", "remove"])
+@pytest.mark.parametrize("paused_at", ["put_if_absent", "replace"])
+def test_a_writer_that_is_overtaken_leaves_no_value(store, monkeypatch, overtake, paused_at):
+    name, write = Key("name", str), getattr(store, paused_at)
+    count_to(opened(store), 2)
+
+    def paused(*arguments):
+        monkeypatch.undo()
+        if overtake == "remove" and paused_at == "put_if_absent":
+            store.remove("log")
+        else:
+            opened(store).update(lambda commit: commit.set(name, None))
+            opened(store).tidy(everything=overtake != "commit" or paused_at == "replace")
+        store.remove("data")
+        return write(*arguments)
+
+    with suppress(Conflict), opened(store).begin() as commit:
+        commit.set(name, "secret")
+        store.write(commit.stage("data/a"), b"secret")
+        monkeypatch.setattr(store, paused_at, paused)
+        commit.commit()
+    files = [path for path in store.folder.rglob("*") if path.is_file()]
+    assert [path for path in files if b"secret" in path.read_bytes()] == []
+    assert opened(store).get(name) is None
+
+
+def test_a_log_that_is_purged_while_it_is_listed_is_not_damaged(store, monkeypatch):
+    count_to(opened(store), 3)
+    store.remove("log/head")
+    names, listings = store.names, itertools.count()
+
+    def purging(path):
+        found = names(path)
+        if next(listings) == 1:
+            opened(LocalStore(store.folder)).tidy(everything=True)
+        return found
+
+    monkeypatch.setattr(store, "names", purging)
+    assert opened(store).get(N) == 3
