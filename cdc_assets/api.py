@@ -7,6 +7,7 @@ the faults.
 import re
 from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeVar
 
@@ -15,6 +16,7 @@ from cdc_assets.config import Config, load_config
 from cdc_assets.config.base import require_known
 from cdc_assets.errors import CdcError, ConfigError, Fault, StepFailed
 from cdc_assets.lake import Lake
+from cdc_assets.lake.rereading import rereading
 from cdc_assets.model.reports import faults_of
 from cdc_assets.model.stream import Table
 from cdc_assets.sources import source_of
@@ -211,7 +213,8 @@ def read(
     """
     from cdc_assets.steps.read import read
 
-    return read(_open_to_read(config), table, as_of)
+    lake = _open_to_read(config)
+    return rereading(lake, lambda: read(lake, table, as_of))
 
 
 def sql(query: str, config: Settings = DEFAULT) -> "pa.Table":
@@ -233,7 +236,13 @@ def sql_batches(query: str, config: Settings = DEFAULT) -> "Iterator[pa.Table]":
     """
     from cdc_assets.steps.read import sql
 
-    return sql(_open_to_read(config), query)
+    lake = _open_to_read(config)
+
+    def begun() -> "Iterator[pa.Table]":
+        pieces = sql(lake, query)
+        return chain([next(pieces)], pieces)
+
+    yield from rereading(lake, begun)
 
 
 def export(
@@ -284,19 +293,32 @@ def compact(
     return _unless(faults_of(each for step in done.values() for each in step), done)
 
 
-def erase(table: str, keys: Names, config: Settings = DEFAULT) -> "Erased":
-    """Remove some keys' rows from every file of a table. `config` is as for `sync`.
+def erase(
+    table: str,
+    keys: Names = (),
+    config: Settings = DEFAULT,
+    *,
+    where: str | None = None,
+    past_only: bool = False,
+    dry_run: bool = False,
+) -> "Erased":
+    """Remove rows from every file of a table. It refuses a row that MySQL still has.
 
     Args:
         table: As database.table.
-        keys: A key of several columns is written "7,eu".
+        keys: The rows' keys. One of several columns is written "7,eu".
+        config: The path of a cdc.yaml, or a loaded one.
+        where: In place of keys, a condition in DuckDB's SQL. Every row that ever met it goes.
+        past_only: Keep the current version of a row that MySQL still has.
+        dry_run: Only count what would go.
 
     Example:
-        cdc_assets.erase("shop.users", ["7", "12"])
+        >>> erase("shop.users", where="email = 'ann@example.com'", dry_run=True).rows
     """
     from cdc_assets.steps.erase import erase
 
-    return erase(_open(config), table, [str(key) for key in _many(keys)])
+    texts = [str(key) for key in _many(keys)]
+    return erase(_open(config), table, texts, where=where, past_only=past_only, dry_run=dry_run)
 
 
 def forget(table: str, config: Settings = DEFAULT) -> list[Table]:

@@ -81,19 +81,36 @@ def compact(
 @app.command()
 def erase(
     table: TableName,
-    keys: Annotated[list[str], typer.Argument(metavar="KEY...", help="Such as 7, or 7,eu.")],
+    keys: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY]...", help="Such as 7, or 7,eu.")
+    ] = None,
     config: ConfigPath = DEFAULT,
+    where: Annotated[
+        str | None, typer.Option(help="In place of keys: all rows that ever met this condition.")
+    ] = None,
+    past_only: Annotated[
+        bool, typer.Option("--past-only", help="Keep the current version of a row that MySQL has.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count what would go.")] = False,
 ) -> None:
-    """Remove some keys' rows from every file of a table."""
-    erased = cdc_assets.erase(table, keys, config)
-    say(f"Erased {count(erased.rows, 'row')} from {count(erased.files, 'file')}.")
+    """Remove some rows from every file of a table."""
+    erased = cdc_assets.erase(
+        table, keys or (), config, where=where, past_only=past_only, dry_run=dry_run
+    )
+    verb = "Would erase" if dry_run else "Erased"
+    found = f"{count(erased.rows, 'row')} from {count(erased.files, 'file')}"
+    say(f"{verb} {found}, for {count(erased.keys, 'key')}.")
+    if erased.still_current:
+        say(f"The current version of {count(erased.still_current, 'row')} stays.")
     if erased.not_found:
         say(f"The lake holds no row for {count(len(erased.not_found), 'key')} of those.")
-    cleared = [f"The sink {name} has no rows of these keys now." for name in erased.sinks]
+    cleared = [f"The sink {name} has none of those rows now." for name in erased.sinks]
     for line in cleared + erased.unreached:
         say(line)
-    if not erased.rows:
-        raise cdc_assets.CdcError("Nothing was erased. Check the table and the keys.")
+    if not erased.rows and not dry_run:
+        raise cdc_assets.CdcError(
+            "Nothing was erased. Check the table, and the keys or the condition."
+        )
 
 
 @app.command()
