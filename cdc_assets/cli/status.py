@@ -49,6 +49,7 @@ def as_text(status: Status) -> str:
             for gap in source.gaps
         ),
         "\n".join(status.notes),
+        "\n".join(f"{each.name}: {text}" for each in status.sources for text in each.warnings),
     ]
     return "\n\n".join(str(part) for part in parts if part)
 

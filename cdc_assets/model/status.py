@@ -35,6 +35,8 @@ class SourceStatus:
     # Bytes of binlog, or messages.
     backlog: int | None = None
     gaps: list[LostChanges] = field(default_factory=list)
+    # What the source's producer may leave out, with no sign of it.
+    warnings: list[str] = field(default_factory=list)
     fault: str | None = None
 
 
