@@ -106,7 +106,7 @@ class Pipeline:
         tables = [table.name for table in lake.tables() if table.name.database == self.database]
         assert {table.table for table in tables} == names
         for name in tables:
-            assert_equals_source(read(lake, str(name)), self.server, *name)
+            assert_equals_source(read(lake, str(name)), self.server, *name, zero_dates=True)
 
 
 def source_columns(server, database, table):

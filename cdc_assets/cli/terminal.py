@@ -9,7 +9,11 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from rich.status import Status
 
-_VISIBLE = {code: repr(chr(code))[1:-1] for code in (*range(32), *range(127, 160))}
+_VISIBLE = {code: repr(chr(code))[1:-1] for code in range(32)}
+# The other controls, and marks that reorder the text around them. JSON reads this escape too.
+_CONTROLS = (*range(127, 160), *range(0x202A, 0x202F), *range(0x2066, 0x206A))
+_VISIBLE |= {code: f"\\u{code:04x}" for code in _CONTROLS}
+_VISIBLE_IN_LINES = {code: text for code, text in _VISIBLE.items() if chr(code) not in "\n\t"}
 
 
 class _Progress(logging.Handler):
@@ -19,7 +23,7 @@ class _Progress(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.WARNING:
-            warn(record.getMessage())
+            warn(visible(record.getMessage()))
         elif sys.stderr.isatty():
             from rich.console import Console
             from rich.text import Text
@@ -27,7 +31,7 @@ class _Progress(logging.Handler):
             if self.spinner is None:
                 self.spinner = Console(stderr=True).status("")
                 self.spinner.start()
-            self.spinner.update(Text(record.getMessage()))
+            self.spinner.update(Text(visible(record.getMessage())))
 
     def clear(self) -> None:
         if self.spinner:
@@ -54,16 +58,16 @@ def progress() -> Iterator[None]:
 
 def say(*lines: str) -> None:
     _progress.clear()
-    print(*lines, sep="\n", flush=True)
+    print("\n".join(lines).translate(_VISIBLE_IN_LINES), flush=True)
 
 
 def warn(message: str) -> None:
     _progress.clear()
-    print(message, file=sys.stderr)
+    print(message.translate(_VISIBLE_IN_LINES), file=sys.stderr)
 
 
 def visible(value: str) -> str:
-    """A value from a table must not steer the terminal."""
+    """Escape a name or value, which must not steer the terminal."""
     return value.translate(_VISIBLE)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from datetime import timedelta
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import (
@@ -67,13 +67,15 @@ def _is_regex(pattern: str) -> bool:
 
 
 @cache
-def _compile(pattern: str) -> re.Pattern[str]:
-    return re.compile(pattern[1:-1] if _is_regex(pattern) else fnmatch.translate(pattern))
+def _compile(pattern: str, fold: bool = False) -> re.Pattern[str]:
+    regex = pattern[1:-1] if _is_regex(pattern) else fnmatch.translate(pattern)
+    return re.compile(regex, re.IGNORECASE if fold else 0)
 
 
-def matches(pattern: str, name: TableName | str) -> bool:
-    """Whether a glob, or a /regex/, covers the whole of database.table."""
-    return pattern == str(name) or _compile(pattern).fullmatch(str(name)) is not None
+def matches(pattern: str, name: TableName | str, fold: bool = False) -> bool:
+    """Whether a glob, or a /regex/, covers the whole of database.table. `fold` ignores case."""
+    same = pattern.lower() == str(name).lower() if fold else pattern == str(name)
+    return same or _compile(pattern, fold).fullmatch(str(name)) is not None
 
 
 def _pattern(text: str) -> str:
@@ -143,18 +145,27 @@ class Selection(Section):
 
     include: Patterns = ("*",)
     exclude: Patterns = ()
+    _folds: bool = False
 
     def selects(self, name: TableName) -> bool:
-        return any(matches(pattern, name) for pattern in self.include) and not any(
-            matches(pattern, name) for pattern in self.exclude
-        )
+        included = any(self.matches(pattern, name) for pattern in self.include)
+        return included and not any(self.matches(pattern, name) for pattern in self.exclude)
+
+    def matches(self, pattern: str, name: TableName) -> bool:
+        return matches(pattern, name, self._folds)
+
+    def folded(self) -> Self:
+        """Copy the section, for a server to which letter case means nothing in names."""
+        copy = self.model_copy()
+        copy._folds = True
+        return copy
 
 
 def unmatched(
-    setting: str, patterns: Iterable[str], tables: Collection[TableName]
+    setting: str, patterns: Iterable[str], tables: Collection[TableName], fold: bool = False
 ) -> Iterator[tuple[Literal["warning"], str]]:
     """Warn of each pattern that matches no table. That is no error: its table may yet come."""
     for pattern in patterns:
-        if tables and not any(matches(pattern, name) for name in tables):
+        if tables and not any(matches(pattern, name, fold) for name in tables):
             hint = suggest(pattern, map(str, tables))
             yield "warning", f"{pattern}, under {setting}, matches no table. {hint}"

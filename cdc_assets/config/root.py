@@ -1,7 +1,7 @@
 """The top level of cdc.yaml."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self
@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from cdc_assets.config.base import LocalPath, OneOrMany, Pattern, Section, is_name, matches
+from cdc_assets.config.base import LocalPath, OneOrMany, Pattern, Section, is_name, matches, suggest
 from cdc_assets.config.dagster import DagsterSettings
 from cdc_assets.config.engine import EngineSettings
 from cdc_assets.config.envelope import EnvelopeSink
@@ -57,6 +57,8 @@ class _Index(NamedTuple):
     """The keys under `tables`, so that thousands of names are not each tried on every table."""
 
     order: dict[str, int]
+    # By the name that each matches, in lower case if names are folded.
+    names: dict[str, list[str]]
     patterns: list[str]
     joined: list[str]
 
@@ -72,10 +74,27 @@ class Config(Section):
     sinks: dict[Name, AnySink] = Field(default_factory=dict)
     jobs: Annotated[tuple[LocalPath, ...], OneOrMany] = ()
     dagster: DagsterSettings = Field(default_factory=DagsterSettings)
+    _folds: bool = False
+    _keeping_deleted: frozenset[TableName] = frozenset()
+
+    def with_lake(self, folding: Collection[str], keeping_deleted: Collection[TableName]) -> Self:
+        """Add what a lake remembers: which sources fold names, and which tables keep deletes."""
+        sources = {
+            name: each.folded() if name in folding else each for name, each in self.sources.items()
+        }
+        sinks = {name: each.folded() if folding else each for name, each in self.sinks.items()}
+        copy = self.model_copy(update={"sources": sources, "sinks": sinks})
+        copy._folds, copy._keeping_deleted = bool(folding), frozenset(keeping_deleted)
+        return copy
+
+    @property
+    def folds_names(self) -> bool:
+        return self._folds
 
     def table(self, name: TableName) -> TableSettings:
-        """The settings of every entry that matches. Later ones win, but masks add up."""
-        merged: dict[str, Any] = {}
+        """Merge the entries that match a table. Later ones win, but masks add up."""
+        # Only `deletes: remove` itself gives up the deleted rows, and no line that went missing.
+        merged: dict[str, Any] = {"deletes": "keep"} if name in self._keeping_deleted else {}
         for settings in self.entries(name).values():
             for key in settings.model_fields_set:
                 value = getattr(settings, key)
@@ -84,24 +103,31 @@ class Config(Section):
         return TableSettings.model_construct(**merged)
 
     def entries(self, name: TableName) -> dict[str, TableSettings]:
-        """Those under `tables` that match this table, or one that it is a shard of."""
+        """Find the entries under `tables` that match this table, or one that it is a shard of."""
         names = [name, *self.joined_into(name)]
-        order, patterns, _ = self._index
-        found = {str(each) for each in names if str(each) in order}
-        found |= {pattern for pattern in patterns for each in names if matches(pattern, each)}
+        order, by_name, patterns, _ = self._index
+        found = {key for each in names for key in by_name.get(self._fold(str(each)), ())}
+        found |= {key for key in patterns for each in names if matches(key, each, self._folds)}
         return {key: self.tables[key] for key in sorted(found, key=order.__getitem__)}
 
     def joined_into(self, name: TableName) -> list[TableName]:
         return [
             TableName(*joined.split(".", 1))
             for joined in self._index.joined
-            if any(matches(shard, name) for shard in self.tables[joined].shards)
+            if any(matches(shard, name, self._folds) for shard in self.tables[joined].shards)
         ]
+
+    def _fold(self, name: str) -> str:
+        return name.lower() if self._folds else name
 
     @cached_property
     def _index(self) -> _Index:
+        by_name: dict[str, list[str]] = {}
+        for key in self.tables:
+            by_name.setdefault(self._fold(key), []).append(key)
         return _Index(
             {key: position for position, key in enumerate(self.tables)},
+            by_name,
             [key for key in self.tables if not is_name(key)],
             [key for key, settings in self.tables.items() if settings.shards],
         )
@@ -120,6 +146,18 @@ class Config(Section):
                     f"tables.{joined} has `from`, so it must be one name, written database.table"
                 )
         return self
+
+
+def unmatched_entries(config: Config, names: Collection[TableName]) -> list[str]:
+    """Say of each entry under `tables` that matches none of these that it has no effect."""
+    unused = {key for key, settings in config.tables.items() if not settings.allow_missing}
+    for name in names if unused else ():
+        unused -= config.entries(name).keys()
+    return [
+        f"{key}, under tables, matches no table. {suggest(key, map(str, names))} If it is yet to "
+        "be made, add allow_missing: true to that entry."
+        for key in sorted(unused if names else ())
+    ]
 
 
 def parse_config(given: Any, folder: Path) -> Config:

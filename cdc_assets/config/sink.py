@@ -10,3 +10,8 @@ class Sink(Selection):
     type: str
     # Where in the stream a new sink begins.
     start: Literal["earliest", "latest"] | datetime = "earliest"
+
+    @property
+    def address(self) -> str:
+        """The settings that say where it writes."""
+        return repr([getattr(self, key, None) for key in ("database", "brokers", "url")])

@@ -19,6 +19,7 @@ from cdc_assets.jobs import flink
 from cdc_assets.jobs.state import State
 from cdc_assets.lake import Lake
 
+_FLOATS = ("FLOAT", "DOUBLE")
 _FRACTIONAL = re.compile(r"DECIMAL\(\d+,[1-9]\d*\)")
 _ISO = "%Y-%m-%dT%H:%M:%S.%f"
 
@@ -127,21 +128,30 @@ def as_json(columns: Mapping[str, str]) -> str:
         value = _plain(quote(name), kind)
         # DuckDB's own would pad a long decimal with zeros.
         members[name] = value if _FRACTIONAL.fullmatch(kind) else f"CAST(to_json({value}) AS TEXT)"
+        if kind in _FLOATS:
+            # JSON has no such numbers, so they are strings, as Flink writes them.
+            members[name] = f"""COALESCE('"' || {_not_finite(name)} || '"', {members[name]})"""
     return json_object(members, nulls=True)
 
 
 def as_text(name: str, kind: str) -> str:
     """Build SQL for a column as it stands in JSON, without quotes."""
-    return f"CAST({_plain(quote(name), kind)} AS TEXT)"
+    text = f"CAST({_plain(quote(name), kind)} AS TEXT)"
+    return f"COALESCE({_not_finite(name)}, {text})" if kind in _FLOATS else text
+
+
+def _not_finite(name: str) -> str:
+    value = quote(name)
+    infinite = f"CASE WHEN {value} > 0 THEN 'Infinity' ELSE '-Infinity' END"
+    return f"CASE WHEN isnan({value}) THEN 'NaN' WHEN isinf({value}) THEN {infinite} END"
 
 
 def _plain(value: str, kind: str) -> str:
     if kind == "BLOB":
         return f"to_base64({value})"
-    if kind in ("FLOAT", "DOUBLE"):
-        # JSON has no NaN, and a FLOAT would gain digits that it never had.
-        exact = f"CAST(CAST({value} AS TEXT) AS DOUBLE)" if kind == "FLOAT" else value
-        return f"CASE WHEN isfinite({value}) THEN {exact} END"
+    if kind in _FLOATS:
+        # A FLOAT would gain digits that it never had.
+        return f"CAST(CAST({value} AS TEXT) AS DOUBLE)" if kind == "FLOAT" else value
     if _FRACTIONAL.fullmatch(kind):
         return rf"regexp_replace(CAST({value} AS TEXT), '(\.\d+?)0+$', '\1')"
     if re.fullmatch(r"TIMESTAMP[\w ]*", kind):

@@ -118,8 +118,9 @@ class ChangeBuffer:
             self._wait(_WRITING_BYTES - pending.bytes)
             self._writing.add(self._pool.submit(self._write, name, pending), pending.bytes)
 
-    def finish(self) -> list[tuple[TableName, ChangeSet]]:
-        for name in list(self._pending):
+    def finish(self, only: list[TableName] | None = None) -> list[tuple[TableName, ChangeSet]]:
+        """Write the rows of these tables, or of all, and list every change set so far."""
+        for name in only or list(self._pending):
             self.flush(name)
         self._wait(-1)
         return self._written

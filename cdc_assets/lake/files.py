@@ -102,3 +102,9 @@ def read_bytes(lake: "Lake", file: DataFile) -> bytes:
 
 def read_file(lake: "Lake", file: DataFile, fields: Sequence[Field]) -> pa.Table:
     return format_of(file.path).decode(read_bytes(lake, file), fields)
+
+
+def require_files(lake: "Lake", files: Iterable[DataFile]) -> None:
+    """Raise DamagedFile for the first that is missing or has changed."""
+    for file in files:
+        read_bytes(lake, file)

@@ -25,6 +25,8 @@ CURRENT_ROWS = Key("current", RowSet)
 PROGRESS = Key("table/", Progress)
 _SOURCES = Key("source/", str)
 _FORMAT = Key("format", int)
+# The ids of the sources whose servers fold names, and the tables that hold deleted rows.
+_FOLDING, _KEEPING = Key("folding/", bool), Key("keeping-deleted/", TableName)
 
 
 class Settings(Struct, frozen=True):
@@ -49,6 +51,35 @@ class Lake:
         self.root = self.log(layout.LAKE_LOG)
         self.fence.adopt(self.root)
         self._sources: dict[str, SourceLog] = {}
+        self._complete_config()
+
+    def _complete_config(self) -> None:
+        folding = dict(self.root.items(_FOLDING))
+        keeping = [name for _, name in self.root.items(_KEEPING)]
+        if folding or keeping:
+            names = [name for name, each in self.source_ids().items() if each in folding]
+            self.config = self.config.with_lake(names, keeping)
+
+    def note_folded_names(self, source_id: str) -> None:
+        """Have cdc.yaml's table names match in any letter case, as this source's server does."""
+        if not self.root.get(_FOLDING + source_id):
+            self.root.set_once(_FOLDING + source_id, True)
+            self._complete_config()
+
+    def note_deletes(self, tables: Iterable[Table]) -> None:
+        """Remember which tables keep their deleted rows, before a merge goes by that."""
+        changed = {}
+        for table in tables:
+            keeps = self.config.table(table.name).deletes == "keep"
+            if keeps == (self.root.get(_KEEPING + table.id) is None):
+                changed[table.id] = table.name if keeps else None
+
+        def change(commit: Commit) -> None:
+            for table_id, name in changed.items():
+                commit.set(_KEEPING + table_id, name)
+
+        if changed:
+            self.root.update(change)
 
     @property
     def exists(self) -> bool:
@@ -177,13 +208,18 @@ class Lake:
         if not only:
             return tables
         chosen: dict[str, Table] = {}
+        joined: dict[str, list[Table]] = {}
+        named: dict[str, list[Table]] = {}
+        for table in tables:
+            named.setdefault(str(table.name), []).append(table)
+            for name in self.config.joined_into(table.name):
+                joined.setdefault(str(name), []).append(table)
+        by_id = {table.id: [table] for table in tables}
         for wanted in only:
-            found = (
-                [each for each in tables if wanted in map(str, self.config.joined_into(each.name))]
-                or [table for table in tables if wanted == str(table.name)]
-                or [table for table in tables if wanted == table.id]
-                or [table for table in tables if matches(wanted, table.name)]
-            )
+            found = joined.get(wanted) or named.get(wanted) or by_id.get(wanted)
+            found = found or [
+                each for each in tables if matches(wanted, each.name, self.config.folds_names)
+            ]
             if not found:
                 hint = suggest(wanted, (str(table.name) for table in tables))
                 raise ConfigError(

@@ -1,19 +1,22 @@
 """The one writer of the streams: what the capture loop adds to a source's tables."""
 
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, Self
 
 from msgspec.structs import replace
 
+from cdc_assets.errors import DamagedFile, OutOfMemory
 from cdc_assets.lake import layout, partitions, snapshots
 from cdc_assets.lake.lake import Lake
 from cdc_assets.lake.mask_settings import check_names
 from cdc_assets.lake.source_log import CHECKPOINT, REPARTITIONING, TABLES, SourceLog, schema_key
-from cdc_assets.lake.stream import Segment
+from cdc_assets.lake.stream import Segment, Stream
 from cdc_assets.model.definition import Lineage, TableDefinition, TableName
 from cdc_assets.model.schema import Mask, TableSchema, continues
 from cdc_assets.model.stream import (
+    Cause,
     ChangeSet,
     Checkpoint,
     CopyOf,
@@ -24,18 +27,33 @@ from cdc_assets.model.stream import (
     Repaired,
     RepairRequest,
     Reset,
+    Skipped,
     Snapshot,
     SnapshotRequest,
     Table,
 )
-from cdc_assets.privacy import masks
+from cdc_assets.privacy.inheritance import Relatives, masked_schema
 from cdc_assets.storage import documents
 
 if TYPE_CHECKING:
     from cdc_assets.lake.changes import ChangeBuffer
     from cdc_assets.model.rows import Block
 
+logger = logging.getLogger(__name__)
 _RECENT_ENTRIES = 8
+_SKIPS_LISTED = 10
+_VACATING = (Cause.DROPPED, Cause.RENAMED)
+# Yields the repair rows that do to a table what the reset at the end of its stream does.
+Restate = Callable[[Stream], Iterator["Block"]]
+
+
+class _UncommittedStream(Stream):
+    def __init__(self, lake: Lake, table: Table, schemas: Mapping[int, TableSchema]) -> None:
+        super().__init__(lake, table)
+        self._new_schemas = schemas
+
+    def schema(self, version: int | None = None) -> TableSchema:
+        return self._new_schemas.get(version or self.table.schema) or super().schema(version)
 
 
 class StreamWriter:
@@ -44,7 +62,8 @@ class StreamWriter:
     It is a context manager, and each of its methods is one transition of a table's state.
     """
 
-    def __init__(self, lake: Lake, source: SourceLog) -> None:
+    def __init__(self, lake: Lake, source: SourceLog, restate: Restate | None = None) -> None:
+        self._restate_rows = restate
         self.lake = lake
         self.source = source
         self._exits = ExitStack()
@@ -58,7 +77,9 @@ class StreamWriter:
         """Start the next commit."""
         self._exits.close()
         self.attempt = self._exits.enter_context(self.source.log.begin())
-        self._schemas: dict[TableName, TableSchema] = {}
+        self._schemas: dict[tuple[TableName, int], TableSchema] = {}
+        # By table, the seqs of the rows that restate a reset.
+        self._restated: dict[TableName, list[range]] = {}
         self._changed: set[TableName] = set()
         self._entries: list[tuple[TableName, Entry]] = []
         self._buffer: ChangeBuffer | None = None
@@ -75,7 +96,8 @@ class StreamWriter:
         return self._buffer.total if self._buffer else 0
 
     def schema(self, name: TableName) -> TableSchema:
-        return self._schemas.get(name) or self.source.schema(self.tables[name])
+        table = self.tables[name]
+        return self._schemas.get((name, table.schema)) or self.source.schema(table)
 
     def advance(self, ts: int) -> None:
         """Say that the source has reached this time."""
@@ -86,7 +108,13 @@ class StreamWriter:
         if name not in self.tables:
             table_id = self.lake.claim_table_id(self.source.id, name)
             self.tables[name] = Table(table_id, self.source.id, name)
-        return self._update(name, retired=None)
+        if (was := self.tables[name].retired) and was.cause in _VACATING:
+            # The changes still add up to the rows that it had when it went.
+            self._restate(name)
+        skipped = [
+            replace(each, until=each.until or self.watermark) for each in self.tables[name].skipped
+        ]
+        return self._update(name, retired=None, skipped=tuple(skipped))
 
     def define(
         self,
@@ -95,6 +123,7 @@ class StreamWriter:
         lineage: Sequence[Lineage] | None = None,
         *,
         masks_from: TableName,
+        arriving: TableSchema | None = None,
         lossless: bool = False,
         or_resnapshot: Reason | None = None,
         confirmed: Mapping[str, Mask | None] | None = None,
@@ -102,19 +131,17 @@ class StreamWriter:
         """Give a table its next definition. False if its old rows do not carry over to that.
 
         In that case, given `or_resnapshot`, a gap comes first. `masks_from` is the table that it
-        was copied or renamed from, or else its own name.
+        was copied or renamed from, or else its own name. After a rename, `arriving` is its schema.
         """
         table, config = self.follow(name), self.lake.config
         previous = self.schema(name) if table.schema else None
-        schema = masks.masked_schema(
+        relatives = Relatives(masks_from, self.tables.keys, self._schema_if_any, arriving)
+        schema = masked_schema(
             config,
             name,
-            previous,
             definition,
             lineage,
-            masks_from,
-            self.tables,
-            self.schema,
+            relatives,
             lossless=lossless,
             confirmed=confirmed or {},
         )
@@ -127,7 +154,7 @@ class StreamWriter:
         self._update(name, described=True, fault=None, cascaded=cascaded)
         if previous is None or replace(schema, version=previous.version) != previous:
             self._add(name, NewSchema(self._next(), self.watermark, schema.version))
-            self._schemas[name] = schema
+            self._schemas[name, schema.version] = schema
             self.attempt.set(schema_key(table.id, schema.version), schema)
             self._update(name, schema=schema.version)
         return carried
@@ -189,18 +216,26 @@ class StreamWriter:
 
     def empty(self, name: TableName, reason: Reason, renamed_to: TableName | None = None) -> None:
         """Say that from here the table has no rows."""
-        seq, version = self._next(), self.tables[name].schema
-        self._add(name, Reset(seq, self.watermark, reason, version, seq, renamed_to=renamed_to))
+        reset = Reset(
+            0, self.watermark, reason, self.tables[name].schema, self.seq, None, renamed_to
+        )
+        # A table that has gone keeps the rows that it had last, and so do its changes.
+        if reason.cause is not Cause.DROPPED and not renamed_to:
+            self._restate(name, reset)
+        seq = self._next()
+        self._add(name, replace(reset, seq=seq, replay_from=seq))
         self._drop_requests(name)
         self._update(name, fault=None, incomplete=None)
 
     def publish(self, name: TableName, snapshot: Snapshot, replay_from: int) -> None:
         """Meet the table's request with its finished snapshot."""
-        table, seq = self.tables[name], self._next()
+        table = self.tables[name]
         assert table.snapshot_request
         reason = table.snapshot_request.reason
         manifest = layout.snapshot_manifest(table, table.snapshot_request.seq)
-        self._add(name, Reset(seq, self.watermark, reason, table.schema, replay_from, manifest))
+        reset = Reset(0, self.watermark, reason, table.schema, replay_from, manifest)
+        self._restate(name, reset)
+        self._add(name, replace(reset, seq=self._next()))
         raw = table.raw or any(file.raw for file in snapshot.files)
         self._update(name, snapshot_request=None, fault=None, incomplete=None, raw=raw)
 
@@ -210,6 +245,12 @@ class StreamWriter:
     def retire(self, name: TableName, reason: Reason) -> None:
         self._drop_requests(name)
         self._update(name, retired=reason, described=False, fault=None)
+        if reason.cause in (Cause.DESELECTED, Cause.GONE):
+            # A table that is found gone may have been so since the last commit.
+            self.note_skipped(name, Skipped(self.source.checkpoint.watermark, None, reason.text))
+
+    def note_skipped(self, name: TableName, skipped: Skipped) -> None:
+        self._update(name, skipped=(*self.tables[name].skipped, skipped)[-_SKIPS_LISTED:])
 
     def forget(self, name: TableName) -> None:
         """Remove a table's state and schemas."""
@@ -223,7 +264,7 @@ class StreamWriter:
         """Commit all this together with `position`, and return the new rows."""
         if self._schemas:
             self._check_masks()
-        written = self._buffer.finish() if self._buffer else []
+        written = self._marked(self._buffer.finish() if self._buffer else [])
         added: dict[TableName, list[Entry]] = {name: [] for name in self._changed}
         for name, entry in sorted([*self._entries, *written], key=lambda pair: pair[1].seq):
             added.setdefault(name, []).append(entry)
@@ -236,6 +277,57 @@ class StreamWriter:
         self.attempt.set(CHECKPOINT, Checkpoint(self.seq, self.watermark, position, first_ts))
         self.attempt.commit()
         return [(self.tables[name], changes) for name, changes in written]
+
+    def _schema_if_any(self, name: TableName) -> TableSchema | None:
+        return self.schema(name) if name in self.tables and self.tables[name].schema else None
+
+    def _restate(self, name: TableName, reset: Reset | None = None) -> None:
+        """Append what a reset does as repair rows, so that a table's changes add up to its rows."""
+        table = self.tables[name]
+        entries = [*table.recent, *(entry for each, entry in self._entries if each == name)]
+        first_load = not table.earlier and not any(isinstance(each, Reset) for each in entries)
+        if first_load or not self._restate_rows:
+            return
+        stream, first = self._uncommitted(name, reset), self.seq + 1
+        try:
+            for block in self._restate_rows(stream):
+                self.append(block, self.watermark)
+        except (DamagedFile, OutOfMemory) as error:
+            logger.warning("The changes of %s leave out what a reset did to it. %s", name, error)
+            why = "its earlier rows could not be read, to tell what a reset did to them"
+            self.note_skipped(name, Skipped(self.watermark, self.watermark, why))
+        if self._buffer:
+            self._buffer.flush(name)
+        self._restated.setdefault(name, []).append(range(first, self.seq + 1))
+
+    def _uncommitted(self, name: TableName, reset: Reset | None) -> Stream:
+        """Open a table's stream as it would be if this commit, and then this reset, were made."""
+        table = self.tables[name]
+        written = self._marked(self._buffer.finish([name]) if self._buffer else [])
+        staged = self.attempt.staged()
+        added = [entry for each, entry in self._entries if each == name]
+        for changes in (changes for each, changes in written if each == name):
+            files = (replace(file, path=staged[file.path]) for file in changes.files)
+            added.append(replace(changes, files=tuple(files)))
+        added.sort(key=lambda entry: entry.seq)
+        added += [replace(reset, seq=self.seq + 1)] if reset else []
+        schemas = {version: each for (of, version), each in self._schemas.items() if of == name}
+        return _UncommittedStream(
+            self.lake, replace(table, recent=(*table.recent, *added)), schemas
+        )
+
+    def _marked(
+        self, written: list[tuple[TableName, ChangeSet]]
+    ) -> list[tuple[TableName, ChangeSet]]:
+        return [
+            (
+                name,
+                replace(changes, restates=True)
+                if any(changes.seq in each for each in self._restated.get(name, ()))
+                else changes,
+            )
+            for name, changes in written
+        ]
 
     def _update(self, name: TableName, **fields: Any) -> Table:
         self.tables[name] = replace(self.tables[name], **fields)

@@ -1,6 +1,7 @@
 """A table as the lake stores it. A stored column never changes its id, name or type."""
 
 from collections.abc import Mapping, Sequence
+from datetime import date
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -86,6 +87,28 @@ class TableSchema(Struct, frozen=True, omit_defaults=True, dict=True):
     @cached_property
     def ids(self) -> frozenset[int]:
         return frozenset(column.id for column in self.columns)
+
+    @cached_property
+    def by_name(self) -> dict[str, Column]:
+        """The columns, by lower-case name."""
+        return {column.name.lower(): column for column in self.columns}
+
+    @cached_property
+    def masks(self) -> dict[str, Mask]:
+        """By lower-case name, the mask of the last column to have had it."""
+        latest = {column.name.lower(): column.mask for column in self.retired + self.columns}
+        return {name: mask for name, mask in latest.items() if mask}
+
+    @property
+    def fills_raw(self) -> bool:
+        """Whether older rows get a raw value, such as a zero date, from an added column."""
+        for column in (*self.columns, *self.retired):
+            if column.type.name in MOMENTS and column.fill and not column.mask:
+                try:
+                    date.fromisoformat(column.fill[:10])
+                except ValueError:
+                    return True
+        return False
 
     @property
     def last_id(self) -> int:

@@ -111,6 +111,8 @@ class ChangeSet(_Entry, frozen=True):
     files: tuple[DataFile, ...]
     # Some row has `_cdc_missing`.
     has_partial_images: bool = False
+    # The rows only say what a reset does, so that the changes add up. No replay applies them.
+    restates: bool = False
 
     @property
     def rows(self) -> int:
@@ -196,6 +198,14 @@ class RepairRequest(Struct, frozen=True, omit_defaults=True):
     deferrable: bool = False
 
 
+class Skipped(Struct, frozen=True):
+    """A time whose changes are not in a table's stream. It has no end while it goes on."""
+
+    since: int
+    until: int | None
+    reason: str
+
+
 class Table(Struct, frozen=True, omit_defaults=True):
     # Permanent, and unique in the lake: the database and table as Hive and the folders name them.
     id: str
@@ -215,6 +225,8 @@ class Table(Struct, frozen=True, omit_defaults=True):
     incomplete: Reason | None = None
     snapshot_request: SnapshotRequest | None = None
     repairs: tuple[RepairRequest, ...] = ()
+    # The last few of them.
+    skipped: tuple[Skipped, ...] = ()
     # Stored names of the columns that its changes are partitioned by, after `dt`.
     partition_by: tuple[str, ...] = ()
     # Some file has a `_cdc_raw_*` value.

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Protocol, cast, runtime_checkable
 
 from cdc_assets.lake import Lake
+from cdc_assets.model.stream import Table
 from cdc_assets.sinks.base import Erasure, Feed
 
 
@@ -15,11 +16,20 @@ class SinkModule(Protocol):
         A CdcError is the whole sink's fault. One table's is given to `feed.fail`.
         """
 
+    def place(self, feed: Feed) -> str:
+        """Tell the destination from any other, however cdc.yaml names it."""
+
     def due(self, feed: Feed) -> bool:
         """Tell whether what is pending is worth a run now. A sensor asks, so it reads no data."""
 
     def check(self, lake: Lake, name: str) -> None:
         """Try the destination for real. Raises a CdcError with the fix."""
+
+
+@runtime_checkable
+class ReloadingSink(Protocol):
+    def missing(self, feed: Feed) -> list[Table]:
+        """List the tables that were delivered, and that the destination no longer has."""
 
 
 @runtime_checkable

@@ -1,5 +1,6 @@
 """What a sink is given: the tables that it is behind on, and where it begins in each."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,19 +12,21 @@ from zoneinfo import ZoneInfo
 from msgspec import Struct
 
 from cdc_assets.config.base import require_known
-from cdc_assets.errors import Fault
+from cdc_assets.errors import ConfigError, Fault
 from cdc_assets.lake import Lake, layout
 from cdc_assets.lake.consumer import Consumer
 from cdc_assets.lake.stream import Stream
-from cdc_assets.model.days import now, to_micros
+from cdc_assets.model.days import end_of, now, to_datetime, to_micros
 from cdc_assets.model.schema import Column
 from cdc_assets.model.stream import ChangeSet, Progress, Reset, Table
-from cdc_assets.storage.log import Key, Log
+from cdc_assets.storage.log import Commit, Key, Log
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 _BEGAN = Key("began", dict[str, int])
+# A digest of the destination as cdc.yaml names it, and what it turned out to be.
+_ADDRESS, _PLACE = Key("address", str), Key("place", str)
 
 
 class Position(Struct, frozen=True, omit_defaults=True):
@@ -100,7 +103,7 @@ class Feed:
 
     @cached_property
     def log(self) -> Log:
-        """The sink's own log in the lake. Its key "began" is the feed's."""
+        """The sink's own log in the lake. Its "began", "address" and "place" are the feed's."""
         return self.lake.log(layout.sink_log(self.name))
 
     def pending(self) -> list[Table]:
@@ -122,21 +125,62 @@ class Feed:
             sum(isinstance(entry, Reset) for entry in entries),
         )
 
+    @property
+    def moved(self) -> bool:
+        """Whether cdc.yaml names another destination than at the last run."""
+        return self.log.get(_ADDRESS) != self._address
+
+    def settle(self, place: str) -> None:
+        """Note the destination. If it is really another, the sink starts again from `start`."""
+        another = self.log.get(_PLACE) not in (None, place)
+        if another:
+            self.consumer.put(dict.fromkeys(self.consumer.progress))
+            self.consumer.save()
+
+        def change(commit: Commit) -> None:
+            for table_id, _ in self.log.items(POSITIONS) if another else ():
+                commit.set(POSITIONS + table_id, None)
+            commit.set(_ADDRESS, self._address)
+            commit.set(_PLACE, place)
+
+        self.log.update(change)
+
     def begin(self) -> None:
         """Fix what `start: latest` means, once. A table that is made later is then sent whole."""
+        self.check_start()
         if self.settings.start == "latest":
             sources = map(self.lake.source_by_id, self.lake.source_ids().values())
             self.log.set_once(_BEGAN, {source.id: source.checkpoint.seq for source in sources})
 
+    def check_start(self) -> None:
+        """Refuse a new sink whose `start` lies before the changes that the lake has."""
+        if self._start_ts is None or any(each.seq for each in self.consumer.progress.values()):
+            return
+        earliest = max((_complete_from(Stream(self.lake, each)) for each in self.tables), default=0)
+        if self._start_ts < earliest:
+            moment = to_datetime(earliest + 999_999).replace(microsecond=0).isoformat()
+            raise ConfigError(
+                f"sinks.{self.name}.start is before the first changes that the lake has.",
+                f"The earliest time that works is {moment}. For all that it has, write: earliest",
+            )
+
     def start(self, table: Table) -> Position:
         """Find where `start` puts the sink in a table that it has no position for."""
-        start = self.settings.start
-        if isinstance(start, datetime):
-            zone = start.tzinfo or ZoneInfo(self.lake.config.lake.timezone)
-            moment = to_micros(start.replace(tzinfo=zone))
-            return Position(Stream(self.lake, table).seq_at(moment - 1))
-        began = self.log.get(_BEGAN) if start == "latest" else None
+        if self._start_ts is not None:
+            return Position(Stream(self.lake, table).seq_at(self._start_ts - 1))
+        began = self.log.get(_BEGAN) if self.settings.start == "latest" else None
         return Position(min(table.seq, (began or {}).get(table.source, 0)))
+
+    @cached_property
+    def _start_ts(self) -> int | None:
+        if not isinstance(start := self.settings.start, datetime):
+            return None
+        zone = start.tzinfo or ZoneInfo(self.lake.config.lake.timezone)
+        return to_micros(start.replace(tzinfo=zone))
+
+    @cached_property
+    def _address(self) -> str:
+        return hashlib.sha256(self.settings.address.encode()).hexdigest()[:16]
 
     def note(self, seqs: Mapping[str, int], rows: Mapping[str, int] | None = None) -> None:
         """Save after a commit, by table id, how far the sink is and how many rows that added."""
@@ -153,3 +197,9 @@ class Feed:
             self.faults[table.id] = fault
             self.consumer.fail(table, fault.text)
         self.consumer.save()
+
+
+def _complete_from(stream: Stream) -> int:
+    """Find the time from which the lake has every change of a table's source that it took in."""
+    horizon = stream.archive.horizon
+    return end_of(horizon.dt, stream.archive.zone) if horizon else stream.source.checkpoint.first_ts

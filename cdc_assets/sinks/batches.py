@@ -123,7 +123,8 @@ class _StreamMerge:
         table, position = stream.table, self._at[stream.table.id]
         # Until its first snapshot a table sends nothing, if the sink is to have that.
         waiting = self._snapshot and not position.loaded
-        if isinstance(item, ChangeSet) and not waiting:
+        # A sink gets what a reset does from the reset, and so not from the rows that restate it.
+        if isinstance(item, ChangeSet) and not waiting and not item.restates:
             schema = stream.schema(item.files[0].schema)
             item = (Part(table, schema, rows) for rows in stream.batches(item, position.seq))
         if isinstance(item, Iterator):

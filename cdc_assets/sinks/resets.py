@@ -6,15 +6,14 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from cdc_assets.engines import DuckDB
-from cdc_assets.engines.sql import ascending, names, subquery
+from cdc_assets.engines.sql import ascending, names
 from cdc_assets.lake.batches import whole_updates
 from cdc_assets.lake.files import with_fields
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.arrow import arrow_schema
 from cdc_assets.model.schema import CHANGE_FIELDS, TableSchema
-from cdc_assets.tables import select
-from cdc_assets.tables.difference import difference
-from cdc_assets.tables.replay import Plan, plan, rows_of
+from cdc_assets.tables.difference import as_applied, between
+from cdc_assets.tables.replay import rows_of
 
 
 class ResetRows(NamedTuple):
@@ -30,19 +29,20 @@ def reset_rows(stream: Stream, seq: int, *, whole: bool, skip: int) -> ResetRows
 
     Their order is always the same, so a run can go on after the first `skip`.
     """
-    new = _as_sent(stream, seq)
-    old, schema = None if whole else _as_sent(stream, seq - 1), new.schema
+    new = as_applied(stream, seq)
+    assert new
+    old, schema = None if whole else as_applied(stream, seq - 1), new.schema
 
     def pieces() -> Iterator[pa.Table]:
         with DuckDB(stream.lake) as engine:
-            rows = rows_of(engine, stream, new)
             if old is None:
-                order = ascending(schema.key_fields or schema.fields)
+                order, rows = (
+                    ascending(schema.key_fields or schema.fields),
+                    rows_of(engine, stream, new),
+                )
                 rows = f"SELECT 'insert' AS _cdc_op, * FROM ({rows}) AS found ORDER BY {order}"
             else:
-                before = subquery(rows_of(engine, stream, old))
-                had = select.project(before, old.schema, schema, ())
-                rows = difference(engine, had, rows, schema)
+                rows = between(engine, stream, old, new)
             time = f"MAKE_TIMESTAMP({new.ts}::BIGINT)"
             own = f"{seq} AS _cdc_seq, {time} AS _cdc_ts, {time} AS _cdc_source_ts"
             items = f"_cdc_op, {own}, {not whole} AS _cdc_repair, {names(schema.fields)}"
@@ -53,10 +53,3 @@ def reset_rows(stream: Stream, seq: int, *, whole: bool, skip: int) -> ResetRows
 
     files = [*new.files, *(old.files if old else ())]
     return ResetRows(schema, new.ts, sum(file.size for file in files), pieces() if files else ())
-
-
-def _as_sent(stream: Stream, seq: int) -> Plan:
-    """Plan what a sink holds that has had every change up to a seq, those in a gap too."""
-    found = plan(stream, stream.lake.current(stream.table), seq, through_gaps=True)
-    assert found
-    return found

@@ -66,6 +66,12 @@ class Source(ABC):
     ) -> list[Verdict]:
         """Compare tables with MySQL, and with `repair` put right what needs no resnapshot."""
 
+    def describe(self, lake: Lake) -> None:
+        """Give a new lake the definitions of the tables, if that needs no rows to be read."""
+        if self.has_binlog_positions:
+            # Its first capture begins at the log's end.
+            self.capture(lake, lambda: None)
+
     def positions(self, lake: Lake) -> tuple[BinlogPosition, BinlogPosition] | None:
         """Read the first and the last binlog position of the lake, if the source has such."""
         return None

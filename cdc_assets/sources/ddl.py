@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 from msgspec.structs import replace
 
 from cdc_assets.model.definition import TableDefinition, TableName
+from cdc_assets.model.schema import TableSchema
 from cdc_assets.model.stream import Cause, CopyOf, Reason, Table
 from cdc_assets.mysql.ddl.effects import (
     Altered,
@@ -33,9 +34,9 @@ class MovingTable:
     # These are None for a table that was not followed.
     table: Table | None = None
     definition: TableDefinition | None = None
-    # Its rows, if the lake has them all, and how their columns are stored.
+    schema: TableSchema | None = None
+    # Its rows, if the lake has them all.
     rows: CopyOf | None = None
-    storage: object = None
 
     @property
     def reason(self) -> Reason:
@@ -70,7 +71,9 @@ class DdlApplier(ABC, Generic[Tables]):
                         vacated[moving.origin] = new
                     vacated.pop(new, None)
                     tables.inherit_masks(new, moving.masks_from)
+                    tables.arriving = {new: moving.schema}
                     self.arrive(new, moving)
+                    tables.arriving = {}
                 case Dropped(name):
                     self.leave(name)
                     vacated[name] = None
@@ -96,7 +99,7 @@ class DdlApplier(ABC, Generic[Tables]):
         moving = MovingTable(name, self.tables.mask_origins.pop(name, name))
         if table := self.tables.followed(name):
             moving.table, moving.definition = table, self.tables.definition(name)
-            moving.storage = self._storage(name)
+            moving.schema = self.writer.schema(name)
             if not table.snapshot_request:
                 moving.rows = CopyOf(table.id, self.writer.seq, 0)
             elif name in self.tables.untouched:
@@ -106,9 +109,10 @@ class DdlApplier(ABC, Generic[Tables]):
 
     def take_rows(self, name: TableName, moving: MovingTable) -> bool:
         """Have a renamed table's snapshot copied within the lake, if its rows fit as they are."""
-        if not moving.rows or moving.storage != self._storage(name):
+        schema = self.writer.schema(name)
+        if not (moving.rows and moving.schema) or _storage(moving.schema) != _storage(schema):
             return False
-        self.writer.copy_from(name, replace(moving.rows, schema=self.writer.schema(name).version))
+        self.writer.copy_from(name, replace(moving.rows, schema=schema.version))
         self.tables.untouched.add(name)
         return True
 
@@ -133,5 +137,6 @@ class DdlApplier(ABC, Generic[Tables]):
     @abstractmethod
     def unlogged(self, effect: Rewritten | Unknown) -> None: ...
 
-    def _storage(self, name: TableName) -> object:
-        return [(column.mask, column.keeps_raw) for column in self.writer.schema(name).columns]
+
+def _storage(schema: TableSchema) -> object:
+    return [(column.mask, column.keeps_raw) for column in schema.columns]

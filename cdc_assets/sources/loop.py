@@ -4,16 +4,20 @@ import logging
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, suppress
-from typing import Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 
 from cdc_assets.errors import CdcError, Conflict
 from cdc_assets.lake import Lake, snapshots
 from cdc_assets.lake.source_log import SourceLog
+from cdc_assets.lake.stream import Stream
 from cdc_assets.lake.writer import StreamWriter
 from cdc_assets.model.reports import CaptureReport
 from cdc_assets.model.stream import Snapshot, Table
 from cdc_assets.sources.ddl import Tables
 from cdc_assets.sources.requests import apply_request, pending_requests
+
+if TYPE_CHECKING:
+    from cdc_assets.model.rows import Block
 
 logger = logging.getLogger(__name__)
 _Read = TypeVar("_Read", contravariant=True)
@@ -38,6 +42,13 @@ class LogReader(Protocol[_Read]):
 
     def hand_over(self, tables: _Read, table: Table, snapshot: Snapshot) -> None:
         """Publish a finished snapshot, if the log has been read far enough for it."""
+
+
+def _restated(stream: Stream) -> "Iterator[Block]":
+    # Imported here, since few captures meet a reset and only those need an engine.
+    from cdc_assets.sources.repair_rows import restated
+
+    return restated(stream)
 
 
 class CaptureLoop(Generic[Tables]):
@@ -76,7 +87,7 @@ class CaptureLoop(Generic[Tables]):
     @contextmanager
     def batch(self) -> Iterator[Tables]:
         """Commit what the block does to the tables, unless the log has moved since it was read."""
-        with StreamWriter(self.lake, self.log) as writer:
+        with StreamWriter(self.lake, self.log, _restated) as writer:
             self.tables = self._tables_of(writer)
             yield self.tables
             self._commit()
@@ -99,7 +110,7 @@ class CaptureLoop(Generic[Tables]):
         return [path for path in pending_requests(self.log) if path not in self._refused]
 
     def _read(self, reader: LogReader[Tables]) -> None:
-        with StreamWriter(self.lake, self.log) as writer:
+        with StreamWriter(self.lake, self.log, _restated) as writer:
             self.tables, began = self._tables_of(writer), time.monotonic()
             with closing(reader.read(self.tables)) as boundaries:
                 for _ in boundaries:

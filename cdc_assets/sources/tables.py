@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from cdc_assets.lake.writer import StreamWriter
 from cdc_assets.model.definition import Lineage, TableDefinition, TableName
+from cdc_assets.model.schema import TableSchema
 from cdc_assets.model.stream import Cause, Reason, Table
 from cdc_assets.storage.log import Key
 
@@ -19,6 +20,8 @@ class SourceTables:
         self.writer = writer
         # For a table that has yet to be defined, the one whose masks it inherits.
         self.mask_origins = dict(writer.source.log.get(_MASK_ORIGINS) or ())
+        # The schemas of tables that a statement is renaming, by their new names.
+        self.arriving: dict[TableName, TableSchema | None] = {}
         # Renamed tables that still hold just the rows they came with.
         self.untouched: set[TableName] = set()
 
@@ -55,6 +58,7 @@ class SourceTables:
             definition,
             lineage,
             masks_from=self.mask_origins.get(name, name),
+            arriving=self.arriving.get(name),
             lossless=lossless,
             or_resnapshot=or_resnapshot,
         )

@@ -1,6 +1,7 @@
 """Reading a source's log into its tables' streams."""
 
 from cdc_assets.lake import Lake
+from cdc_assets.lake.rereading import rereading
 from cdc_assets.model.reports import CaptureReport
 from cdc_assets.sinks import first_gtids
 from cdc_assets.sources import source_of
@@ -9,4 +10,5 @@ from cdc_assets.sources import source_of
 def capture(lake: Lake, name: str) -> CaptureReport:
     """Bring a source's streams up to its position now, with its snapshots and repairs."""
     lake.migrate()
-    return source_of(lake.config, name).capture(lake, lambda: first_gtids(lake, name))
+    source = source_of(lake.config, name)
+    return rereading(lake, lambda: source.capture(lake, lambda: first_gtids(lake, name)))

@@ -13,7 +13,7 @@ from cdc_assets.lake.stream import Stream
 from cdc_assets.model.reports import Outcome
 from cdc_assets.model.stream import Table
 from cdc_assets.tables.base import DerivedTable, Update
-from cdc_assets.tables.registry import DAILY, HISTORY
+from cdc_assets.tables.registry import CURRENT, DAILY, HISTORY
 
 
 def update(
@@ -28,6 +28,8 @@ def update(
     tables = [table for table in tables if kind.enabled(lake.config.table(table.name))]
     if not tables:
         return []
+    if kind.name == CURRENT.name:
+        lake.note_deletes(tables)
     consumer, held = Consumer(lake, kind.consumer), tables_with_stale_views(lake, kind)
     if wanted is None:
         tables = [table for table in tables if kind.due(lake, table, consumer.position(table))]

@@ -1,13 +1,14 @@
 """Delivering the streams to the sinks."""
 
 import logging
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
-from cdc_assets.errors import CdcError, Fault
+from cdc_assets.errors import CdcError, Fault, FaultKind
 from cdc_assets.lake import Lake
 from cdc_assets.model.status import SinkStatus
-from cdc_assets.sinks import sink_module
+from cdc_assets.sinks import ReloadingSink, sink_module
 from cdc_assets.sinks.base import Feed
 
 logger = logging.getLogger(__name__)
@@ -28,14 +29,31 @@ def publish(
 
     Without `finish`, a sink that gathers small changes into larger files may wait for more.
     """
+    report, seen = _publish(lake, sinks, only, finish), set[Fault]()
+    # Another command may have replaced the file. Damage shows in the same file twice.
+    while new := {f for f in report.faults.values() if f.kind is FaultKind.DAMAGED_FILE} - seen:
+        seen |= new
+        lake.refresh()
+        again = _publish(lake, sinks, only, finish)
+        rows = {name: Counter(own) + Counter(again.rows[name]) for name, own in report.rows.items()}
+        report = PublishReport({name: dict(own) for name, own in rows.items()}, again.faults)
+    return report
+
+
+def _publish(
+    lake: Lake, sinks: Collection[str], only: Collection[str], finish: bool
+) -> PublishReport:
     report = PublishReport()
     for feed in [Feed(lake, name, only) for name in sinks or lake.config.sinks]:
         try:
+            sink = sink_module(feed.settings.type)
+            if feed.moved:
+                feed.settle(sink.place(feed))
             feed.begin()
-            if feed.pending():
-                sink = sink_module(feed.settings.type)
-                if finish or sink.due(feed):
-                    sink.publish(feed)
+            if finish and isinstance(sink, ReloadingSink):
+                feed.note({table.id: 0 for table in sink.missing(feed)})
+            if feed.pending() and (finish or sink.due(feed)):
+                sink.publish(feed)
         except CdcError as error:
             report.faults[feed.name] = Fault.of(error, system=feed.name)
             feed.fail(feed.pending(), Fault.of(error))
@@ -53,6 +71,8 @@ def publish(
 def publish_due(lake: Lake, name: str) -> bool:
     """Whether a sensor should start a run for this sink. It does not call the destination."""
     feed = Feed(lake, name)
+    if feed.moved and any(each.seq for each in feed.consumer.progress.values()):
+        return True
     return bool(feed.pending()) and sink_module(feed.settings.type).due(feed)
 
 
@@ -78,4 +98,5 @@ def sink_status(lake: Lake, name: str) -> SinkStatus:
 
 def check_sink(lake: Lake, name: str) -> None:
     """Try a sink. Raises a CdcError with the fix if it cannot be written to."""
+    Feed(lake, name).check_start()
     sink_module(lake.config.sinks[name].type).check(lake, name)

@@ -6,7 +6,14 @@ from cdc_assets.catalog.iceberg import missing_tables, publishing_faults
 from cdc_assets.errors import CdcError
 from cdc_assets.lake import Lake, snapshots
 from cdc_assets.model.days import to_datetime
-from cdc_assets.model.status import JobStatus, SourceStatus, Status, TableState, TableStatus
+from cdc_assets.model.status import (
+    JobStatus,
+    LostChanges,
+    SourceStatus,
+    Status,
+    TableState,
+    TableStatus,
+)
 from cdc_assets.model.stream import Progress, Table
 from cdc_assets.sources import source_of
 from cdc_assets.steps import merge
@@ -42,6 +49,11 @@ def source_status(lake: Lake, name: str) -> SourceStatus:
         source_of(lake.config, name).ask_status(source, found)
     except CdcError as error:
         found.fault = str(error)
+    for table in source.tables():
+        for each in table.skipped:
+            until = to_datetime(each.until) if each.until else found.complete_until
+            reason = f"changes of {table.name} were skipped: {each.reason}"
+            found.gaps.append(LostChanges(to_datetime(each.since), until, reason))
     return found
 
 

@@ -1,11 +1,13 @@
 """The steps in the order that brings everything up to date."""
 
+import logging
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import chain
 
 from cdc_assets.catalog import register
 from cdc_assets.config.base import require_known
+from cdc_assets.config.root import unmatched_entries
 from cdc_assets.errors import CdcError, ConfigError, Fault
 from cdc_assets.lake import Lake, snapshots
 from cdc_assets.model.reports import CaptureReport, Outcome, faults_of, stale
@@ -18,6 +20,7 @@ from cdc_assets.steps.repartition import repartition
 from cdc_assets.steps.snapshot import snapshot
 from cdc_assets.tables.registry import CURRENT, of_rows
 
+logger = logging.getLogger(__name__)
 # DDL or a busy keyless table can void a snapshot, and a cascade can ask for another.
 _SNAPSHOT_ROUNDS = snapshots.KEYLESS_TRIES + 2
 
@@ -35,6 +38,8 @@ class SyncReport:
 def sync(lake: Lake, source: str | None = None, only: Collection[str] = ()) -> SyncReport:
     """Bring everything up to where the sources are now. A fault stops only what it must."""
     report = load(lake, source, only)
+    for text in unmatched_entries(lake.config, [each.name for each in lake.tables(retired=True)]):
+        logger.warning("%s", text)
     report.faults += faults_of(repartition(lake, lake.tables(source, only)))
     tables = lake.tables(source, only, retired=True)
     outcomes = {kind: update(kind, lake, tables) for kind in of_rows()}

@@ -19,7 +19,16 @@ def verify(
     """Compare tables with MySQL. A `turn`, which rises by one each time, takes a share of each."""
     report = VerifyReport()
     for name, own in lake.by_source(tables).items():
-        verdicts = source_of(lake.config, name).verify(lake, own, report, repair, turn)
+        source = source_of(lake.config, name)
+        verdicts = source.verify(lake, own, report, repair, turn)
+        for at, verdict in enumerate(verdicts):
+            # Another command may have replaced the file. Damage shows in the same file twice.
+            fault = None
+            while verdict.damaged and verdict.fault != fault:
+                fault = verdict.fault
+                lake.refresh()
+                [verdict] = source.verify(lake, [verdict.table], report, repair, turn)
+            verdicts[at] = verdict
         report.verdicts += verdicts
         if repair and (wrong := [each for each in verdicts if each.differing or each.damaged]):
             _finish_repairs(lake, name, wrong, report)

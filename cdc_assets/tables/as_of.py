@@ -74,6 +74,9 @@ def plan_at(stream: Stream, ts: int) -> Plan:
         raise RowsUnknown(f"{unknown}: a gap began at {clock(gap.ts)} ({gap.reason}). {again}")
     if table.retired and seq == table.seq and not _ends_empty(stream) and ts > entries[-1].ts:
         raise RowsUnknown(f"{unknown}: it is no longer followed ({table.retired}).")
+    for each in table.skipped:
+        if each.since < ts and (each.until is None or ts < each.until):
+            raise RowsUnknown(f"{unknown}: its changes were skipped then ({each.reason}). {again}")
     if repair := next((each for each in table.repairs if each.ts <= ts), None):
         raise CdcError(f"{unknown} yet: {repair.reason}. Run: cdc-assets sync")
     if inside := [

@@ -76,11 +76,12 @@ def _runs(entries: Iterable[Entry], limit: int) -> Iterator[list[Entry]]:
     run: list[Entry] = []
     waiting: list[Entry] = []
     sizes: Counter[tuple[str | None, ...]] = Counter()
+    restates = False
     for entry in [*entries, None]:
         if run and isinstance(entry, Repaired):
             waiting.append(entry)
             continue
-        if run and isinstance(entry, ChangeSet):
+        if run and isinstance(entry, ChangeSet) and entry.restates == restates:
             for file in entry.files:
                 sizes[file.partition] += file.size
             if max(sizes.values()) <= limit * 1.1 and sizes.total() <= limit * _FILES_IN_MEMORY:
@@ -89,6 +90,7 @@ def _runs(entries: Iterable[Entry], limit: int) -> Iterator[list[Entry]]:
         yield from filter(None, [run, *([each] for each in waiting)])
         run, waiting = [], []
         if isinstance(entry, ChangeSet):
+            restates = entry.restates
             run, sizes = [entry], Counter({file.partition: file.size for file in entry.files})
         elif entry:
             yield [entry]

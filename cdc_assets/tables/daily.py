@@ -20,6 +20,8 @@ from cdc_assets.tables.base import DerivedTable, Update
 logger = logging.getLogger(__name__)
 # The last day of those that have all been built, or found to be unknown, with its seq.
 _THROUGH = Key("through", tuple[str, int])
+# The seq up to which resnapshots have been looked for.
+_CHECKED = Key("checked", int)
 
 
 class DailyRows(DerivedTable):
@@ -36,7 +38,7 @@ class DailyRows(DerivedTable):
     def update(self, run: Update) -> list[Outcome]:
         stream, table = run.stream, run.stream.table
         if run.days is None:
-            done = _catch_up(stream)
+            done = _rebuild_lost(stream) + _catch_up(stream)
         else:
             done = each_day(table, run.days, partial(_build, stream))
         _, seq = self.log(stream.lake, table).get(_THROUGH) or ("", 0)
@@ -62,6 +64,20 @@ def whole_days(
         owed = {dt for dt in whole if first <= dt and not (table.retired and dt >= last)}
         whole -= owed.difference(built.get(table.id, ()))
     return whole
+
+
+def _rebuild_lost(stream: Stream) -> list[Outcome]:
+    """Check every day after a resnapshot, which is the remedy for a lost file."""
+    log, table = DAILY.log(stream.lake, stream.table), stream.table
+    # Only the last entries are looked at, so that this costs a quiet table nothing.
+    resets = (each for each in table.recent if isinstance(each, Reset) and each.snapshot)
+    if max((each.seq for each in resets), default=0) <= (log.get(_CHECKED) or 0):
+        return []
+    days = each_day(table, DAILY.parts(stream.lake, table), partial(_build_if_known, stream))
+    outcomes = [each for each in days if each.changed or each.fault]
+    if not any(each.fault for each in outcomes):
+        log.update(partial(Commit.set, key=_CHECKED, value=table.seq))
+    return outcomes
 
 
 def _catch_up(stream: Stream) -> list[Outcome]:
@@ -121,11 +137,10 @@ def _build(stream: Stream, dt: str) -> Outcome:
 
 
 def _whole(lake: Lake, built: RowSet) -> bool:
-    from cdc_assets.lake.files import read_bytes
+    from cdc_assets.lake.files import require_files
 
     try:
-        for file in built.files:
-            read_bytes(lake, file)
+        require_files(lake, built.files)
     except DamagedFile as error:
         logger.warning("%s is damaged, so its day is built again.", error.path)
         return False

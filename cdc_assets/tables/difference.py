@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 
 from cdc_assets.engines.base import Engine
-from cdc_assets.engines.sql import ascending, names, same, with_signs
+from cdc_assets.engines.sql import ascending, names, same, subquery, with_signs
+from cdc_assets.lake.stream import Stream
 from cdc_assets.model.schema import Field, TableSchema
+from cdc_assets.tables import select
+from cdc_assets.tables.replay import Plan, plan, rows_of
 
 
 def only_in(rows: str, other: str, fields: Sequence[Field]) -> str:
@@ -31,3 +34,14 @@ def difference(engine: Engine, old: str, new: str, schema: TableSchema) -> str:
     # Deletes come first: to MySQL, a key that differs only in case may be the same one.
     order = f"_cdc_op <> 'delete', {ascending(schema.key_fields or schema.fields)}, _cdc_op DESC"
     return f"SELECT * FROM ({' UNION ALL '.join(selects)}) AS changed ORDER BY {order}"
+
+
+def as_applied(stream: Stream, seq: int) -> Plan | None:
+    """Plan the rows of a reader who has applied every change up to a seq, those in a gap too."""
+    return plan(stream, stream.lake.current(stream.table), seq, through_gaps=True)
+
+
+def between(engine: Engine, stream: Stream, old: Plan, new: Plan) -> str:
+    """Select the changes that lead from one plan's rows to another's, in the later schema."""
+    had = select.project(subquery(rows_of(engine, stream, old)), old.schema, new.schema, ())
+    return difference(engine, had, rows_of(engine, stream, new), new.schema)

@@ -2,13 +2,18 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
+
+from msgspec.structs import replace
 
 from cdc_assets.config.tables import TableSettings
+from cdc_assets.errors import DamagedFile
 from cdc_assets.lake import layout
+from cdc_assets.lake.stream import Stream
 from cdc_assets.model.reports import Outcome
 from cdc_assets.model.schema import MISSING, REPAIR, SEQ, VALID_FROM, VALID_TO, Field
-from cdc_assets.model.stream import RowSet
-from cdc_assets.storage.log import Key
+from cdc_assets.model.stream import DataFile, Range, Reset, RowSet
+from cdc_assets.storage.log import Commit, Key
 from cdc_assets.tables.base import DerivedTable, Update
 
 logger = logging.getLogger(__name__)
@@ -28,14 +33,12 @@ class RowHistory(DerivedTable):
         return HISTORY_FIELDS
 
     def update(self, run: Update) -> list[Outcome]:
-        from cdc_assets.tables.history_writer import advanced
-
         table, log = run.stream.table, self.log(run.stream.lake, run.stream.table)
         valid, past = self.key + "valid", self.key + "past"
         before = log.get(valid), log.get(past)
         files = {file for each in before if each for file in each.files}
         with log.begin(hold=run.hold) as commit:
-            if after := advanced(run.stream, *before, commit):
+            if after := _advanced(run.stream, *before, commit):
                 old, files = files, {file for each in after for file in each.files}
                 commit.delete_after_grace({layout.folder_of(file.path) for file in old - files})
                 commit.set(valid, after[0])
@@ -48,3 +51,51 @@ class RowHistory(DerivedTable):
 
 
 HISTORY = RowHistory()
+
+
+def _advanced(
+    stream: Stream, valid: RowSet | None, past: RowSet | None, commit: Commit
+) -> tuple[RowSet, RowSet] | None:
+    """Bring the versions up to the stream, from its start if one of their files is lost."""
+    from cdc_assets.lake.files import require_files
+    from cdc_assets.tables.history_writer import advanced
+
+    try:
+        # Past versions are otherwise never read, and a resnapshot is the remedy for a lost file.
+        entries = stream.entries(past.seq) if past else ()
+        if past and any(isinstance(each, Reset) and each.snapshot for each in entries):
+            require_files(stream.lake, past.files)
+        return advanced(stream, valid, past, commit)
+    except DamagedFile as error:
+        files = [file for each in (valid, past) if each for file in each.files]
+        if not any(error.path.endswith(file.path) for file in files):
+            raise
+        logger.warning("%s is damaged, so the history is built again.", error.path)
+    commit.forget_staged()
+    after = advanced(stream, None, None, commit)
+    if after and past and (older := _before_horizon(stream, past.files, commit)):
+        return after[0], replace(after[1], ranges=(Range((), older), *after[1].ranges))
+    return after
+
+
+def _before_horizon(
+    stream: Stream, files: Sequence[DataFile], commit: Commit
+) -> tuple[DataFile, ...]:
+    """Copy the past versions that are still whole, and that retention has left no changes for."""
+    from cdc_assets.engines import DuckDB
+    from cdc_assets.lake.files import require_files
+    from cdc_assets.tables import select
+    from cdc_assets.tables.as_of import write_folder
+
+    if (horizon := stream.archive.horizon) is None:
+        return ()
+    whole, schema = [], stream.schema()
+    for file in files:
+        with suppress(DamagedFile):
+            require_files(stream.lake, [file])
+            whole.append(file)
+    with DuckDB(stream.lake) as engine:
+        rows = select.stored(engine, stream, whole, schema, HISTORY_FIELDS)
+        rows = f"SELECT * FROM ({rows}) WHERE EPOCH_US(_cdc_valid_to) <= {horizon.reset.ts}"
+        folder = HISTORY.folder(stream.table, commit.unique())
+        return write_folder(engine, rows, schema, HISTORY_FIELDS, commit, folder, whole)

@@ -8,7 +8,9 @@ _OWN = {field.name for field in (*CHANGE_FIELDS, DELETED, ORIGIN)}
 def shown(schema: TableSchema, *, raw: bool) -> list[tuple[str, Field]]:
     """List the fields with their names. Raw values are shown only for a table that has some."""
     named = [(_name(column), column.value) for column in schema.columns if column.value]
-    raws = [(each.raw.name, each.raw) for each in schema.columns if each.raw and each.value]
+    raws = [
+        (f"_cdc_raw_{_name(each)}", each.raw) for each in schema.columns if each.raw and each.value
+    ]
     return named + raws if raw else named
 
 

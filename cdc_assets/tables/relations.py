@@ -143,7 +143,7 @@ def shown(schema: TableSchema, *, raw: bool) -> list[str]:
 def _current_rows(engine: Engine, stream: Stream, current: RowSet) -> Part:
     schema = stream.schema(current.schema)
     rows = select.rows(engine, stream, current.files, schema)
-    items = shown(schema, raw=stream.table.raw)
+    items = shown(schema, raw=stream.table.raw or schema.fills_raw)
     if stream.lake.config.table(stream.table.name).deletes == "keep":
         items.append(f"COALESCE({DELETED.name}, FALSE) AS {DELETED.name}")
     else:
@@ -160,7 +160,7 @@ def _change_rows(engine: Engine, stream: Stream) -> str:
     ]
     rows = select.stored(engine, stream, files, schema, CHANGE_FIELDS, [*schema.columns, *gone])
     items = [
-        *shown(schema, raw=stream.table.raw),
+        *shown(schema, raw=stream.table.raw or schema.fills_raw),
         *(f"{quote(column.stored)} AS {labels.former_name(column)}" for column in gone),
         *(field.name for field in CHANGE_FIELDS),
     ]
@@ -168,7 +168,7 @@ def _change_rows(engine: Engine, stream: Stream) -> str:
 
 
 def _shown(stream: Stream, rows: str, schema: TableSchema, own: Sequence[str] = ()) -> Part:
-    items = [*shown(schema, raw=stream.table.raw), *own]
+    items = [*shown(schema, raw=stream.table.raw or schema.fills_raw), *own]
     return f"SELECT {', '.join(items)} FROM ({rows}) AS shown", schema
 
 

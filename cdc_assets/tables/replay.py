@@ -82,7 +82,7 @@ def plan(
         if isinstance(entry, Gap) and entry.seq > origin.seq and not through_gaps:
             gap = entry
             break
-        if isinstance(entry, ChangeSet) and entry.seq > after:
+        if isinstance(entry, ChangeSet) and entry.seq > after and not entry.restates:
             sets.append(entry)
         if entry.seq > seq:
             seq, ts = min(entry.seq, until), entry.ts

@@ -101,7 +101,7 @@ def test_doctor_names_each_pattern_that_matches_nothing(cdc, shop):
         sinks={"out": {"type": "hudi", "url": "hudi", "include": f"{db}.u"}},
     )
     cdc("sync")
-    said = cdc("doctor")
+    said = cdc("doctor", code=1)
     for slip in (f"{db}.x*, under exclude", f"{db}.tt, under tables", f"{db}.u, under include"):
         assert f"{slip}, matches no table. Did you mean '{db}.t'" in said
     assert said.count("matches no table") == 3

@@ -159,7 +159,7 @@ def test_json_as_people_save_it(tmp_path, rows_of, text):
         ("json", b'{"id": "one"}\n', "id is not BIGINT"),
     ],
 )
-def test_doubtful_input_stops_the_job(tmp_path, rows_of, format, data, message):
+def test_ambiguous_input_stops_the_job(tmp_path, rows_of, format, data, message):
     (tmp_path / "in").write_bytes(data)
     schema = COLUMNS if format == "csv" else CITIES[0]
     with pytest.raises(CdcError, match=message):
@@ -231,3 +231,14 @@ def test_record_past_a_limit_is_refused(tmp_path, rows_of, record, message):
     (tmp_path / "in").write_text(record.replace("%s", "x" * (40 << 20)))
     with pytest.raises(CdcError, match=message):
         rows_of(step("FileStreamSource", path="in", format__type="json", schema={"id": "a"}))
+
+
+def test_nan_and_infinity_are_not_written_as_null(tmp_path, rows_of):
+    (tmp_path / "in.csv").write_text("NaN\nInfinity\n-Infinity\n1.5\n")
+    source = step(
+        "FileStreamSource",
+        path="in.csv",
+        format__type="csv",
+        schema=[{"field": "x", "type": "double"}],
+    )
+    assert [row["x"] for row in rows_of(source)] == ["NaN", "Infinity", "-Infinity", 1.5]

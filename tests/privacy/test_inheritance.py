@@ -1,13 +1,12 @@
 """Which columns a mask reaches as a table is altered, renamed or copied."""
 
 import json
-from types import SimpleNamespace
 
 import pytest
 
 from cdc_assets.config import load_config
 from cdc_assets.model.definition import QUERIED, TableName
-from cdc_assets.privacy.masks import masked_schema
+from cdc_assets.privacy.inheritance import Relatives, masked_schema
 from tests.model.test_schema import defined
 
 USERS = TableName("shop", "users")
@@ -56,8 +55,7 @@ def test_masks_are_inherited(tmp_path, table, origin, columns, told, masks):
     config, schemas = load_config(tmp_path / "cdc.yaml"), {}
 
     def define(name, masks_from, definition, lineage):
-        known = {each: SimpleNamespace(schema=1) for each in schemas}
-        arguments = (schemas.get(name), definition, lineage, masks_from, known, schemas.get)
+        arguments = (definition, lineage, Relatives(masks_from, schemas.keys, schemas.get))
         schemas[name] = masked_schema(config, name, *arguments, lossless=True, confirmed={})
         return {each.name: each.mask for each in schemas[name].columns if each.mask}
 

@@ -232,12 +232,13 @@ def test_a_crash_around_the_commit_loses_and_doubles_nothing(pipeline, monkeypat
 
 
 def test_a_folder_that_lost_its_log_is_not_begun_again(pipeline):
-    with_sink(pipeline).check("CREATE TABLE t (id INT PRIMARY KEY)")
-    with_sink(pipeline, url="unmounted").run("INSERT INTO t VALUES (1)")
+    with_sink(pipeline, url="volume").check("CREATE TABLE t (id INT PRIMARY KEY)")
+    (pipeline.folder / "volume").rename(pipeline.folder / "unmounted")
+    pipeline.run("INSERT INTO t VALUES (1)")
     [fault] = map(str, sync(pipeline.lake()).faults)
     assert "not the folder that this sink has written to" in fault
 
 
-def test_tagged_gtids_are_spelled_as_mysql_does():
+def test_tagged_gtids_are_written_as_mysql_does():
     gtids, executed = pa.chunked_array([["u:4", "u:t:1", "u:5"]]), GtidSet.parse("u:1-5:t:1")
     assert cumulative(gtids, {}, executed).to_pylist() == ["u:1-4", "u:1-4:t:1", str(executed)]

@@ -22,7 +22,7 @@ def test_shards_of_two_sources_join_while_their_alters_differ(pipeline, clock, t
             "crm.users": {"from": f"/{db}\\.u_\\d/", "daily": True, "history": True},
             "crm.*": {"hash": "email"},
         },
-        hash_key="pepper",
+        hash_key="pepper" * 6,
     )
     one, two, three = f"eu:{db}.u_1", f"us:{db}.u_2", f"us:{db}.u_3"
     for shard in "12":
@@ -61,6 +61,7 @@ def test_shards_of_two_sources_join_while_their_alters_differ(pipeline, clock, t
 
     with pytest.raises(ConfigError, match="3 of them have that key"):
         erase(pipeline.lake(), "crm.users", ["1"])
+    pipeline.run("DELETE FROM u_3 WHERE id = 9")
     assert erase(pipeline.lake(), "crm.users", ["9"]).rows
     pipeline.run("DROP TABLE u_1")
     pipeline.sync()

@@ -61,6 +61,11 @@ def publish(feed: Feed) -> None:
     retry(lambda: _EnvelopeRun(feed).run())
 
 
+def place(feed: Feed) -> str:
+    assert isinstance(feed.settings, EnvelopeSink)
+    return open_store(feed.settings.url, feed.lake.config).url()
+
+
 def check(lake: Lake, name: str) -> None:
     settings = lake.config.sinks[name]
     assert isinstance(settings, EnvelopeSink)

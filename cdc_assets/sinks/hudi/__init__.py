@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from datetime import timedelta
+from functools import cache
 
 from cdc_assets.catalog import hudi, register
 from cdc_assets.catalog.base import HudiRelation
@@ -17,11 +18,8 @@ from cdc_assets.model.stream import Table
 from cdc_assets.sinks.base import Erasure, Feed
 from cdc_assets.sinks.hudi.schema import META_FIELDS
 from cdc_assets.sinks.hudi.table import HudiTable
-from cdc_assets.storage.log import Key
 from cdc_assets.storage.stores import Store, open_store
 from cdc_assets.storage.stores.check import check_store
-
-_PLACE = Key("place", str)
 
 
 def publish(feed: Feed) -> None:
@@ -40,7 +38,6 @@ def _deliver(feed: Feed, tables: Callable[[], list[Table]], *, scrub: bool) -> N
     settings = feed.settings
     assert isinstance(settings, HudiSink)
     store = open_store(settings.url, feed.lake.config)
-    _notice_move(feed, f"{settings.database} at {store.url()}")
     done: list[Table] = []
     rows: Counter[str] = Counter()
     relations = {}
@@ -98,10 +95,13 @@ def _catch_up(
     return written
 
 
-def _notice_move(feed: Feed, place: str) -> None:
-    """Mark every table as pending if the url or the database has changed."""
-    was = feed.log.get(_PLACE)
-    if was != place:
-        if was:
-            feed.note({table.id: 0 for table in feed.tables})
-        feed.log.update(lambda commit: commit.set(_PLACE, place))
+def place(feed: Feed) -> str:
+    assert isinstance(feed.settings, HudiSink)
+    return f"{feed.settings.database} at {open_store(feed.settings.url, feed.lake.config).url()}"
+
+
+def missing(feed: Feed) -> list[Table]:
+    assert isinstance(feed.settings, HudiSink)
+    names = cache(open_store(feed.settings.url, feed.lake.config).names)
+    delivered = (table for table in feed.tables if feed.consumer.position(table).rows)
+    return [each for each in delivered if each.id.split(".")[1] not in names(each.id.split(".")[0])]

@@ -17,7 +17,7 @@ from cdc_assets.model.stream import RepairRequest, Table
 from cdc_assets.mysql.connection import Connection, connect
 from cdc_assets.mysql.server import wait_until_visible
 from cdc_assets.sources.mysql.repair.buckets import find_suspects
-from cdc_assets.sources.mysql.repair.reading import Comparison, SourceRead, can_look_up, identity
+from cdc_assets.sources.mysql.repair.reading import Comparison, SourceRead, can_look_up
 from cdc_assets.sources.mysql.repair.rounds import repair_requested
 from cdc_assets.sources.mysql.repair.rows import append_repairs
 from cdc_assets.sources.mysql.session import BinlogCapture
@@ -135,9 +135,10 @@ def _judge(verdict: Verdict, reading: SourceRead, comparison: Comparison | None)
 
 
 def _examples(engine: DuckDB, schema: TableSchema, changes: str) -> list[str]:
+    """Name the first rows that differ by their keys. Without a key, no value is shown."""
     shown = [(column.name, field) for column in schema.columns for field in column.fields]
     items = ", ".join(
-        as_text(field) if field in identity(schema) else f"MD5({as_text(field)})"
+        as_text(field) if field in schema.key_fields else f"MD5({as_text(field)})"
         for _, field in shown
     )
     rows = engine.rows(f"SELECT _cdc_op, {items} FROM ({changes}) LIMIT {2 * _EXAMPLES}")
@@ -146,7 +147,7 @@ def _examples(engine: DuckDB, schema: TableSchema, changes: str) -> list[str]:
         key = ", ".join(
             f"{name}={value[:80]}"
             for (name, field), value in zip(shown, values, strict=True)
-            if field in identity(schema) and value is not None
+            if field in schema.key_fields and value is not None
         )
         if op == "update_after":
             changed = (
@@ -156,5 +157,5 @@ def _examples(engine: DuckDB, schema: TableSchema, changes: str) -> list[str]:
             )
             examples.append(f"{key}: differs in {', '.join(dict.fromkeys(changed))}")
         elif op in _FOUND:
-            examples.append(f"{key}: {_FOUND[op]}")
+            examples.append(f"{key or 'a row'}: {_FOUND[op]}")
     return examples[:_EXAMPLES]
