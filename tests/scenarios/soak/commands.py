@@ -1,6 +1,7 @@
 """The commands that run beside each other and beside the workload, and may be killed."""
 
 import itertools
+import logging
 import multiprocessing
 import os
 import signal
@@ -79,6 +80,7 @@ def run_until_killed(writes, *arguments):
         if changing and next(count) == writes:
             os.kill(os.getpid(), signal.SIGKILL)
 
+    logging.disable()
     sys.addaudithook(watch)
     with patched():
         run(*arguments)

@@ -5,6 +5,7 @@ A seed fixes the statements and the disturbances, but not how threads interleave
 
 import json
 import random
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, nullcontext
@@ -170,6 +171,8 @@ class Scenario:
             follower.days.clear()
         elif event == "partitions":
             people["partition_by"] = [] if people.get("partition_by") else ["land"]
+            # Hudi cannot change a table's partitions, and its error asks for this.
+            shutil.rmtree(follower.folder / "hudi/shop/people", ignore_errors=True)
         elif event == "late mask" and "drop" not in people:
             people["drop"] = ["phone"]
             finish = chosen["confirm masks"] = cdc_assets.confirm_masks
