@@ -27,7 +27,8 @@ def end_grace(monkeypatch):
 
 
 def data_files(pipeline, pattern="**/*.parquet"):
-    return set((pipeline.folder / "lake").glob(pattern))
+    paths = (pipeline.folder / "lake").glob(pattern)
+    return {path for path in paths if not path.name.startswith("READ_THE_ICEBERG_TABLE")}
 
 
 def files_holding(folder, *values):
