@@ -177,7 +177,7 @@ class Scenario:
             people["drop"] = ["phone"]
             finish = chosen["confirm masks"] = cdc_assets.confirm_masks
             follower.forbidden_in_lake.append("phone-")
-            excuses.append("confirm-masks")
+            excuses += ["confirm-masks", "changed while this run was under way"]
         elif event == "grants" and follower is self.main:
             outage = self.servers.grant_revoked(rng.choice((DATABASE, SHOP)))
             excuses.append("SELECT")
