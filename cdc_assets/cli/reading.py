@@ -74,8 +74,16 @@ def ddl(
 
 
 @app.command()
-def dbt_sources(config: ConfigPath = DEFAULT, table: Tables = None) -> None:
+def dbt_sources(
+    config: ConfigPath = DEFAULT,
+    table: Tables = None,
+    key_prefix: Annotated[
+        str | None,
+        typer.Option(help="Of the asset keys. Left out: the component's, or cdc.yaml's."),
+    ] = None,
+) -> None:
     """Print a dbt sources.yml for the lake's tables."""
-    from cdc_assets.dbt.sources import sources_yaml
+    from cdc_assets.dbt.sources import component_prefix, sources_yaml
 
-    say(sources_yaml(cdc_assets.load_config(config), table or ()).rstrip())
+    prefix = component_prefix(config) if key_prefix is None else key_prefix
+    say(sources_yaml(cdc_assets.load_config(config), table or (), prefix).rstrip())

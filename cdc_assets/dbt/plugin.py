@@ -1,19 +1,27 @@
 """A dbt-duckdb plugin that shows the lake as a database of views, as it is when dbt starts."""
 
 import atexit
+import contextlib
 import threading
+from datetime import datetime
 from typing import Any
 
 from dbt.adapters.duckdb.plugins import BasePlugin
 from dbt_common.invocation import get_invocation_id
-from duckdb import DuckDBPyConnection
+from duckdb import CatalogException, DuckDBPyConnection
+from duckdb.sqltypes import TIMESTAMP
 
 from cdc_assets.catalog.duckdb import create_views
 from cdc_assets.config import load_config
-from cdc_assets.dbt.sources import DATABASE
+from cdc_assets.dbt.sources import COMPLETE_UNTIL, DATABASE
 from cdc_assets.engines import DuckDB
 from cdc_assets.engines.sql import quote
 from cdc_assets.lake import Lake
+from cdc_assets.lake.stream import Stream
+from cdc_assets.model.days import now, to_datetime
+from cdc_assets.model.stream import Progress
+from cdc_assets.steps import merge
+from cdc_assets.steps.status import source_status
 from cdc_assets.storage.stores.remote import RemoteStore
 
 
@@ -27,6 +35,11 @@ class Plugin(BasePlugin):
 
     def configure_connection(self, conn: DuckDBPyConnection) -> None:
         self._invocation: str | None = None
+        # Connections to one database share their functions.
+        with contextlib.suppress(CatalogException):
+            conn.create_function(
+                COMPLETE_UNTIL, self._complete_until, return_type=TIMESTAMP, side_effects=True
+            )
 
     def configure_cursor(self, cursor: DuckDBPyConnection) -> None:
         # A process that invokes dbt again keeps its connection, and must not keep the old rows.
@@ -34,6 +47,23 @@ class Plugin(BasePlugin):
             if self._invocation != get_invocation_id():
                 self._attach(cursor)
                 self._invocation = get_invocation_id()
+
+    def _complete_until(self, table_id: str, layer: str) -> datetime:
+        """Tell the time, in UTC, up to which a table has all of its source's changes."""
+        lake = Lake(load_config(self._config))
+        [table] = lake.tables(only=[table_id], retired=True)
+        stream = Stream(lake, table)
+        until = stream.source.checkpoint.watermark
+        if table.snapshot_request:
+            until = table.snapshot_request.since
+        elif table.fault or table.retired:
+            until = table.recent[-1].ts if table.recent else 0
+        elif source_status(lake, lake.source_name(table.source)).lag_seconds == 0:
+            until = now()
+        merged = lake.progress(merge.CONSUMER).get(table.id, Progress()).seq
+        if layer == "current" and (waiting := stream.entries(merged)):
+            until = min(until, getattr(waiting[0], "first_ts", waiting[0].ts))
+        return to_datetime(until).replace(tzinfo=None)
 
     def _attach(self, conn: DuckDBPyConnection) -> None:
         lake = Lake(load_config(self._config))
@@ -50,7 +80,7 @@ class Plugin(BasePlugin):
         with conn.cursor() as cursor:
             cursor.execute("SET GLOBAL TimeZone = 'UTC'")
             cursor.execute(f"DETACH DATABASE IF EXISTS {DATABASE}")
-            cursor.execute(f"ATTACH ':memory:' AS {DATABASE}; USE {DATABASE}")
+            cursor.execute(f"ATTACH ':memory:' AS {DATABASE} (READ_WRITE); USE {DATABASE}")
             for schema, create_view in views:
                 cursor.execute(f"CREATE SCHEMA IF NOT EXISTS {DATABASE}.{quote(schema)}")
                 cursor.execute(create_view)

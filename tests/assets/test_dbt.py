@@ -1,5 +1,6 @@
 import shutil
 import threading
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import dagster as dg
@@ -60,3 +61,28 @@ def test_marts_follow_the_shop_with_unbroken_lineage(mysql, tmp_path, monkeypatc
         ancestors = defs.resolve_asset_graph().get_ancestor_asset_keys(dg.AssetKey(mart))
         assert dg.AssetKey("main_binlog") in ancestors
     mysql.sql("DROP DATABASE shop")
+
+
+def test_freshness_goes_by_lag_so_a_quiet_table_is_fresh(pipeline, clock, monkeypatch):
+    project = shutil.copytree(
+        ROOT / "dbt", pipeline.folder / "dbt", ignore=lambda *_: ["marts.duckdb", "models", "tests"]
+    )
+    monkeypatch.setenv("CDC_ASSETS_CONFIG", str(pipeline.config_file))
+    monkeypatch.chdir(project)
+    clock.now = datetime.now(UTC) - timedelta(hours=1)
+    pipeline.check("CREATE TABLE quiet (id INT PRIMARY KEY);\nCREATE TABLE busy LIKE quiet;")
+    (project / "models").mkdir()
+    sources = sources_yaml(cdc_assets.load_config(pipeline.config_file))
+    (project / "models/sources.yml").write_text(sources)
+
+    def late():
+        results = dbtRunner().invoke(["source", "freshness", "--quiet"]).result
+        assert len(results) == 4 and {str(each.status) for each in results} <= {"pass", "error"}
+        return {".".join(each.node.fqn[-2:]) for each in results if each.status != "pass"}
+
+    pipeline.run("INSERT INTO busy VALUES (1)")
+    assert len(late()) == 4
+    cdc_assets.capture(pipeline.config_file)
+    assert late() == {f"{pipeline.database}.busy"}
+    pipeline.sync()
+    assert late() == set()
