@@ -28,16 +28,19 @@ if TYPE_CHECKING:
         verify,
     )
     from cdc_assets.assets.component import CdcComponent
+    from cdc_assets.assets.dbt import dbt_sources
     from cdc_assets.assets.definitions import build_definitions
     from cdc_assets.config import load_config
     from cdc_assets.errors import CdcError, ConfigError, StepFailed
     from cdc_assets.jobs.api import check_job, run_job
-    from cdc_assets.resources import CdcResource
+    from cdc_assets.resources import CdcAsset, CdcResource, CdcTranslator
 
 __all__ = [
+    "CdcAsset",
     "CdcComponent",
     "CdcError",
     "CdcResource",
+    "CdcTranslator",
     "ConfigError",
     "StepFailed",
     "build_definitions",
@@ -45,6 +48,7 @@ __all__ = [
     "check_job",
     "compact",
     "confirm_masks",
+    "dbt_sources",
     "ddl",
     "doctor",
     "erase",
@@ -64,13 +68,16 @@ __all__ = [
     "verify",
 ]
 _ELSEWHERE = {
+    "CdcAsset": "resources",
     "CdcComponent": "assets.component",
     "CdcError": "errors",
     "CdcResource": "resources",
+    "CdcTranslator": "resources",
     "ConfigError": "errors",
     "StepFailed": "errors",
     "build_definitions": "assets.definitions",
     "check_job": "jobs.api",
+    "dbt_sources": "assets.dbt",
     "load_config": "config",
     "run_job": "jobs.api",
 }

@@ -1,5 +1,6 @@
 """Dagster resources."""
 
 from cdc_assets.resources.cdc import CdcResource
+from cdc_assets.resources.translator import CdcAsset, CdcTranslator
 
-__all__ = ["CdcResource"]
+__all__ = ["CdcAsset", "CdcResource", "CdcTranslator"]

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 
 import dagster as dg
 
-from cdc_assets.config import Config
 from cdc_assets.errors import CdcError
 from cdc_assets.lake import Lake
 from cdc_assets.steps.open import open_lake
@@ -13,7 +12,7 @@ Events = Iterable[dg.AssetMaterialization | dg.AssetCheckEvaluation]
 
 
 def reporting_sensor(
-    config: Config,
+    lake: Lake,
     name: str,
     description: str,
     news: Callable[[dg.DagsterInstance, Lake], Events],
@@ -27,7 +26,8 @@ def reporting_sensor(
     )
     def watch(context: dg.SensorEvaluationContext) -> dg.SensorResult | dg.SkipReason:
         try:
-            if events := list(news(context.instance, open_lake(config))):
+            opened = open_lake(lake.config, store=lake.store)
+            if events := list(news(context.instance, opened)):
                 return dg.SensorResult(asset_events=events)
         except CdcError as error:
             return dg.SkipReason(str(error))

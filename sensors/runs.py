@@ -9,9 +9,9 @@ import os
 import threading
 import time
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from itertools import takewhile
-from pathlib import Path
+from typing import Any
 
 import dagster as dg
 
@@ -20,26 +20,24 @@ from cdc_assets.config.dagster import STARTED_AT, DagsterSettings
 # The UI hides tags that start like this.
 HEARTBEAT = ".dagster/cdc_assets_heartbeat"
 ROUTINE = ".dagster/cdc_assets_routine"
+# On a capture run that has gone on to merge, with the merge job's name. The next need not wait.
+MERGING = ".dagster/cdc_assets_merging"
 # On a run that failed for some tables only. The others need not wait out the backoff.
 WENT_ON = "cdc-assets/other-tables-went-on"
 FIRST_BACKOFF, LONGEST_BACKOFF = 10, 300
 # A run is created a little after its tick, so a whole interval would always just miss a later one.
 _TICK_SLACK = 1
 _Status = dg.DagsterRunStatus
-_FINISHED = [_Status.SUCCESS, _Status.FAILURE, _Status.CANCELED]
-_UNFINISHED = [each for each in _Status if each not in (*_FINISHED, _Status.MANAGED)]
+FINISHED = [_Status.SUCCESS, _Status.FAILURE, _Status.CANCELED]
+_UNFINISHED = [each for each in _Status if each not in (*FINISHED, _Status.MANAGED)]
 
 
 class History:
     """A job's latest runs. Looking at them gives up on any that is stuck."""
 
     def __init__(self, instance: dg.DagsterInstance, job: str, settings: DagsterSettings) -> None:
-        self.working = None
-        for record in instance.get_run_records(dg.RunsFilter(job_name=job, statuses=_UNFINISHED)):
-            if fault := _stuck(record, settings):
-                _give_up(instance, record.dagster_run, fault)
-            else:
-                self.working = record.dagster_run
+        runs = (record.dagster_run for record in at_work(instance, settings, job_name=job))
+        self.working = next((run for run in runs if MERGING not in run.tags), None)
         self._latest = instance.get_run_records(dg.RunsFilter(job_name=job), limit=8)
         statuses = (record.dagster_run.status for record in self._latest)
         self.failures = len(list(takewhile(lambda status: status == _Status.FAILURE, statuses)))
@@ -59,6 +57,19 @@ class History:
         if left := _left(last.create_timestamp, interval.total_seconds() - _TICK_SLACK):
             return f"The interval ends in {left:.0f} s."
         return None
+
+
+def at_work(
+    instance: dg.DagsterInstance, settings: DagsterSettings, **filters: Any
+) -> list[dg.RunRecord]:
+    """List the unfinished runs, after giving up on those that are stuck."""
+    alive = []
+    for record in instance.get_run_records(dg.RunsFilter(statuses=_UNFINISHED, **filters)):
+        if fault := _stuck(record, settings):
+            _give_up(instance, record.dagster_run, fault)
+        else:
+            alive.append(record)
+    return alive
 
 
 def lone_schedule(
@@ -118,20 +129,3 @@ def heartbeat(instance: dg.DagsterInstance, run_id: str, every: timedelta) -> It
     finally:
         done.set()
         thread.join()
-
-
-def delete_old_runs(instance: dg.DagsterInstance, routine: str, keep: timedelta) -> int:
-    """Delete the finished runs that are tagged as this routine. Backfills and users' runs stay."""
-    before = datetime.now(UTC) - keep
-    old = dg.RunsFilter(tags={ROUTINE: routine}, statuses=_FINISHED, created_before=before)
-    deleted = 0
-    while run_ids := instance.get_run_ids(old, limit=1000):
-        for run_id in run_ids:
-            instance.delete_run(run_id)
-            instance.compute_log_manager.delete_logs(prefix=[run_id])
-            # SQLite keeps a file for each run, which Dagster only empties.
-            if path_for_shard := getattr(instance.event_log_storage, "path_for_shard", None):
-                for ending in ("", "-wal", "-shm"):
-                    Path(path_for_shard(run_id) + ending).unlink(missing_ok=True)
-        deleted += len(run_ids)
-    return deleted

@@ -1,101 +1,140 @@
 """Each table's current rows, which a merge brings up to date."""
 
+import time
 from functools import partial
 from typing import Any
 
 import dagster as dg
 
-from cdc_assets.assets.health import staleness
-from cdc_assets.assets.ops import Context, Reports, as_job, as_layer, as_parts
+from cdc_assets.assets.columns import joined_metadata, table_metadata
+from cdc_assets.assets.ops import NOTHING_NEW, Context, Reports, as_job, as_layer, as_parts
 from cdc_assets.assets.pipeline import Pipeline
 from cdc_assets.catalog import register
 from cdc_assets.dbt.sources import shards_key
+from cdc_assets.errors import Fault, FaultKind
 from cdc_assets.lake import Lake, shards
-from cdc_assets.lake.stream import Stream
+from cdc_assets.model.definition import TableName
 from cdc_assets.model.reports import faults_of, stale
-from cdc_assets.model.schema import TableSchema
 from cdc_assets.model.stream import Table
-from cdc_assets.sensors.work import merge_sensor
-from cdc_assets.steps.merge import merge
+from cdc_assets.resources import CdcAsset
+from cdc_assets.sensors.runs import MERGING, at_work
+from cdc_assets.sensors.states import stopped_sensors
+from cdc_assets.sensors.work import polling_sensor
+from cdc_assets.steps.merge import merge, merge_due, merge_faults
+from cdc_assets.tables.registry import CURRENT
 
+# A merge that has run for longer is a large one, which a second would only repeat.
+_SHORT_MERGE_SECONDS = 10
 _PREVIEW_WIDTH = 80
 
 
-def current_definitions(pipeline: Pipeline, lake: Lake, tables: list[Table]) -> dg.Definitions:
-    work = partial(_merge, pipeline)
-    parts = as_parts(pipeline, "merge", work)
-    job = as_job(pipeline, "merge", "Applies new changes to the current rows.", parts)
-    specs = [
-        pipeline.table_spec(
-            table,
-            description=f"The current rows of {table.name}, equal to a SELECT on the source. "
-            f"The sensor of {job.name} keeps them up to date.",
-            deps=[pipeline.table_key(table.id, layer) for layer in ("changes", "snapshot")],
+def current_definitions(pipeline: Pipeline, tables: list[Table]) -> dg.Definitions:
+    def spec(table: Table) -> dg.AssetSpec:
+        inputs = [pipeline.table_key(table.id, layer) for layer in ("changes", "snapshot")]
+        return pipeline.spec(
+            pipeline.table_asset(table.id),
+            description=f"The current rows of {table.name}, equal to a SELECT on the source.",
+            deps=inputs,
             kinds={"parquet"},
-            metadata={
-                "dagster/table_name": table.id,
-                "dagster/column_schema": _columns(Stream(lake, table).schema()),
-            },
+            metadata=table_metadata(pipeline, table, CURRENT, inputs),
         )
-        for table in tables
-    ]
-    unions = [
-        dg.AssetSpec(
-            key,
+
+    specs = list(map(spec, tables))
+    assets: list[Any] = as_layer(pipeline, "current", specs, partial(_merge, pipeline, True))
+    assets += [
+        pipeline.spec(
+            _joined_asset(pipeline, name, members),
             description="Shards as one table. It is a view, and as fresh as they are.",
             deps=[pipeline.table_key(table.id) for table in members],
-            group_name=pipeline.group(".".join(key.path[len(pipeline.prefix) :])),
+            metadata=joined_metadata(pipeline, shards.joined_id(name), members),
         )
-        for key, members in _joined(pipeline, lake).items()
+        for name, members in shards.joined(pipeline.lake).items()
     ]
-    assets: list[Any] = [*as_layer(pipeline, "current", specs, work), *unions]
-    sensor = merge_sensor(pipeline.config, job.name)
+    parts = as_parts(pipeline, "merge", partial(_merge, pipeline, False))
+    job = as_job(pipeline, "merge", "Applies new changes to the current rows.", parts)
+    sensor = polling_sensor(
+        pipeline.lake,
+        job,
+        partial(_due, pipeline),
+        "Has new changes merged: by the run that captured them if it can, or else by a new run.",
+        reports_on=[each.key for each in specs],
+    )
     return dg.Definitions(assets=assets, jobs=[job], sensors=[sensor])
 
 
-def _merge(pipeline: Pipeline, context: Context, lake: Lake, tables: list[Table]) -> Reports:
-    # Tables that were selected are merged at once, and each gets a result or a fault.
-    selected = context.has_assets_def
+def merge_after_capture(pipeline: Pipeline, context: Context, lake: Lake, source: str) -> Reports:
+    """Merge in the run that has captured, which spares the wait for another tick and launch."""
+    instance, settings, job = context.instance, pipeline.config.dagster, pipeline.name("merge")
+    if settings.workers > 1 or pipeline.sensor_name("merge") in stopped_sensors(instance):
+        return
+    others = at_work(instance, settings, job_name=job)
+    others += at_work(instance, settings, job_name=context.job_name, tags={MERGING: job})
+    if any(
+        time.time() - each.start_time > _SHORT_MERGE_SECONDS for each in others if each.start_time
+    ):
+        return
+    instance.add_run_tags(context.run_id, {MERGING: job})
+    failed = merge_faults(lake)
+    tables = [table for table in lake.tables(source, retired=True) if table.id not in failed]
+    for report in _merge(pipeline, False, context, lake, tables):
+        # The merge job tries a table again, and fails if that does not help.
+        if (
+            isinstance(report, Fault)
+            and report.kind is not FaultKind.NOT_REGISTERED
+            and report.table
+        ):
+            context.log.warning(str(report))
+        else:
+            yield report
+
+
+def _due(pipeline: Pipeline, instance: dg.DagsterInstance, lake: Lake, retry: bool) -> bool:
+    runs = at_work(instance, pipeline.config.dagster, tags={MERGING: pipeline.name("merge")})
+    merging, failed = {each.dagster_run.job_name for each in runs}, merge_faults(lake)
+    for table in merge_due(lake, lake.tables(retired=True)):
+        capture = pipeline.name(f"capture_{lake.source_name(table.source)}")
+        if table.id in failed and retry:
+            return True
+        if table.id not in failed and capture not in merging:
+            return True
+    return False
+
+
+def _merge(
+    pipeline: Pipeline, selected: bool, _: Context, lake: Lake, tables: list[Table]
+) -> Reports:
+    """Merge tables. Those that were selected are merged at once, and each gets a result."""
     outcomes = merge(lake, tables, paced=not selected)
-    tables = tables if selected else [each.table for each in outcomes]
+    done = {each.table.id: each for each in outcomes}
+    tables, merged = tables if selected else [each.table for each in outcomes], set()
     yield from faults_of(outcomes)
-    failed = {each.table.id for each in outcomes if each.fault}
-    live, merged = [table for table in tables if not table.retired], set()
-    for table in live:
+    for table in tables:
         if selected and table.stale:
             yield stale(table, table.stale)
-        elif table.id not in failed:
+        elif table.id not in done:
+            yield current_materialization(pipeline, lake, table, **NOTHING_NEW)
+        elif not (done[table.id].fault or table.retired):
             merged.add(table.id)
             yield current_materialization(pipeline, lake, table)
-    for key, members in _joined(pipeline, lake).items():
+    for name, members in shards.joined(lake).items():
         if any(table.id in merged for table in members):
+            key = pipeline.key(_joined_asset(pipeline, name, members))
             yield dg.AssetMaterialization(key, metadata={"shards": len(members)})
-    if not (pipeline.wide or selected):
-        yield from staleness(pipeline, lake, live)
     yield from register(lake, tables).values()
 
 
-def _joined(pipeline: Pipeline, lake: Lake) -> dict[dg.AssetKey, list[Table]]:
-    joined = shards.joined(lake)
-    return {pipeline.table_key(*shards_key(name, each)): each for name, each in joined.items()}
-
-
-def _columns(schema: TableSchema) -> dg.TableSchema:
-    columns = []
-    for column in schema.columns:
-        notes = {"Key.": column.name in schema.definition.key, "Hashed.": column.mask == "hash"}
-        note = " ".join(text for text, applies in notes.items() if applies)
-        if column.value:
-            columns.append(dg.TableColumn(column.name, str(column.value.type), note or None))
-    return dg.TableSchema(columns)
+def _joined_asset(pipeline: Pipeline, name: TableName, members: list[Table]) -> CdcAsset:
+    joined_id, *ending = shards_key(name, members)
+    path = [*joined_id.split("."), *ending]
+    return pipeline.asset("joined", joined_id, path, ".".join(path))
 
 
 def current_materialization(
-    pipeline: Pipeline, lake: Lake, table: Table
+    pipeline: Pipeline, lake: Lake, table: Table, **metadata: Any
 ) -> dg.AssetMaterialization:
     current = lake.current(table)
     files = current.files if current else []
-    metadata: dict[str, Any] = {
+    metadata |= {
         "dagster/row_count": current.rows if current else 0,
         "bytes": sum(file.size for file in files),
     }

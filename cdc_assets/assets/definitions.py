@@ -20,7 +20,8 @@ from cdc_assets.config import load_config
 from cdc_assets.config.dagster import key_parts
 from cdc_assets.lake import Lake
 from cdc_assets.model.stream import Table
-from cdc_assets.resources import CdcResource
+from cdc_assets.resources import CdcResource, CdcTranslator
+from cdc_assets.resources.io_manager import LakeIOManager
 from cdc_assets.sensors.reload import reload_sensor
 
 # Every run loads every definition, and three checks cost as much as the rest of a table's.
@@ -45,6 +46,7 @@ def build_definitions(
     *,
     key_prefix: str | Sequence[str] | None = None,
     executor: dg.ExecutorDefinition | None = None,
+    translator: CdcTranslator | None = None,
 ) -> dg.Definitions:
     """Build the assets, checks, sensors and schedules of a lake, without asking its sources.
 
@@ -54,6 +56,7 @@ def build_definitions(
         config: The path of a cdc.yaml, or a CdcResource that names one.
         key_prefix: Put before each asset key. Left out: `dagster.key_prefix` of cdc.yaml.
         executor: Runs the steps of snapshots, merges and the nightly job. Left out: processes.
+        translator: Sets the keys, groups, owners and tags of the assets.
 
     Example:
         defs = dg.Definitions.merge(build_definitions("cdc.yaml", key_prefix="raw"), my_defs)
@@ -69,29 +72,27 @@ def build_definitions(
     prefix = settings.dagster.key_prefix if key_prefix is None else key_parts(key_prefix)
     lake = Lake(settings)
     tables = _tables(lake)
-    pipeline = Pipeline(settings, prefix, executor, wide=len(tables) > MOST_TABLES_WITH_CHECKS)
+    pipeline = Pipeline(lake, prefix, executor, len(tables) > MOST_TABLES_WITH_CHECKS, translator)
     built_from = _inputs(path, tables)
-
-    def outdated() -> bool:
-        if _inputs(path, _tables(Lake(settings))) == built_from:
-            return False
-        # A faulty cdc.yaml raises here, and so does not take the running definitions down.
-        build_definitions(config, key_prefix=key_prefix)
-        return True
-
+    reload = reload_sensor(
+        pipeline.sensor_name("reload"),
+        lambda: _inputs(path, _tables(Lake(settings, lake.store))) != built_from,
+        lambda: build_definitions(config, key_prefix=key_prefix, translator=translator),
+    )
+    resources = {
+        "_".join([*prefix, "cdc"]): config,
+        pipeline.name("io_manager"): LakeIOManager(settings),
+    }
     return dg.Definitions.merge(
-        *(capture_definitions(pipeline, name) for name in settings.sources),
+        *(capture_definitions(pipeline, name, tables) for name in settings.sources),
         snapshot_definitions(pipeline, tables),
-        current_definitions(pipeline, lake, tables),
-        day_definitions(pipeline, lake, tables),
-        health_definitions(pipeline, lake, tables),
-        verify_definitions(pipeline, lake, tables),
+        current_definitions(pipeline, tables),
+        day_definitions(pipeline, tables),
+        health_definitions(pipeline, tables),
+        verify_definitions(pipeline, tables),
         *(sink_definitions(pipeline, name, tables) for name in settings.sinks),
-        *job_definitions(pipeline, lake),
-        dg.Definitions(
-            sensors=[reload_sensor(pipeline.name("reload_sensor"), outdated)],
-            resources={"_".join([*prefix, "cdc"]): config},
-        ),
+        *job_definitions(pipeline),
+        dg.Definitions(sensors=[reload], resources=resources),
     )
 
 

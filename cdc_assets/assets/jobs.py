@@ -15,12 +15,13 @@ from cdc_assets.config import Config
 from cdc_assets.config.jobs import job_files
 from cdc_assets.errors import CdcError
 from cdc_assets.lake import Lake
+from cdc_assets.resources import CdcAsset
 from cdc_assets.sensors.work import polling_sensor
 
 
-def job_definitions(pipeline: Pipeline, lake: Lake) -> Iterator[dg.Definitions]:
+def job_definitions(pipeline: Pipeline) -> Iterator[dg.Definitions]:
     for name, path in job_files(pipeline.config).items():
-        yield _definitions(pipeline, lake, f"job_{_plain(name)}", path)
+        yield _definitions(pipeline, f"job_{_plain(name)}", path)
 
 
 def job_texts(config: Config) -> dict[Path, bytes]:
@@ -28,34 +29,38 @@ def job_texts(config: Config) -> dict[Path, bytes]:
     return {path: path.read_bytes() for path in job_files(config).values() if path.is_file()}
 
 
-def _definitions(pipeline: Pipeline, lake: Lake, name: str, path: Path) -> dg.Definitions:
+def _definitions(pipeline: Pipeline, name: str, path: Path) -> dg.Definitions:
     from cdc_assets.jobs.graph import load_job
     from cdc_assets.jobs.run import due, run
 
-    def key(table: str) -> dg.AssetKey:
+    def asset(table: str) -> CdcAsset:
         # No database's folder has a hyphen in its name, so no table has this key.
-        return dg.AssetKey([*pipeline.prefix, name.replace("_", "-", 1), _plain(table)])
+        parts = [name.replace("_", "-", 1), _plain(table)]
+        group = re.sub(r"\W+", "_", title) if title.isascii() else name
+        return pipeline.asset("job", f"{path.stem}.{table}", parts, group)
 
-    specs, title = [], path.stem
+    def key(table: str) -> dg.AssetKey:
+        return pipeline.key(asset(table))
+
+    lake, specs, title = pipeline.lake, [], path.stem
     try:
         job = load_job(path)
     except CdcError as error:
         # It fails with this when it runs, and the other definitions still load.
-        specs.append(dg.AssetSpec(key("job"), description=str(error), skippable=True))
+        specs.append(pipeline.spec(asset("job"), description=str(error), skippable=True))
     else:
         title = job.title
         for step in job.steps:
             deps = [key(table) for table in step.inputs]
-            layer = ["changes"] if step.changes else []
+            layer = "changes" if step.changes else "current"
             with suppress(CdcError):
                 read = lake.tables(only=[step.lake_table]) if step.lake_table else []
-                deps += [pipeline.table_key(table.id, *layer) for table in read]
+                deps += [pipeline.table_key(table.id, layer) for table in read]
             about = f"{step.label}: {step.description}" if step.description else step.label
             details: dict[str, Any] = {"deps": deps, "kinds": {step.kind}, "skippable": True}
             specs += [
-                dg.AssetSpec(key(each), description=about, **details) for each in step.outputs
+                pipeline.spec(asset(each), description=about, **details) for each in step.outputs
             ]
-    group = re.sub(r"\W+", "_", title) if title.isascii() else name
 
     def work(_: Context, lake: Lake) -> Reports:
         report = run(load_job(path), lake)
@@ -67,12 +72,10 @@ def _definitions(pipeline: Pipeline, lake: Lake, name: str, path: Path) -> dg.De
                 metadata["dagster/column_schema"] = dg.TableSchema(listed)
             yield dg.AssetMaterialization(key(table), metadata=metadata)
 
-    assets = as_assets(pipeline, name, specs, work, group_name=pipeline.group(group))
+    assets = as_assets(pipeline, name, specs, work)
     runs = dg.define_asset_job(selection=[assets], **pipeline.job_options(name, title))
     about = f"Starts a run when the inputs of {title} have moved."
-    sensor = polling_sensor(
-        lake.config, runs.name, lambda lake, _: due(load_job(path), lake), about
-    )
+    sensor = polling_sensor(lake, runs, lambda _, lake, __: due(load_job(path), lake), about)
     return dg.Definitions(assets=[assets], jobs=[runs], sensors=[sensor])
 
 

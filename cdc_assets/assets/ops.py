@@ -10,18 +10,19 @@ from typing import Any
 import dagster as dg
 
 from cdc_assets.assets.pipeline import Pipeline
+from cdc_assets.assets.results import DESCRIPTIONS, check_results, first_few
 from cdc_assets.errors import CdcError, Fault
 from cdc_assets.lake import Lake
 from cdc_assets.model.stream import Table
 from cdc_assets.sensors.runs import WENT_ON, heartbeat
-from cdc_assets.steps.open import open_lake
 
 Context = dg.OpExecutionContext
 # Work reports what it made or checked, and why it could not do the rest.
 Reports = Iterable[dg.AssetMaterialization | dg.AssetCheckEvaluation | Fault]
 Work = Callable[[Context, Lake], Reports]
 TableWork = Callable[[Context, Lake, list[Table]], Reports]
-_FAULTS_SHOWN = 20
+# In the metadata of an asset that was materialized, and had nothing to do.
+NOTHING_NEW = {"note": "There was nothing to do: it was up to date already."}
 _SECONDS_BETWEEN_PROGRESS = 5
 
 
@@ -39,11 +40,10 @@ def as_layer(
     pipeline: Pipeline, layer: str, specs: Sequence[dg.AssetSpec], work: TableWork, **options: Any
 ) -> list[dg.AssetsDefinition]:
     """Define a layer of all tables as one multi-asset, since thousands must load quickly."""
-    ending = [] if layer == "current" else [layer]
 
     def on_selected(context: Context, lake: Lake) -> Reports:
         keys = context.selected_asset_keys
-        tables = [each for each in lake.tables() if pipeline.table_key(each.id, *ending) in keys]
+        tables = [each for each in lake.tables() if pipeline.table_key(each.id, layer) in keys]
         return work(context, lake, tables)
 
     if not specs:
@@ -54,12 +54,20 @@ def as_layer(
 
 
 def as_checks(
-    pipeline: Pipeline, name: str, specs: list[dg.AssetCheckSpec], work: Work
+    pipeline: Pipeline, name: str, assets: Iterable[dg.AssetKey], names: list[str], work: Work
 ) -> dg.AssetChecksDefinition:
+    specs = [
+        dg.AssetCheckSpec(check, asset=key, description=DESCRIPTIONS[check])
+        for key in assets
+        for check in names
+    ]
+
     @dg.multi_asset_check(name=pipeline.name(f"{name}_checks"), specs=specs, can_subset=True)
-    def checks(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
+    def checks(context: dg.AssetCheckExecutionContext) -> Iterator[Any]:
+        pending = set(context.selected_asset_check_keys)
         for one in _run(pipeline, context.op_execution_context, work):
-            if one.asset_check_key in context.selected_asset_check_keys:
+            if one.asset_check_key in pending:
+                pending.remove(one.asset_check_key)
                 yield dg.AssetCheckResult(
                     asset_key=one.asset_key,
                     check_name=one.check_name,
@@ -67,6 +75,8 @@ def as_checks(
                     description=one.description,
                     metadata=one.metadata,
                 )
+            elif one.asset_check_key not in context.selected_asset_check_keys:
+                yield one
 
     return checks
 
@@ -111,53 +121,53 @@ def as_job(
     return graph.to_job(**usual | options)
 
 
-def evaluation(
-    key: dg.AssetKey, check: str, faults: Iterable[Fault | str | None], **metadata: Any
-) -> dg.AssetCheckEvaluation:
-    """Make a check's result, which is a pass if there are no faults."""
-    found = _first_few(faults) or None
-    return dg.AssetCheckEvaluation(key, check, not found, metadata, description=found)
-
-
 def _run(pipeline: Pipeline, context: Context, work: Work) -> Iterator[Any]:
     """Turn the work's reports into events, and then fail if some of them were faults."""
-    faults, selected = [], context.selected_asset_keys
-    made: dict[dg.AssetKey, list[dg.AssetMaterialization]] = {}
+    selected, failure, faults = context.selected_asset_keys, None, []
+    touched = set(selected)
+    by_day: dict[dg.AssetKey, list[dg.AssetMaterialization]] = {}
     pulse = pipeline.config.dagster.stuck_after / 6
-    try:
-        with _logging_to(context.log), heartbeat(context.instance, context.run_id, pulse):
-            for report in work(context, open_lake(pipeline.config)):
+    with _logging_to(context.log), heartbeat(context.instance, context.run_id, pulse):
+        try:
+            for report in work(context, pipeline.open()):
                 if isinstance(report, Fault):
                     faults.append(report)
                 elif isinstance(report, dg.AssetCheckEvaluation):
                     yield report
-                elif report.asset_key in selected:
-                    made.setdefault(report.asset_key, []).append(report)
-                else:
+                elif report.asset_key not in selected:
+                    touched.add(report.asset_key)
                     context.log_event(report)
-    except CdcError as error:
-        # It names its cause and its fix, and so needs no traceback.
-        raise dg.Failure(str(error)) from None
-    for key, events in made.items():
-        # A result lets the assets downstream run, but it marks every day of the run's range.
-        days = context.partition_keys if context.assets_def.partitions_def else []
-        if {one.partition for one in events if one.partition} == set(days):
+                elif report.partition:
+                    by_day.setdefault(report.asset_key, []).append(report)
+                else:
+                    yield dg.MaterializeResult(asset_key=report.asset_key, metadata=report.metadata)
+        except CdcError as error:
+            # It names its cause and its fix, and so needs no traceback.
+            failure = dg.Failure(str(error))
+        yield from _day_results(context, by_day)
+        # If the lake cannot be read, the run or the health sensor says so.
+        with contextlib.suppress(CdcError):
+            if touched:
+                yield from check_results(pipeline, context.instance, pipeline.open(), touched)
+    if failure:
+        raise failure
+    if faults:
+        context.instance.add_run_tags(context.run_id, {WENT_ON: "true"})
+        raise dg.Failure(first_few(faults))
+
+
+def _day_results(
+    context: Context, by_day: dict[dg.AssetKey, list[dg.AssetMaterialization]]
+) -> Iterator[Any]:
+    """Yield a result for each asset that has every day of the run, since a result marks all."""
+    for key, events in by_day.items():
+        if {one.partition for one in events} == set(context.partition_keys):
             assets = dg.AssetExecutionContext(context)
             for one in events:
                 assets.add_asset_metadata(one.metadata, key, one.partition)
             yield dg.MaterializeResult(asset_key=key)
         else:
             yield from events
-    if faults:
-        context.instance.add_run_tags(context.run_id, {WENT_ON: "true"})
-        raise dg.Failure(_first_few(faults))
-
-
-def _first_few(faults: Iterable[Fault | str | None]) -> str:
-    found = list(dict.fromkeys(str(fault) for fault in faults if fault))
-    if len(found) > _FAULTS_SHOWN:
-        found[_FAULTS_SHOWN:] = [f"And {len(found) - _FAULTS_SHOWN} more."]
-    return "\n".join(found)
 
 
 @contextlib.contextmanager

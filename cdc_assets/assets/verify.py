@@ -1,46 +1,45 @@
 """The checks that read whole tables, each on a schedule: against the source, and of the key."""
 
-import time
 from collections.abc import Callable
+from functools import partial
+from itertools import chain
 
 import dagster as dg
 
 from cdc_assets.assets.capture import captured
-from cdc_assets.assets.ops import Context, Reports, as_checks, evaluation
+from cdc_assets.assets.ops import Context, Reports, as_checks
 from cdc_assets.assets.pipeline import Pipeline
-from cdc_assets.errors import CdcError, Fault
+from cdc_assets.assets.results import DESCRIPTIONS, scan_results
+from cdc_assets.errors import CdcError, Fault, FaultKind
 from cdc_assets.lake import Lake
+from cdc_assets.lake.checks import Scan, last_scans, save_scans
 from cdc_assets.lake.stream import Stream
+from cdc_assets.model.days import now
+from cdc_assets.model.reports import Verdict
 from cdc_assets.model.stream import Table
 from cdc_assets.sources import source_of
 
-TURN = ".dagster/cdc_assets_turn"
-_KEYS_SHOWN = 20
-Judge = Callable[[Pipeline, Context, Lake, list[Table]], Reports]
+Checked = dict[dg.AssetKey, list[Table]]
+Judge = Callable[[Context, Lake, Checked], Reports]
 
 
-def verify_definitions(pipeline: Pipeline, lake: Lake, tables: list[Table]) -> dg.Definitions:
-    settings = pipeline.config.dagster
+def verify_definitions(pipeline: Pipeline, tables: list[Table]) -> dg.Definitions:
+    settings, lake = pipeline.config.dagster, pipeline.lake
 
-    def scheduled(
-        name: str, judge: Judge, cron: str, description: str, checked: list[Table]
-    ) -> dg.Definitions:
-        def evaluate(context: Context, lake: Lake) -> Reports:
-            now = pipeline.by_checked_asset(lake, lake.tables())
-            keys = sorted(key.asset_key for key in context.selected_asset_check_keys)
-            return judge(pipeline, context, lake, [one for key in keys for one in now.get(key, ())])
+    def scheduled(name: str, judge: Judge, cron: str, tables: list[Table]) -> dg.Definitions:
+        def work(context: Context, lake: Lake) -> Reports:
+            keys = {key.asset_key for key in context.selected_asset_check_keys}
+            checked = pipeline.by_checked_asset(lake, lake.tables())
+            return judge(context, lake, {key: own for key, own in checked.items() if key in keys})
 
-        keys = pipeline.by_checked_asset(lake, checked)
-        specs = [dg.AssetCheckSpec(name, asset=key, description=description) for key in keys]
-        if not specs:
+        if not tables:
             return dg.Definitions()
-        op = as_checks(pipeline, name, specs, evaluate)
-        options = pipeline.job_options(name, description)
+        op = as_checks(pipeline, name, pipeline.by_checked_asset(lake, tables), [name], work)
+        options = pipeline.job_options(name, DESCRIPTIONS[name])
         job = dg.define_asset_job(selection=dg.AssetSelection.checks(op), **options)
         schedule = pipeline.schedule(job.name, cron)
         return dg.Definitions(asset_checks=[op], jobs=[job], schedules=[schedule])
 
-    compared = "The rows equal MySQL's. Each run compares another share of a large table."
     comparable = [
         table
         for name, own in lake.by_source(tables).items()
@@ -49,59 +48,82 @@ def verify_definitions(pipeline: Pipeline, lake: Lake, tables: list[Table]) -> d
     ]
     keyed = [table for table in tables if Stream(lake, table).schema().definition.key]
     return dg.Definitions.merge(
-        scheduled("equals_source", _equals_source, settings.verify, compared, comparable),
-        scheduled("unique_key", _unique_key, settings.nightly, "No key has two rows.", keyed),
+        scheduled("equals_source", partial(_equals_source, pipeline), settings.verify, comparable),
+        scheduled("unique_key", _unique_key, settings.nightly, keyed),
     )
 
 
-def _equals_source(
-    pipeline: Pipeline, context: Context, lake: Lake, tables: list[Table]
-) -> Reports:
+def _equals_source(pipeline: Pipeline, context: Context, lake: Lake, checked: Checked) -> Reports:
     from cdc_assets.steps.verify import verify
 
-    turn = _next_turn(context)
-    # A table that is still loading has nothing to compare, and `not_stale` speaks for the others.
-    tables = [table for table in tables if not table.snapshot_request]
-    for own in lake.by_source(tables).values():
+    scans = last_scans(lake, "equals_source")
+    examples: dict[str, list[str]] = {}
+    next_turn = 1 + max((each.turn for each in scans.values()), default=0)
+    rounds: dict[tuple[str, int], list[Table]] = {}
+    for name, own in lake.by_source(chain(*checked.values())).items():
+        # A table that is still loading has nothing to compare, and `not_stale` speaks for it.
+        for table in (table for table in own if not table.snapshot_request):
+            # A share that failed is compared again, since another's pass would hide the failure.
+            last = scans.get(table.id)
+            turn = last.turn if last and last.fault else next_turn
+            rounds.setdefault((name, turn), []).append(table)
+    for (name, turn), tables in rounds.items():
+        if name in pipeline.paused_sources(context.instance):
+            yield from _paused(pipeline, context, name)
+            continue
         try:
-            report = verify(lake, own, turn=turn)
+            report = verify(lake, tables, turn=turn)
         except CdcError as error:
             yield Fault.of(error)
             continue
-        yield from captured(pipeline, *report.captures)
-        verdicts = {each.table.id: each for each in report.verdicts}
-        for key, checked in pipeline.by_checked_asset(lake, own).items():
-            found = [verdicts[table.id] for table in checked]
-            fix = "Rows differ. Run: cdc-assets verify --repair --table"
-            faults = [f"{each.table.name}: {each.fault}" for each in found if each.fault]
-            faults += [f"{fix} {each.table.id}" for each in found if each.differing]
-            metadata = {
-                "rows_checked": sum(each.rows for each in found),
-                "rows_differing": sum(each.differing for each in found),
-                "keys": [example for each in found for example in each.examples][:_KEYS_SHOWN],
-            }
-            yield evaluation(key, "equals_source", faults, **metadata)
+        new = {each.table.id: _scan(context, lake, each, turn) for each in report.verdicts}
+        save_scans(lake, "equals_source", new)
+        scans |= new
+        examples |= {each.table.id: each.examples for each in report.verdicts}
+        yield from captured(pipeline, context, lake, report.captures)
+    yield from scan_results("equals_source", scans, checked, examples)
 
 
-def _next_turn(context: Context) -> int:
-    """Number this run after the last one. Without one, any number is as good a start."""
-    earlier = context.instance.get_runs(dg.RunsFilter(job_name=context.run.job_name), limit=10)
-    turns = (int(run.tags[TURN]) + 1 for run in earlier if TURN in run.tags)
-    turn = next(turns, int(time.time()))
-    context.instance.add_run_tags(context.run.run_id, {TURN: str(turn)})
-    return turn
+def _paused(pipeline: Pipeline, context: Context, source: str) -> Reports:
+    sensor = pipeline.sensor_name(f"capture_{source}")
+    cause = f"{source} was not compared, since that captures, and {sensor} is stopped."
+    if "dagster/schedule_name" in context.run.tags:
+        context.log.warning(cause)
+    else:
+        yield Fault(FaultKind.FAILED, cause, "Start it, or run: cdc-assets verify")
 
 
-def _unique_key(pipeline: Pipeline, _: Context, lake: Lake, tables: list[Table]) -> Reports:
+def _scan(context: Context, lake: Lake, verdict: Verdict, turn: int) -> Scan:
+    from cdc_assets.sources.mysql.repair import buckets
+
+    table, fault = verdict.table, None
+    current = lake.current(table)
+    rows = current.rows if current else 0
+    if verdict.fault:
+        fault = f"{table.name}: {verdict.fault}"
+    elif verdict.differing:
+        fault = f"Rows differ. Run: cdc-assets verify --repair --table {table.id}"
+    if rows <= buckets.SHARE_ROWS and not verdict.fault:
+        # It was compared whole, with the changes that have yet to be merged.
+        rows = verdict.rows
+    rows = max(rows, verdict.rows)
+    return Scan(now(), context.run_id, rows, verdict.rows, verdict.differing, fault, turn)
+
+
+def _unique_key(context: Context, lake: Lake, checked: Checked) -> Reports:
     from cdc_assets.steps.unique import duplicate_keys
 
-    def fault(table: Table) -> str | None:
+    def scan(table: Table) -> Scan:
+        current = lake.current(table)
+        rows = current.rows if current else 0
         try:
             repeated = duplicate_keys(lake, table)
         except CdcError as error:
-            return f"{table.name}: {error}"
+            return Scan(now(), context.run_id, rows, 0, fault=f"{table.name}: {error}")
         fix = f"Run: cdc-assets snapshot --again --table {table.id}"
-        return f"Keys with several rows: {repeated:,}. {fix}" if repeated else None
+        fault = f"Keys with several rows: {repeated:,}. {fix}" if repeated else None
+        return Scan(now(), context.run_id, rows, rows, repeated, fault)
 
-    for key, checked in pipeline.by_checked_asset(lake, tables).items():
-        yield evaluation(key, "unique_key", map(fault, checked))
+    scans = {table.id: scan(table) for own in checked.values() for table in own}
+    save_scans(lake, "unique_key", scans)
+    return scan_results("unique_key", scans, checked)

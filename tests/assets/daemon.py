@@ -33,6 +33,13 @@ class Daemon:
         tick = self.evaluate(job)
         return self.run(job) if tick.run_requests else tick.skip_message
 
+    def launch(self, job):
+        """As `tick`, with the tags that the daemon gives a sensor's run."""
+        tick = self.evaluate(job)
+        if not tick.run_requests:
+            return tick.skip_message
+        return self.run(job, tags=tick.run_requests[0].tags)
+
     def run(self, job, **options):
         job = self.defs.resolve_job_def(job)
         return job.execute_in_process(instance=self.instance, raise_on_error=False, **options)
@@ -53,6 +60,7 @@ class Daemon:
             [each for each in self.defs.assets if isinstance(each, dg.AssetsDefinition)],
             selection=keys,
             instance=self.instance,
+            resources=self.defs.resources,
             tags=dict(zip(ends, days or (), strict=False)),
             raise_on_error=False,
             **options,

@@ -66,7 +66,7 @@ def test_nightly_run_also_fills_a_day_without_changes(daemon):
     )
 
 
-def test_verify_check_names_the_row_and_snapshot_repairs_it_only_if_asked(daemon, pipeline):
+def test_verify_check_names_the_row_and_snapshot_repairs_it(daemon, pipeline):
     pipeline.sync()
     daemon.reload()
     pipeline.run("SET sql_log_bin = 0;\nUPDATE a SET v = 7 WHERE id = 2;")
@@ -77,10 +77,10 @@ def test_verify_check_names_the_row_and_snapshot_repairs_it_only_if_asked(daemon
     assert daemon.check(daemon.key("a"), "unique_key").passed
 
     keys = [daemon.key("a", "snapshot"), daemon.key("a")]
-    assert daemon.materialize(keys).success
+    if_needed = {"ops": {"cdc_snapshot_assets": {"config": {"again": False}}}}
+    assert daemon.materialize(keys, run_config=if_needed).success
     assert pipeline.query("SELECT max(v) FROM {db}.a") == [(2,)]
-    again = {"ops": {"cdc_snapshot_assets": {"config": {"again": True}}}}
-    assert daemon.materialize(keys, run_config=again).success
+    assert daemon.materialize(keys).success
     pipeline.assert_equal()
 
 
@@ -90,7 +90,7 @@ def test_wide_lake_has_its_tables_checks_on_the_source(daemon, pipeline, monkeyp
     daemon.reload()
     pipeline.run("INSERT INTO b VALUES (2, 2);\nSET sql_log_bin = 0;\nDELETE FROM a;")
     checked = daemon.tick("cdc_capture_main").get_asset_check_evaluations()
-    assert [each.check_name for each in checked] == ["lag"]
+    assert [each.check_name for each in checked] == ["lag", "not_stale"]
     daemon.run("cdc_equals_source")
     wrong = daemon.check(dg.AssetKey("main_binlog"), "equals_source")
     assert wrong.description.endswith(f"--table {pipeline.database}.a")

@@ -1,6 +1,6 @@
 import shutil
 import time
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import dagster as dg
@@ -9,6 +9,7 @@ import pytest
 from cdc_assets.config.dagster import STARTED_AT
 from cdc_assets.demo.server import free_port
 from cdc_assets.sensors import runs
+from cdc_assets.sensors.retention import delete_old_runs
 from tests.assets.daemon import failure
 from tests.lakes import data_files
 
@@ -137,6 +138,8 @@ def test_damaged_table_does_not_hold_up_the_others(daemon, pipeline):
     assert daemon.tick(CAPTURE).success
     assert f"{pipeline.database}.a" in failure(daemon.tick("cdc_merge"))
     assert daemon.tick("cdc_merge") == "There is nothing new."
+    # Dagster dates a result to the second, and hides one that seems older than its asset.
+    time.sleep(1)
     daemon.evaluate("cdc_health")
     assert not daemon.check(daemon.key("a"), "not_stale").passed
     assert daemon.check(daemon.key("b"), "not_stale").passed
@@ -165,7 +168,13 @@ def test_heartbeat_keeps_a_run_alive_and_old_runs_leave_no_files(daemon):
         assert daemon.instance.get_run_records()[0].update_timestamp > before.update_timestamp
 
         routine, nightly = daemon.run("cdc_merge"), daemon.run("cdc_nightly")
-        assert runs.delete_old_runs(daemon.instance, "cdc_runs", timedelta(hours=1)) == 0
-        assert runs.delete_old_runs(daemon.instance, "cdc_runs", timedelta(seconds=-2)) == 1
+        assert (
+            delete_old_runs(daemon.instance, "cdc_runs", datetime.now(UTC) - timedelta(hours=1))
+            == 0
+        )
+        assert (
+            delete_old_runs(daemon.instance, "cdc_runs", datetime.now(UTC) + timedelta(seconds=2))
+            == 1
+        )
         assert set(daemon.instance.get_run_ids()) == {alive.run_id, nightly.run_id}
         assert not list(Path(daemon.instance.root_directory).rglob(f"{routine.run_id}*"))
