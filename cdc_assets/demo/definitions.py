@@ -4,20 +4,19 @@ import os
 from typing import Any
 
 import dagster as dg
+import pandas as pd
 
 import cdc_assets
 
 
 @dg.asset(
-    deps=[["shop", "orders"], ["shop", "products"]],
+    ins={"orders": dg.AssetIn(["shop", "orders"]), "products": dg.AssetIn(["shop", "products"])},
     automation_condition=dg.AutomationCondition.on_cron("*/2 * * * *"),
     group_name="reports",
     kinds={"pandas"},
 )
-def best_sellers(cdc: cdc_assets.CdcResource) -> dg.MaterializeResult[Any]:
+def best_sellers(orders: pd.DataFrame, products: pd.DataFrame) -> dg.MaterializeResult[Any]:
     """The products that bring in the most. An example of an asset of your own."""
-    orders = cdc.read("shop.orders").to_pandas()
-    products = cdc.read("shop.products").to_pandas()
     sold = orders.merge(products, left_on="product_id", right_on="id")
     revenue = sold.groupby("name")["total"].sum().astype(float)
     best = dg.MetadataValue.md(revenue.nlargest(5).to_markdown())

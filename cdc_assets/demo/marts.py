@@ -8,6 +8,8 @@ from typing import Any
 
 import dagster as dg
 from dagster_dbt import DagsterDbtTranslator, DbtCliResource, DbtProject, dbt_assets
+from dbt.adapters.duckdb.connections import DuckDBConnectionManager
+from filelock import FileLock
 
 from cdc_assets.config.dagster import DagsterSettings
 from cdc_assets.sensors.runs import lone_schedule
@@ -25,10 +27,13 @@ class Marts(DagsterDbtTranslator):
 
 @dbt_assets(manifest=project.manifest_path, project=project, dagster_dbt_translator=Marts())
 def marts(context: dg.AssetExecutionContext, dbt: DbtCliResource) -> Iterator[Any]:
-    yield from dbt.cli(["build"], context=context).stream()
+    # DuckDB lets one process write to marts.duckdb, so a build by hand waits for the scheduled one.
+    with FileLock(project.project_dir / "marts.lock"):
+        yield from dbt.cli(["build"], context=context).stream().fetch_column_metadata()
+        # The columns were read over a connection of this process, which would keep the file locked.
+        DuckDBConnectionManager.close_all_connections()  # type: ignore[no-untyped-call]
 
 
 build = dg.define_asset_job("build_marts", [marts], executor_def=dg.in_process_executor)
-# One run at a time, since DuckDB lets one process write to marts.duckdb.
 often = lone_schedule(build.name, "*/2 * * * *", "UTC", DagsterSettings())
 defs = dg.Definitions(assets=[marts], jobs=[build], schedules=[often], resources={"dbt": dbt})

@@ -40,6 +40,8 @@ def demo(folder: Path, port: int) -> Iterator[Popen[bytes]]:
         config = _write_project(folder, server, root_password)
         for _ in shop.past_days(server):
             cdc_assets.sync(config)
+        # Once more with the clock put right, so that the lake is not a day behind as the UI opens.
+        cdc_assets.sync(config)
         closing = threading.Event()
         customers = threading.Thread(target=shop.trade, args=(server.connect(), closing))
         server.sql("ALTER USER root@localhost IDENTIFIED BY %s", root_password)

@@ -1,5 +1,6 @@
 """A small shop whose customers never stop ordering."""
 
+import contextlib
 import json
 import random
 import threading
@@ -85,8 +86,9 @@ def past_days(server: Server) -> Iterator[None]:
 
 
 def trade(connection: "pymysql.Connection[Any]", closing: threading.Event) -> None:
-    """Insert, update and delete rows until closing time."""
-    with connection:
+    """Insert, update and delete rows until closing time, or until the server stops."""
+    # A signal to the whole process group reaches the server before the shop has closed.
+    with contextlib.suppress(pymysql.OperationalError), connection:
         while not closing.wait(random.expovariate(ACTIONS_PER_SECOND)):
             _transact(connection)
 
