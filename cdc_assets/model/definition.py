@@ -25,7 +25,7 @@ QUERIED = TableName("", "")
 
 
 class Volatility(StrEnum):
-    """What a generated column's value depends on, besides its row."""
+    """What a generated column's value depends on, besides its row, from least to most."""
 
     IMMUTABLE = "immutable"
     # Perhaps on a setting that sessions seldom change.
@@ -53,6 +53,8 @@ class ColumnDefinition(Struct, frozen=True, omit_defaults=True):
     unsure_labels: tuple[int, ...] = ()
     # The lower-case names of the columns that its generated or DEFAULT expression mentions.
     derives_from: tuple[str, ...] = ()
+    # Those of them that it only compares with NULL.
+    null_tested: tuple[str, ...] = ()
     volatility: Volatility = Volatility.UNKNOWN
 
 

@@ -5,9 +5,9 @@ MariaDB's foreign-key actions nor the order of the indexes.
 """
 
 import contextlib
+import hashlib
 import re
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 
@@ -22,14 +22,40 @@ from cdc_assets.mysql.ddl.session import DdlSession
 from cdc_assets.mysql.ddl.tokens import NotUnderstood
 from cdc_assets.mysql.ddl.traits import ServerTraits, modern_name, server_traits
 from cdc_assets.mysql.events import Statement
+from cdc_assets.mysql.labels import with_stored_labels
 
 # No such database, and no such table.
 _GONE = frozenset({1049, 1146})
+# No access to the database, the table, and a column.
+_DENIED = frozenset({1044, 1142, 1143})
 _ROWS_ELSEWHERE = frozenset({"mrg_myisam", "federated", "connect", "spider"})
+
+
+def folds_names(conn: Connection) -> bool:
+    """Tell whether the server takes the names of databases and tables in any letter case."""
+    return conn.query("SELECT @@lower_case_table_names") != [(0,)]
 
 
 def list_tables(conn: Connection) -> list[TableName]:
     return sorted(_base_tables(conn, "NOT IN", SYSTEM_DATABASES))
+
+
+def may_select(conn: Connection, name: TableName) -> bool:
+    """Tell whether the account may SELECT from a table of this name, be there one or not."""
+    try:
+        conn.query(f"SELECT * FROM {quote_table(name)} LIMIT 0")
+    except ServerError as error:
+        return error.code not in _DENIED
+    return True
+
+
+def unreadable(conn: Connection, name: TableName) -> CdcError:
+    """Make the error for a table that the account can see, and may not SELECT."""
+    return CdcError(
+        f"{conn.source.user} may not SELECT all of {name}: a grant on some of its columns is not "
+        "enough.",
+        "Grant SELECT on the table, with private columns under drop, or put it under exclude.",
+    )
 
 
 def database_defaults(conn: Connection) -> dict[str, str]:
@@ -39,17 +65,22 @@ def database_defaults(conn: Connection) -> dict[str, str]:
 
 
 def describe(
-    conn: Connection, names: Collection[TableName], *, exact: bool = True
+    conn: Connection,
+    names: Collection[TableName],
+    *,
+    exact: bool = True,
+    previous: Mapping[TableName, TableDefinition] | None = None,
 ) -> dict[TableName, TableDefinition]:
     """Read the definitions of those of the tables that exist.
 
     Without `exact` no row is read, and the labels and defaults that the server prints
     inexactly are left marked as not known. That is enough for `same_rows`.
+    The `previous` definitions tell which labels the server may print cut short.
     """
     if not names:
         return {}
     server = server_traits(conn)
-    triggered = _tables_with_triggers(conn)
+    triggered = tables_with_triggers(conn)
     tables = {}
     for name, sql in _create_statements(conn, names, server).items():
         statement = Statement(
@@ -71,14 +102,19 @@ def describe(
                 f"{name} shows rows that are kept elsewhere (its engine is {table.engine}), so the "
                 "binlog does not tell them. Put the table under exclude."
             )
+        if table.engine == "blackhole":
+            raise CdcError(
+                f"{name} keeps none of the rows that the binlog has for it (its engine is "
+                "blackhole). Put the table under exclude."
+            )
         columns = []
         for clause, column in zip(clauses.columns, table.columns, strict=True):
             # Whatever fails here, as when an ALTER has come between, stays marked as not known.
             with contextlib.suppress(ServerError):
                 if exact and printed_inexactly(clause.default, column.type):
                     column = _with_stored_default(conn, name, column)
-                if exact and column.unsure_labels:
-                    column = _with_stored_labels(conn, name, column)
+            if exact and column.type.labels:
+                column = with_stored_labels(conn, name, column, (previous or {}).get(name))
             columns.append(column)
         triggerless = triggered is not None and name not in triggered
         tables[name] = replace(table, columns=tuple(columns), triggerless=triggerless)
@@ -135,18 +171,38 @@ def _create_statements(
             except ServerError as error:
                 if error.code in _GONE:
                     continue
+                if error.code in _DENIED:
+                    raise unreadable(conn, name) from None
                 raise
             if not of_view:
                 statements[name] = sql.decode(errors="replace")
     return statements
 
 
-def _tables_with_triggers(conn: Connection) -> set[TableName] | None:
-    """List the tables that have triggers, or return None if the account cannot see them all."""
+def _grants(conn: Connection) -> str:
     with conn.unconverted():
-        grants = b"\n".join(grant for (grant,) in conn.query("SHOW GRANTS"))
-    everywhere = rb"^GRANT [A-Z ,]*\b(ALL PRIVILEGES|TRIGGER)\b[A-Z ,]* ON \*\.\* "
-    if not re.search(everywhere, grants, re.M) or re.search(rb"^REVOKE ", grants, re.M):
+        return b"\n".join(grant for (grant,) in conn.query("SHOW GRANTS")).decode("latin1")
+
+
+def select_grants(conn: Connection) -> str:
+    """Make a digest of what the account may SELECT: "*" if that is everything."""
+    if global_grant(conn, "SELECT"):
+        return "*"
+    # What follows the account's name may hold its password's hash.
+    grants = sorted(grant.partition(" IDENTIFIED ")[0] for grant in _grants(conn).split("\n"))
+    return hashlib.sha256("\n".join(grants).encode()).hexdigest()[:16]
+
+
+def global_grant(conn: Connection, privilege: str) -> bool:
+    """Tell whether the account has a privilege on every database."""
+    grants = _grants(conn)
+    everywhere = rf"^GRANT [A-Z ,]*\b(ALL PRIVILEGES|{privilege})\b[A-Z ,]* ON \*\.\* "
+    return bool(re.search(everywhere, grants, re.M)) and not re.search("^REVOKE ", grants, re.M)
+
+
+def tables_with_triggers(conn: Connection) -> set[TableName] | None:
+    """List the tables that have triggers, or return None if the account cannot see them all."""
+    if not global_grant(conn, "TRIGGER"):
         return None
     rows = conn.query(
         "SELECT event_object_schema, event_object_table FROM information_schema.triggers"
@@ -174,47 +230,3 @@ def _with_stored_default(
     if stored is None:
         return column
     return replace(column, default=repr(stored) if floating else stored, computed=False)
-
-
-def _with_stored_labels(
-    conn: Connection, name: TableName, column: ColumnDefinition
-) -> ColumnDefinition:
-    labels, unsure = list(column.type.labels), set(column.unsure_labels)
-    for number, text in _labelled_values(conn, name, column):
-        if column.type.name == "enum":
-            found = {int(number) - 1: text}
-        else:
-            places = [place for place in range(64) if int(number) >> place & 1]
-            parts = (text or "").split(",")
-            found = dict(zip(places, parts, strict=True)) if len(places) == len(parts) else {}
-        for place in unsure & found.keys():
-            if found[place] is not None:
-                labels[place] = found[place]
-                unsure.remove(place)
-    kind = replace(column.type, labels=tuple(labels))
-    return replace(column, type=kind, unsure_labels=tuple(sorted(unsure)))
-
-
-def _labelled_values(
-    conn: Connection, name: TableName, column: ColumnDefinition
-) -> list[tuple[Any, ...]]:
-    """Ask the server for the numbers and texts of as many unsure labels as it can give."""
-    enum, table, value = column.type.name == "enum", quote_table(name), quote(column.name)
-    numbers = [place + 1 if enum else 1 << place for place in column.unsure_labels]
-    if conn.mariadb:
-        # Its recursive query keeps the column's type, and so turns a number into the label.
-        wanted = " UNION ".join(f"SELECT {number} n" for number in numbers)
-        return conn.query(
-            f"WITH RECURSIVE c (n, label) AS (SELECT CAST(0 AS UNSIGNED) | 0, t.{value}"
-            f" FROM (SELECT 1) one LEFT JOIN {table} t ON FALSE"
-            f" UNION ALL SELECT w.n, w.n FROM c JOIN ({wanted}) w WHERE c.n = 0)"
-            " SELECT n, CONVERT(label USING utf8mb4) FROM c WHERE n"
-        )
-    number = f"CAST({value} AS UNSIGNED)"
-    wanted = f"IN ({', '.join(map(str, numbers))})" if enum else f"& {sum(numbers)}"
-    milliseconds = int(conn.source.timeout.total_seconds() * 500)
-    return conn.query(
-        f"SELECT /*+ MAX_EXECUTION_TIME({milliseconds}) */ DISTINCT {number},"
-        f" CONVERT({value} USING utf8mb4) FROM {table} WHERE {number} {wanted}"
-        f" LIMIT {len(numbers) if enum else 10_000}"
-    )

@@ -21,6 +21,9 @@ GRANTS = "GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO"
 _CONNECT_SECONDS = 10
 _ACCESS_DENIED = frozenset({1045, 1698})
 _GRANT_MISSING = frozenset({1044, 1142, 1143, 1227})
+# The account's own limits: max_user_connections, and those of ALTER USER.
+_ACCOUNT_LIMIT = frozenset({1203, 1226})
+_OLD_TLS = re.compile(r"WRONG_VERSION_NUMBER|UNSUPPORTED_PROTOCOL|ALERT_PROTOCOL_VERSION")
 _TLS_DEMANDED, _TLS_UNSUPPORTED, _UNKNOWN_LOGIN = 3159, 2026, 2059
 # Too many connections, a shutdown, a killed session, a lock wait, a network fault.
 _PASSING = frozenset({1040, 1053, 1203, 1205, 1213, 1226, 1317, 1927, 4031, *range(1152, 1162)})
@@ -106,8 +109,15 @@ class Connection:
         return Connection(self.source, self.address)
 
     def query(self, sql: str, *args: object) -> list[tuple[Any, ...]]:
+        return self._fetch(pymysql.cursors.Cursor, sql, args)
+
+    def records(self, sql: str) -> list[dict[str, Any]]:
+        """Run a query, and give each row by its columns' names."""
+        return self._fetch(pymysql.cursors.DictCursor, sql, ())
+
+    def _fetch(self, kind: type, sql: str, args: tuple[object, ...]) -> list[Any]:
         try:
-            with self._client.cursor() as cursor:
+            with self._client.cursor(kind) as cursor:
                 cursor.execute(sql, args or None)
                 return list(cursor.fetchall())
         except pymysql.MySQLError as error:
@@ -282,6 +292,17 @@ def _login_error(source: MySQLSource, address: Address, code: int, text: str) ->
             code,
             f"The certificate of {address} is not trusted: {found[1].strip(' .')}. Set tls.ca to "
             "the authority that signed it, and use the host name that it was made for.",
+        )
+    if _OLD_TLS.search(text):
+        return ServerError(
+            code,
+            f"{address} offers only TLS 1.1 or older, which is no longer safe to use. Upgrade it, "
+            "or add TLSv1.2 to its tls_version. On a network that you trust, set tls to disabled.",
+        )
+    if code in _ACCOUNT_LIMIT:
+        return SourceUnavailable(
+            f"{address} refused one more connection: {text}. Capture needs three, and a snapshot "
+            "more. Raise the account's limit, as with ALTER USER ... WITH MAX_USER_CONNECTIONS 16."
         )
     if text.startswith("Packet sequence number wrong"):
         return _no_mysql(address)

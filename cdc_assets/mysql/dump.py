@@ -5,6 +5,7 @@ import uuid
 import zlib
 
 from cdc_assets.model.gtid import GtidSet
+from cdc_assets.model.position import BinlogPosition
 from cdc_assets.mysql.connection import Connection, ServerError
 
 CANNOT_SEND_LOG = 1236
@@ -17,6 +18,8 @@ _BINLOG_DUMP, _BINLOG_DUMP_GTID = 0x12, 0x1E
 _NON_BLOCK = 1
 _MARIADB_STATEMENT_TEXTS = 2
 _THROUGH_GTID = 4
+_ROTATE, _FORMAT, _START_ENCRYPTION = 4, 15, 164
+_GTID_EVENTS = (33, 42)
 
 
 def dump_from_offset(conn: Connection, file: str, offset: int) -> None:
@@ -45,12 +48,31 @@ def fingerprint(conn: Connection, file: str, offset: int = FIRST_OFFSET) -> tupl
         try:
             _rotation, description = probe.read_packet(), probe.read_packet()
             event = probe.read_packet() if offset > FIRST_OFFSET else b""
+            # MariaDB repeats this event, with no offset, wherever a dump of its file begins.
+            if event and struct.unpack_from("<5xB8xI", event.ljust(18)) == (_START_ENCRYPTION, 0):
+                event = probe.read_packet()
         except ServerError as error:
             if error.code != CANNOT_SEND_LOG:
                 raise
             return 0, 0
     # With its own checksum at its end, every event would have the same CRC.
     return int.from_bytes(description[1:5], "little"), zlib.crc32(event[1:-4])
+
+
+def first_after_gtids(conn: Connection, gtids: str) -> BinlogPosition | None:
+    """Find where MySQL's log has its first transaction that is not among `gtids`, if it has one."""
+    with conn.another() as probe:
+        dump_after_gtids(probe, gtids)
+        file, checksum = "", 0
+        while (event := probe.read_packet())[0] == 0:
+            kind, size, after = struct.unpack_from("<5xB4xII", event)
+            if kind == _ROTATE:
+                file = event[28 : len(event) - checksum].decode(errors="replace")
+            elif kind == _FORMAT:
+                checksum = 4 if event[-5] else 0
+            elif kind in _GTID_EVENTS:
+                return BinlogPosition(file, after - size)
+    return None
 
 
 def _introduce(conn: Connection) -> int:

@@ -28,6 +28,9 @@ class Statement:
     thread_specific: bool = False
     # The server wrote it, as it does for CREATE TABLE ... SELECT.
     generated: bool = False
+    # What the client said that its text is in, and what the server turned its literals into.
+    client_charset: str = "utf8mb4"
+    connection_charset: str = "utf8mb4"
 
 
 @dataclass(frozen=True)

@@ -104,9 +104,11 @@ class KeyRanges:
     def _sorted_columns(self, conn: Connection) -> list[ColumnDefinition]:
         """List the first key columns that an index gives in order: no prefix, and no hash."""
         columns = list(takewhile(lambda column: column.type.name not in _UNCUT, self._key))
+        # MySQL's explain_format may ask for a tree, which words a sort otherwise.
+        explain = "EXPLAIN" if conn.mariadb else "EXPLAIN FORMAT=TRADITIONAL"
         while columns:
             names = ", ".join(quote(column.name) for column in columns)
-            plan = conn.query(f"EXPLAIN SELECT 1 FROM {self._table} ORDER BY {names} LIMIT 1")
+            plan = conn.query(f"{explain} SELECT 1 FROM {self._table} ORDER BY {names} LIMIT 1")
             if "filesort" not in str(plan[0][-1]):
                 break
             columns = columns[:-1]

@@ -4,14 +4,17 @@ from typing import Any, NamedTuple
 
 from cdc_assets.model.definition import TableName
 from cdc_assets.model.gtid import GtidSet
+from cdc_assets.mysql.catalog import folds_names
 from cdc_assets.mysql.connection import GRANTS, Connection, ServerError
 from cdc_assets.mysql.dump import CANNOT_SEND_LOG, dump_from_offset
+from cdc_assets.mysql.replica import replica_status, replication_channels
 
 _SAFE_RETENTION_HOURS = 24
 _VARIABLES = (
     *("log_bin", "binlog_format", "binlog_row_image", "binlog_checksum", "sync_binlog"),
     *("log_slave_updates", "log_replica_updates", "gtid_mode", "server_id", "wsrep_on"),
     *("binlog_expire_logs_seconds", "expire_logs_days", "binlog_expire_logs_auto_purge"),
+    *("innodb_read_only", "aurora_version", "azure_server_name", "basedir"),
 )
 
 
@@ -32,6 +35,10 @@ def faults(conn: Connection) -> list[Finding]:
     settings = _settings(conn)
     if settings["log_bin"] != "ON":
         fix = "Start it with log_bin, a server_id and binlog_format=ROW. On RDS, turn on backups."
+        if settings.get("innodb_read_only") == "ON":
+            fix = "It is a reader, which keeps none. On Aurora, use the cluster's writer endpoint."
+        elif "aurora_version" in settings:
+            fix = "Set binlog_format to ROW in the cluster's parameter group, then reboot it."
         return [Finding(f"The binlog of {at} is off.", fix)]
     found = []
     if settings["binlog_format"] != "ROW":
@@ -91,6 +98,13 @@ def warnings(conn: Connection) -> list[Finding]:
     if any(log_status(conn)[0][2:4]):
         problem = f"{at} filters its binlog, so DDL run from another database can be left out."
         found.append(Finding(problem, "Restart it without binlog_do_db and binlog_ignore_db."))
+    replica = replica_status(conn)
+    if conn.mariadb and replica.delay is None and not replica.fault:
+        problem = f"{at} is a replica whose delay cannot be seen, so its lag grows while it idles."
+        found.append(Finding(problem, "Grant the account SLAVE MONITOR ON *.*."))
+    if conn.mariadb and len(conn.source.addresses) > 1 and settings.get("wsrep_on") == "ON":
+        problem = f"{at} is a Galera node, so going on from another host means reading every table."
+        found.append(Finding(problem, "List first the node that is most often up."))
     if len(conn.source.addresses) > 1 and settings.get("gtid_mode", "ON") != "ON":
         problem = f"{at} has no GTIDs, so capture cannot go on from another of the hosts."
         found.append(Finding(problem, "Set gtid_mode=ON on all of them."))
@@ -105,12 +119,20 @@ def retention(conn: Connection) -> tuple[float | None, str]:
         )
     except ServerError:
         rds = []
-    if rds:
+    settings = _settings(conn)
+    if rds or settings["basedir"].startswith("/rdsdbbin/"):
         # Left at NULL, RDS purges each file as soon as it can.
         fix = "Run CALL mysql.rds_set_configuration('binlog retention hours', 168);"
+        if not rds:
+            return (
+                0,
+                f"That is RDS's default: the account may not read mysql.rds_configuration. {fix}",
+            )
         return float(rds[0][0] or 0), fix
-    settings = _settings(conn)
     seconds = float(settings.get("binlog_expire_logs_seconds", 0))
+    if "azure_server_name" in settings:
+        # There 0, the default, purges each file as soon as nothing has it open.
+        return seconds / 3600, "Set the server parameter binlog_expire_logs_seconds to 604800."
     hours = seconds / 3600 or float(settings.get("expire_logs_days", 0)) * 24
     purges = hours and settings.get("binlog_expire_logs_auto_purge") != "OFF"
     in_seconds = "binlog_expire_logs_seconds" in settings
@@ -147,7 +169,7 @@ def _is_replica(conn: Connection) -> bool:
         [(logged,)] = conn.query("SELECT @@gtid_binlog_pos")
         running = conn.query("SHOW GLOBAL STATUS LIKE 'Slaves_running'")[0][1] != "0"
         return running or not GtidSet.parse(logged).covers(GtidSet.parse(applied))
-    return bool(conn.query(f"SHOW {'REPLICA' if conn.version >= (8, 0, 22) else 'SLAVE'} STATUS"))
+    return bool(replication_channels(conn))
 
 
 def log_status(conn: Connection) -> list[tuple[Any, ...]]:
@@ -164,5 +186,6 @@ def _unlogged_databases(conn: Connection) -> list[str]:
         "SELECT table_schema, table_name FROM information_schema.tables"
         " WHERE table_type = 'BASE TABLE'"
     )
-    captured = {name[0] for name in tables if conn.source.selects(TableName(*name))}
+    source = conn.source.folded() if folds_names(conn) else conn.source
+    captured = {name[0] for name in tables if source.selects(TableName(*name))}
     return sorted(captured - set(only.split(",")) if only else captured & set(ignored.split(",")))

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,8 +12,13 @@ from cdc_assets.errors import CdcError, SourceUnavailable
 from cdc_assets.model.gtid import GtidSet
 from cdc_assets.model.position import BinlogPosition, file_number
 from cdc_assets.mysql.connection import Connection, ServerError, connect
-from cdc_assets.mysql.dump import FIRST_OFFSET, MAX_OFFSET, fingerprint
+from cdc_assets.mysql.dump import FIRST_OFFSET, MAX_OFFSET, fingerprint, first_after_gtids
 from cdc_assets.mysql.requirements import faults, log_status
+
+# The end of a MariaDB Galera node's identity.
+_GALERA = "-galera"
+# A commit seldom takes longer, so a transaction that owns its GTID this long may still be open.
+_COMMIT_SECONDS = 1
 
 
 class BinlogPurged(CdcError):
@@ -25,26 +30,34 @@ class UnrelatedServer(CdcError):
 
 
 def connect_at(source: MySQLSource, checkpoint: BinlogPosition | None) -> Connection:
-    """Connect to the first host that is not behind the checkpoint, as a former primary is."""
-    if checkpoint is None or len(source.addresses) == 1:
+    """Connect to the first host whose binlog leads on from the checkpoint.
+
+    Failing that, take one from which the tables can be read again, or else any that answers.
+    """
+    if len(source.addresses) == 1:
         return connect(source)
-    behind: list[Address] = []
+    passed: list[Address] = []
+    purged: list[Address] = []
     while True:
         with ExitStack() as stack:
             try:
-                conn = stack.enter_context(connect(source, behind))
-                with suppress(BinlogPurged):
-                    check_position(conn, checkpoint)
+                conn = stack.enter_context(connect(source, passed))
+                # Aurora's readers have no binlog.
+                if log_status(conn):
+                    if checkpoint:
+                        check_position(conn, checkpoint)
+                    stack.pop_all()
+                    return conn
+            except BinlogPurged:
+                purged.append(conn.address)
             except UnrelatedServer:
-                behind.append(conn.address)
-                continue
+                pass
             except SourceUnavailable:
-                if not behind:
+                if not passed:
                     raise
                 # The caller's own check will say what is wrong with it.
-                return connect(source)
-            stack.pop_all()
-            return conn
+                return connect(source, set(source.addresses) - {purged[0]} if purged else ())
+            passed.append(conn.address)
 
 
 def check_server(conn: Connection) -> None:
@@ -79,7 +92,8 @@ def server_identity(conn: Connection) -> str:
         " FROM information_schema.tables"
         " WHERE table_schema = 'mysql' AND table_name = 'time_zone_leap_second'"
     )
-    return f"{server_id}-{installation:08x}"
+    galera = conn.query("SHOW GLOBAL VARIABLES LIKE 'wsrep_on'") == [("wsrep_on", "ON")]
+    return f"{server_id}-{installation:08x}{_GALERA if galera else ''}"
 
 
 def log_end(conn: Connection) -> BinlogPosition:
@@ -130,10 +144,34 @@ def wait_until_visible(conn: Connection, position: BinlogPosition) -> None:
             )
     elif position.gtids is not None:
         # A transaction owns its GTID from before it is logged until it shows.
-        if committing := _owned(conn):
-            _wait(conn, position, lambda: committing.isdisjoint(_owned(conn)))
+        if owned := _owned(conn):
+            _wait_for_owned_gtids(conn, position, owned)
     else:
         _wait_for_anonymous_commits(conn, position)
+
+
+def _wait_for_owned_gtids(
+    conn: Connection, position: BinlogPosition, owned: set[tuple[str, str]]
+) -> None:
+    """Wait for those that are logged. A replica's long ALTER owns its GTID while it runs."""
+    due = time.monotonic() + _COMMIT_SECONDS
+
+    def settled() -> bool:
+        nonlocal due
+        if owned.isdisjoint(_owned(conn)):
+            return True
+        if time.monotonic() < due:
+            return False
+        end = (
+            position
+            if position.file and position.server == server_identity(conn)
+            else log_end(conn)
+        )
+        unseen = first_after_gtids(conn, str(_executed(conn)))
+        due = time.monotonic() + _COMMIT_SECONDS
+        return unseen is None or unseen.covers(end)
+
+    _wait(conn, position, settled)
 
 
 def _wait_for_anonymous_commits(conn: Connection, position: BinlogPosition) -> None:
@@ -247,7 +285,13 @@ def _check_successor(conn: Connection, checkpoint: BinlogPosition, end: BinlogPo
         lasts = [GtidSet.parse(gtid).domains for gtid in state.split(",")]
         theirs = {(domain, by): number for last in lasts for domain, (number, by) in last.items()}
         ours = {(domain, by): number for domain, (number, by) in known.domains.items()}
-        related = not _namesakes(checkpoint, end) and bool(ours.keys() & theirs.keys())
+        shared = bool(ours.keys() & theirs.keys())
+        if shared and any(each.server.endswith(_GALERA) for each in (checkpoint, end)):
+            raise BinlogPurged(
+                f"{conn.address} is not the node that the lake was read from, and the nodes of a "
+                "Galera cluster need not give a transaction the same GTID."
+            )
+        related = shared and not _namesakes(checkpoint, end)
         complete = all(theirs.get(origin, 0) >= number for origin, number in ours.items())
     else:
         executed = _executed(conn)

@@ -6,6 +6,7 @@ import threading
 import time
 
 import pytest
+from cryptography.hazmat.primitives import serialization
 from pydantic import ValidationError
 
 from cdc_assets.config.mysql import MySQLSource
@@ -35,6 +36,19 @@ def account(server, clause=""):
 def cipher(**settings):
     with connect(MySQLSource(**settings)) as conn:
         return conn.query("SHOW STATUS LIKE 'Ssl_cipher'")[0][1]
+
+
+def test_server_with_only_an_old_tls_is_named_as_such(mysql, tmp_path):
+    # This build of 5.7 reads only the older format of a key.
+    key = serialization.load_pem_private_key((mysql.data / "server-key.pem").read_bytes(), None)
+    older = serialization.PrivateFormat.TraditionalOpenSSL
+    pem = key.private_bytes(serialization.Encoding.PEM, older, serialization.NoEncryption())
+    (tmp_path / "key.pem").write_bytes(pem)
+    options = [f"--ssl-cert={mysql.data}/server-cert.pem", f"--ssl-key={tmp_path}/key.pem"]
+    with start("5.7", tmp_path, options=[*options, "--tls-version=TLSv1,TLSv1.1"]) as old:
+        with pytest.raises(CdcError, match=r"only TLS 1\.1 or older"):
+            cipher(url=old.url, tls="required")
+        assert cipher(url=old.url, tls="disabled") == ""
 
 
 def test_url_gives_hosts_account_database_and_tls():

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from cdc_assets.model.definition import Lineage, TableName
+from cdc_assets.model.definition import Lineage, TableName, Volatility
 from cdc_assets.model.types import ColumnType
 from cdc_assets.mysql.ddl import ServerTraits, effects, parse_column_type
 from cdc_assets.mysql.ddl.effects import (
@@ -19,6 +19,8 @@ from cdc_assets.mysql.ddl.effects import (
     Truncated,
     Unknown,
 )
+from cdc_assets.mysql.ddl.expressions import volatility
+from cdc_assets.mysql.ddl.statements import removes_code
 from cdc_assets.mysql.ddl.tokens import SqlMode
 from cdc_assets.mysql.events import Statement
 from tests.scenarios.random_sql import RandomSql
@@ -123,6 +125,62 @@ def test_write_to_a_table_with_a_trigger_marks_any_table():
     [altered] = follow(sql)
     [effect] = follow("DELETE FROM orders", {ORDERS: altered.definition})
     assert (altered.resnapshot_reason, effect.name) == (None, None)
+
+
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ("CONCAT(word, 'NOW()') + n", Volatility.IMMUTABLE),
+        ("doc->>'$.a'", Volatility.IMMUTABLE),
+        ("IF(at IS NULL, 1, ISNULL(at))", Volatility.IMMUTABLE),
+        ("n / 3", Volatility.UNKNOWN),
+        ("LENGTH(code)", Volatility.UNKNOWN),
+        ("AES_ENCRYPT(word, 'k')", Volatility.UNKNOWN),
+        ("IF(at IS NULL, NULL, DATE(at))", Volatility.SESSION),
+        ("day + 1", Volatility.SESSION),
+        ("FROM_UNIXTIME(n)", Volatility.SESSION),
+        ("CURRENT_DATE - n", Volatility.VOLATILE),
+        ("unix_timestamp() - n", Volatility.VOLATILE),
+    ],
+)
+def test_what_a_generated_column_depends_on(expression, expected):
+    columns = "n INT, word TEXT, code CHAR(2), doc JSON, at TIMESTAMP, day DATE AS (DATE(at))"
+    tables = created(f"CREATE TABLE orders ({columns}, g TEXT AS ({expression}) STORED)")
+    assert volatility(tables[ORDERS], tables[ORDERS].columns[-1]) is expected
+    for sql in ("ALTER TABLE orders FORCE", "OPTIMIZE TABLE orders"):
+        assert bool(follow(sql, tables)) == (expected is not Volatility.IMMUTABLE)
+    assert follow("ALTER TABLE orders FORCE, ALGORITHM=INPLACE", tables) == []
+
+
+@pytest.mark.parametrize(
+    ("clauses", "can_drop_rows"),
+    [
+        ("ALTER note SET DEFAULT 'x', ADD n INT, ADD KEY (note)", False),
+        ("ADD UNIQUE (note)", True),
+        ("ADD n INT DEFAULT 0 CHECK (n > id)", True),
+        ("MODIFY note VARCHAR(9) COLLATE utf8mb4_general_ci", True),
+        ("DROP note", True),
+        ("PARTITION BY LIST (id) (PARTITION p VALUES IN (1))", True),
+    ],
+)
+def test_alter_ignore(clauses, can_drop_rows):
+    [effect] = follow(f"ALTER IGNORE TABLE orders {clauses}", server=MARIADB)
+    assert bool(effect.resnapshot_reason) == can_drop_rows
+
+
+@pytest.mark.parametrize(
+    ("sql", "removes"),
+    [
+        ("/*!50003 DROP TRIGGER IF EXISTS t */", True),
+        ("CREATE OR REPLACE DEFINER=`a`@`b` FUNCTION f() RETURNS INT RETURN 1", True),
+        ("ALTER ALGORITHM=UNDEFINED DEFINER=`a`@`b` VIEW v AS SELECT 1", True),
+        ("DROP DATABASE other", True),
+        ("CREATE DEFINER=`a`@`b` FUNCTION f() RETURNS INT RETURN 1", False),
+        ("DROP TABLE orders", False),
+    ],
+)
+def test_statements_that_remove_code(sql, removes):
+    assert removes_code(Statement(sql, "shop", 0, 0), MARIADB) == removes
 
 
 def test_children_follow_a_renamed_parent_that_is_not_followed():

@@ -91,6 +91,13 @@ def test_key_that_does_not_fit_its_type_stays_one_literal(mysql, name):
         assert name == "time" or value in texts.to_pylist()
 
 
+def test_prefix_key_is_not_sorted_for_each_range_where_plans_are_trees(mysql):
+    with Scratch(mysql, KEYS["prefix"][0]) as table:
+        table.sql(f"INSERT INTO t SELECT {KEYS['prefix'][1]} FROM {HUNDRED}")
+        table.conn.query("SET explain_format = TREE")
+        assert key_ranges(table.conn, table.name, table.definition, 10) == [""]
+
+
 def test_empty_table_has_one_range_and_no_batch(mysql):
     with Scratch(mysql, "k INT PRIMARY KEY") as table:
         assert key_ranges(table.conn, table.name, table.definition, 10) == [""]

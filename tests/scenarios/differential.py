@@ -40,7 +40,7 @@ def comparable(value, kind):
         return Decimal(value)
     if lake in MOMENTS:
         return value + "0000-00-00 00:00:00.000000"[len(value) :]
-    return str(value)
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
 def selected(column):
@@ -51,6 +51,9 @@ def selected(column):
         return f"{name} + 0e0"
     if kind.name in (*INTEGER_BITS, "bit", "year", "decimal"):
         return f"CAST({name} + 0 AS CHAR)"
+    if kind.labels and kind.charset in ("utf8mb4", "utf8mb3"):
+        # A label need not be text, and then no cast takes it.
+        return f"CAST({name} AS BINARY)"
     return f"CAST({name} AS CHAR)"
 
 
@@ -100,13 +103,13 @@ class Follower:
     def follow(self, sql):
         """Returns the effects, having checked them."""
         rows = {name: self.rows(name, table) for name, table in self.definitions.items()}
-        found = []
+        found, previous = [], dict(self.definitions)
         for statement in self.logged(sql):
             for effect in effects(statement, self.definitions, self.databases, self.traits):
                 self.apply(effect, rows)
                 found.append(effect)
         names = [name for name in catalog.list_tables(self.conn) if name.database == self.database]
-        described = catalog.describe(self.conn, names)
+        described = catalog.describe(self.conn, names, previous=previous)
         for name in [name for name, table in self.definitions.items() if table is None]:
             del self.definitions[name]
             self.definitions |= {name: described[name]} if name in described else {}
@@ -165,6 +168,7 @@ def assert_agree(followed, described):
         # A rename may leave both names, and the server may print a function under another.
         assert set(ours.derives_from) >= set(theirs.derives_from), (ours, theirs)
         ours = replace(ours, derives_from=theirs.derives_from, volatility=theirs.volatility)
+        ours = replace(ours, null_tested=theirs.null_tested)
         assert ours == theirs, (ours, theirs)
 
     def rest(table):

@@ -55,6 +55,7 @@ COLLATIONS = ("utf8mb4_bin", "utf8mb4_unicode_ci", "latin1_general_cs", "utf8_bi
 ACTIONS = ("CASCADE", "CASCADE", "SET NULL", "RESTRICT")
 
 NUMBERS = ("0", "1", "-1", "7", "'12'", "100", "2.5", "-0.125", "1e2", "TRUE", "1.2345678", "70000")
+NUMBERS += ("b'101'", "0x31", "X'32'")
 WORDS = (
     "''",
     "'a'",
@@ -149,7 +150,8 @@ class RandomSql:
         kind = self.type(like)
         if others and self.random.random() < 0.05:
             storage = self.pick(("VIRTUAL", "STORED"))
-            return f"{quote(name)} INT AS (LENGTH({quote(self.pick(others))})) {storage}"
+            function = self.pick(("LENGTH", "CRC32"))
+            return f"{quote(name)} BIGINT AS ({function}({quote(self.pick(others))})) {storage}"
         attributes = [
             self.maybe(0.5, self.pick(("NOT NULL", "NOT NULL", "NULL"))),
             self.maybe(0.5, f"DEFAULT {self.default(parse_column_type(kind))}"),
@@ -212,15 +214,6 @@ class RandomSql:
         head = f"CREATE TABLE {self.maybe(0.1, 'IF NOT EXISTS')} {quote(name)}"
         return f"{head} ({', '.join(elements)}) {' '.join(options)}"
 
-    def charset(self, table):
-        """The servers keep a label's bytes, which in another character set may be no text."""
-        charset = self.pick(CHARSETS)
-        labels = "".join(label for column in table.columns for label in column.type.labels)
-        for column in table.columns:
-            if not "".join(column.type.labels).isascii():
-                return column.type.charset
-        return "utf8mb4" if labels and charset == "utf16" else charset
-
     def clause(self, table, tables):
         names = [column.name for column in table.columns]
         column, new = self.pick(table.columns), self.pick(NAMES)
@@ -245,7 +238,7 @@ class RandomSql:
             f"DROP FOREIGN KEY {foreign_key}": 0.5,
             f"RENAME INDEX {index} TO {quote(new)}": 0.5,
             "DROP PRIMARY KEY": 0.5,
-            f"CONVERT TO CHARACTER SET {self.charset(table)}": 1,
+            f"CONVERT TO CHARACTER SET {self.pick(CHARSETS)}": 1,
             f"DEFAULT {self.encoding()}": 0.7,
             f"RENAME {self.pick(('TO', 'AS', ''))} {quote(self.pick(self.names))}": 0.5,
             self.pick(

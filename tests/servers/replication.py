@@ -7,7 +7,7 @@ from cdc_assets.mysql.connection import connect
 from cdc_assets.mysql.server import log_end
 
 
-def _run(server, sql):
+def run(server, sql):
     if server.sql("SELECT VERSION()")[0][0].startswith(("8.4", "9")):
         sql = sql.replace("RESET MASTER", "RESET BINARY LOGS AND GTIDS")
         sql = sql.replace("CHANGE MASTER", "CHANGE REPLICATION SOURCE")
@@ -20,7 +20,7 @@ def _end(server):
         return log_end(conn), conn.mariadb
 
 
-def _until(done):
+def until(done):
     deadline = time.monotonic() + 60
     while not done():
         assert time.monotonic() < deadline
@@ -28,7 +28,7 @@ def _until(done):
 
 
 def reset(server):
-    _run(server, "RESET MASTER")
+    run(server, "RESET MASTER")
 
 
 def purge(server):
@@ -36,7 +36,7 @@ def purge(server):
     server.sql("FLUSH BINARY LOGS")
     newest = server.sql("SHOW BINARY LOGS")[-1][0]
     # A file outlives its first purge while a reader or a checkpoint holds it.
-    _until(lambda: len(server.sql("PURGE BINARY LOGS TO %s; SHOW BINARY LOGS", newest)) == 1)
+    until(lambda: len(server.sql("PURGE BINARY LOGS TO %s; SHOW BINARY LOGS", newest)) == 1)
 
 
 def replicate(replica, primary, paused=False):
@@ -44,7 +44,7 @@ def replicate(replica, primary, paused=False):
     follow = "MASTER_USE_GTID = slave_pos" if mariadb else "MASTER_AUTO_POSITION = 1"
     if end.gtids is None:
         follow = f"MASTER_LOG_FILE = '{end.file}', MASTER_LOG_POS = {end.offset}"
-    _run(
+    run(
         replica,
         "STOP SLAVE; CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_USER = 'root',"
         f" MASTER_PORT = {primary.port}, {follow}" + ("" if paused else "; START SLAVE"),
@@ -61,4 +61,4 @@ def catch_up(replica, primary):
 
 
 def promote(replica):
-    _run(replica, "STOP SLAVE; RESET SLAVE ALL")
+    run(replica, "STOP SLAVE; RESET SLAVE ALL")

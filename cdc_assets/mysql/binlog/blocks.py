@@ -5,16 +5,21 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
+from cdc_assets.errors import CdcError, SourceUnavailable
 from cdc_assets.jit import Bytes, Int64s
-from cdc_assets.model.definition import TableDefinition, TableName
-from cdc_assets.model.rows import UPDATE_AFTER, Block, Changes
+from cdc_assets.model.definition import TableDefinition, TableName, Volatility
+from cdc_assets.model.rows import INSERT, UPDATE_AFTER, Block, Changes
 from cdc_assets.mysql.binlog.kernels.gtids import format_gtids
 from cdc_assets.mysql.binlog.kernels.layout import Records
 from cdc_assets.mysql.binlog.kernels.scanning import PLAIN, UNSURE
 from cdc_assets.mysql.binlog.scanner import Scanner
+from cdc_assets.mysql.catalog import describe, same_rows
 from cdc_assets.mysql.connection import Connection
+from cdc_assets.mysql.ddl.expressions import virtual_columns
 from cdc_assets.mysql.decode import Decoded, Mismatch, RowDecoder, TooManyCells, json_quirks
+from cdc_assets.mysql.decode.table_map import may_end_in_row_id
 from cdc_assets.mysql.events import Undecodable
 from cdc_assets.mysql.server import functions_may_replace
 
@@ -91,6 +96,8 @@ class BlockMaker:
             if self._conn.mariadb and entries["partial"].any():
                 for changes in tables:
                     self._mark_replaces(changes, entries)
+            for changes in tables:
+                self._mark_session_values(changes)
             self._resize(int(ends[-1] - starts[0]), tables)
             times, offsets = entries["time"].copy(), entries["pos"].copy()
             gtids, files = self.gtids(entries), repeated(file, len(entries))
@@ -112,6 +119,12 @@ class BlockMaker:
         unsure &= changes.op == UPDATE_AFTER
         changes.unsure = unsure if unsure.any() else None
 
+    def _mark_session_values(self, changes: Changes) -> None:
+        """Have rows read back whose virtual columns were computed in the writer's time zone."""
+        definition = self._definition_of(changes.table)
+        if definition and virtual_columns(definition, Volatility.SESSION):
+            changes.unsure = (changes.op == INSERT) | (changes.op == UPDATE_AFTER)
+
     @cached_property
     def _functions_may_replace(self) -> bool:
         return functions_may_replace(self._conn)
@@ -123,9 +136,23 @@ class BlockMaker:
     def _decoder(self, table: int, definition: TableDefinition, table_map: bytes) -> RowDecoder:
         known, decoder = self._decoders.get(table, (None, None))
         if decoder is None or (known is not definition and known != definition):
-            decoder = RowDecoder(definition, table_map, self._json_quirks)
+            logged = definition
+            if may_end_in_row_id(definition, table_map) and self._catalog_agrees(table, definition):
+                logged = replace(definition, hidden_columns=definition.hidden_columns + 1)
+            decoder = RowDecoder(logged, table_map, self._json_quirks)
             self._decoders[table] = definition, decoder
         return decoder
+
+    def _catalog_agrees(self, table: int, definition: TableDefinition) -> bool:
+        """Tell whether a logged column that the definition lacks is one that no SELECT shows."""
+        name, _ = self._scanner.table_map(table)
+        try:
+            described = describe(self._conn, [name], exact=False).get(name)
+        except SourceUnavailable:
+            raise
+        except CdcError:
+            return False
+        return described is not None and same_rows(definition, described)
 
     def _resize(self, size: int, tables: list[Changes]) -> None:
         if size < self.block_bytes // 2:

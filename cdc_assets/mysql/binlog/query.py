@@ -7,6 +7,7 @@ from functools import lru_cache
 from cdc_assets.mysql.binlog.chunks import DamagedLog
 from cdc_assets.mysql.binlog.kernels.layout import FLAGS_AT, HEADER, LOAD_QUERY, TYPE_AT
 from cdc_assets.mysql.connection import Connection
+from cdc_assets.mysql.ddl.traits import modern_name
 from cdc_assets.mysql.events import Statement
 
 # Status variables, and the sizes of those that have a fixed one.
@@ -68,13 +69,18 @@ class Query:
         # MySQL 5.7 logs what CREATE ... SELECT came to on its own. A typed one names its databases.
         if not conn.mariadb and _DATABASES not in self._status and _PRINTED.match(self.sql):
             generated = True
-        collation = None if generated else self._number(_CHARSETS, size=2)
+        client = connection = "utf8mb4"
+        if not generated:
+            client = _charset(conn, self._number(_CHARSETS, size=2))
+            connection = _charset(conn, self._number(_CHARSETS, at=2, size=2))
         return Statement(
-            sql=_text(conn, self.sql, collation),
+            sql=_text(conn, self.sql, client),
             database=self._database.decode(errors="replace"),
             started=int.from_bytes(self._header[:4], "little") * 1_000_000 + fraction,
             committed=committed,
             generated=generated,
+            client_charset=client,
+            connection_charset=connection,
             sql_mode=self._number(_SQL_MODE) or 0,
             time_zone=zone[1:].decode(errors="replace") if zone else None,
             server_collation=self._number(_CHARSETS, at=4),
@@ -114,12 +120,9 @@ def _status_variables(data: bytes) -> dict[int, bytes]:
     return found
 
 
-def _text(conn: Connection, sql: bytes, collation: int | None) -> str:
+def _text(conn: Connection, sql: bytes, charset: str) -> str:
     """Decode SQL on the server, whose character sets differ from Python's in places."""
-    if sql.isascii() or collation is None:
-        return sql.decode(errors="replace")
-    charset = _charset(conn, collation)
-    if charset.startswith(("utf8", "binary")):
+    if sql.isascii() or charset.startswith(("utf8", "binary")):
         return sql.decode(errors="replace")
     if len(sql) <= _MAX_CONVERTED:
         [(text,)] = conn.query(f"SELECT CONVERT(UNHEX(%s) USING {charset})", sql.hex())
@@ -130,8 +133,8 @@ def _text(conn: Connection, sql: bytes, collation: int | None) -> str:
 
 
 @lru_cache(maxsize=16)
-def _charset(conn: Connection, collation: int) -> str:
+def _charset(conn: Connection, collation: int | None) -> str:
     sql = "SELECT character_set_name FROM information_schema.collations WHERE id = %s"
     rows = conn.query(sql, collation)
     # MariaDB gives no id here for its UCA 14 collations. Those that a client can use are UTF-8.
-    return str(rows[0][0]) if rows else "utf8mb4"
+    return modern_name(rows[0][0]) if rows else "utf8mb4"

@@ -31,6 +31,7 @@ from cdc_assets.mysql.ddl.columns import (
 )
 from cdc_assets.mysql.ddl.defaults import Form, Unsure, now_text
 from cdc_assets.mysql.ddl.effects import Altered
+from cdc_assets.mysql.ddl.expressions import inputs, recomputed
 from cdc_assets.mysql.ddl.keys import named_foreign_keys, with_keys
 from cdc_assets.mysql.ddl.session import DdlSession, Encoding
 from cdc_assets.mysql.ddl.tokens import NotUnderstood, SqlMode
@@ -38,6 +39,7 @@ from cdc_assets.mysql.ddl.widening import keeps_values, same_storage
 
 # Each holds whatever the others do.
 _ORDINARY_ENGINES = frozenset({"innodb", "myisam", "aria"})
+_WITHOUT_A_COPY = ("inplace", "instant", "nocopy")
 
 
 @dataclass
@@ -174,7 +176,11 @@ def _following_renames(
     given = slot.clause or (slot.old and slot.old.name.lower() in change.defaults)
     if given or not session.server.mariadb:
         names.update(column.derives_from)
-    return replace(column, derives_from=tuple(sorted(names)))
+    renamed = {
+        name.lower() for pair in renames.items() if pair[0] != pair[1].lower() for name in pair
+    }
+    null_tested = tuple(name for name in column.null_tested if name not in renamed)
+    return replace(column, derives_from=tuple(sorted(names)), null_tested=null_tested)
 
 
 def _converted(column: ColumnDefinition, collation: str | None) -> ColumnDefinition:
@@ -281,15 +287,18 @@ def _resnapshot_reasons(
     change: Alteration,
     session: DdlSession,
 ) -> Iterator[str]:
-    if change.ignore:
+    if change.ignore and _may_refuse_rows(change):
         yield "ALTER IGNORE can drop rows"
+    if change.clauses.algorithm not in _WITHOUT_A_COPY and (stored := recomputed(new)):
+        yield f"the server may have computed {stored[0].name} again, under other settings"
     if old.engine != new.engine and not _ORDINARY_ENGINES.issuperset((old.engine, new.engine)):
         yield "the storage engine changed"
     strict = session.mode(SqlMode.STRICT_ALL_TABLES) or (
         session.mode(SqlMode.STRICT_TRANS_TABLES) and old.engine == new.engine == "innodb"
     )
     padded = session.mode(SqlMode.PAD_CHAR_TO_FULL_LENGTH)
-    generated = any(column.generated for column in new.columns)
+    generated = [column for column in new.columns if column.generated]
+    read = {each.name.lower() for column in generated for each in inputs(new, column)}
     for slot, column in zip(slots, new.columns, strict=True):
         was = slot.old
         if was is None or (
@@ -301,11 +310,30 @@ def _resnapshot_reasons(
             retyped and padded and was.type.name == "char"
         ):
             yield f"the change of column {column.name} can alter its values"
-        elif retyped and was.type.name in MOMENTS and column.name in (new.key or [column.name]):
-            # A zero date is kept as text, which now differs, and rows are matched by it.
+        elif (
+            retyped
+            and _raw_text_changes(was, column, strict)
+            and column.name in (new.key or [column.name])
+        ):
             yield f"the change of column {column.name} can alter how rows are told apart"
-        elif generated and was.type != column.type:
+        elif column.name.lower() in read and was.type != column.type:
             yield f"the change of column {column.name} can alter a generated column"
     # The server computes these anew, from whichever column now has the name that they read.
-    if generated and change.dropped_columns & {column.name.lower() for column in new.columns}:
+    if read & change.dropped_columns:
         yield "a column that a generated one may read was replaced"
+
+
+def _raw_text_changes(old: ColumnDefinition, new: ColumnDefinition, strict: bool) -> bool:
+    """Tell whether a zero date, or bytes that are no text, are stored otherwise after a change."""
+    converted = old.type.lossy_text and old.type.charset != new.type.charset
+    return old.type.name in MOMENTS or (converted and not strict)
+
+
+def _may_refuse_rows(change: Alteration) -> bool:
+    """Tell whether a row may fail a key or a constraint, new or old, as the table is altered."""
+    clauses = change.clauses
+    copies = change.rebuilds or change.convert_to or clauses.engine or clauses.algorithm == "copy"
+    constrains = clauses.has_check or any(each.unique or each.implicit for each in clauses.indexes)
+    # A unique key that loses a column, or compares one otherwise, may find duplicates.
+    reshapes = change.dropped_columns or any(column.was for column in clauses.columns)
+    return bool(copies or constrains or reshapes)

@@ -34,6 +34,8 @@ class Alteration:
     convert_to: Encoding | None = None
     # ALTER IGNORE drops the rows that a new key or constraint refuses.
     ignore: bool = False
+    # FORCE, ORDER BY or a partitioning clause, which go through all rows.
+    rebuilds: bool = False
     # False if the server need not write the table's definition anew, as for a rename alone.
     redefines: bool = True
     new_name: TableName | None = None
@@ -64,6 +66,8 @@ class AlterReader(ClauseReader):
                 continue
             if not cursor.at("RENAME") or cursor.at("RENAME COLUMN", "RENAME INDEX", "RENAME KEY"):
                 redefines = True
+            if cursor.at("FORCE", *_HARMLESS_TO_THE_END):
+                self.alteration.rebuilds = True
             if cursor.at(*_HARMLESS_TO_THE_END):
                 if cursor.at("ORDER BY") and any(
                     token.upper == "RENAME" for token in cursor.rest()

@@ -51,6 +51,9 @@ class Clauses:
     encoding: Encoding | None = None
     engine: str | None = None
     versioned: bool = False
+    has_check: bool = False
+    # As the ALGORITHM option gives it.
+    algorithm: str = "default"
 
 
 class ClauseReader:
@@ -153,6 +156,7 @@ class ClauseReader:
         """Skip a column attribute that has no bearing on rows."""
         cursor = self.cursor
         if cursor.accept("CHECK"):
+            self.clauses.has_check = True
             cursor.skip()
         elif cursor.accept(
             *("COMMENT", "COLUMN_FORMAT", "STORAGE", "SRID", "REF_SYSTEM_ID"),
@@ -180,6 +184,7 @@ class ClauseReader:
         constraint = self._constraint_name()
         kind = cursor.expect("PERIOD FOR", *_CONSTRAINTS, *_INDEXES)
         if kind in ("CHECK", "PERIOD FOR"):
+            self.clauses.has_check = True
             self.pass_options()
             return False
         cursor.accept("INDEX", "KEY")
@@ -262,11 +267,13 @@ class ClauseReader:
             clauses.engine = _ENGINES.get(engine, engine)
         elif cursor.accept("WITH SYSTEM VERSIONING"):
             clauses.versioned = True
+        elif cursor.accept("ALGORITHM"):
+            clauses.algorithm = cursor.setting()
         elif cursor.accept(*_PLAIN_OPTIONS):
             cursor.accept("=")
             cursor.skip()
         elif cursor.peek().kind in (Kind.WORD, Kind.QUOTED) and cursor.peek(1).upper == "=":
-            # An engine's own option, or ALGORITHM or LOCK.
+            # An engine's own option, such as PAGE_COMPRESSED.
             cursor.take()
             cursor.setting()
         else:
@@ -280,7 +287,7 @@ _PLAIN_OPTIONS = (
     *("DELAY_KEY_WRITE", "ENGINE_ATTRIBUTE", "INSERT_METHOD", "KEY_BLOCK_SIZE", "MAX_ROWS"),
     *("MIN_ROWS", "PACK_KEYS", "PAGE_CHECKSUM", "PASSWORD", "ROW_FORMAT", "SECONDARY_ENGINE"),
     *("SECONDARY_ENGINE_ATTRIBUTE", "STATS_AUTO_RECALC", "STATS_PERSISTENT", "STATS_SAMPLE_PAGES"),
-    *("STORAGE", "TABLESPACE", "TRANSACTIONAL", "UNION", "ALGORITHM", "LOCK"),
+    *("STORAGE", "TABLESPACE", "TRANSACTIONAL", "UNION", "LOCK"),
 )
 
 

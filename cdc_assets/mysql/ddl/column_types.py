@@ -12,8 +12,6 @@ from cdc_assets.mysql.ddl.traits import modern_name
 LABELLED = frozenset({"enum", "set"})
 FRACTIONAL = frozenset({"time", "datetime", "timestamp"})
 UNICODE = frozenset({"utf8mb4", "utf16", "utf16le", "utf32"})
-# Their ASCII characters take more than one byte.
-WIDE = frozenset({"ucs2", "utf16", "utf16le", "utf32"})
 _SIZES = {"tiny": 2**8 - 1, "": 2**16 - 1, "medium": 2**24 - 1, "long": 2**32 - 1}
 BLOB_BYTES = {size + kind: limit for size, limit in _SIZES.items() for kind in ("text", "blob")}
 _CHARACTER_BYTES = {

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 from cdc_assets.model.definition import ColumnDefinition
 from cdc_assets.model.types import BINARY, TEXT, ColumnType
 from cdc_assets.mysql.ddl.clauses import ColumnClause
-from cdc_assets.mysql.ddl.column_types import BLOB_BYTES, LABELLED, UNICODE, WIDE, holds
+from cdc_assets.mysql.ddl.column_types import BLOB_BYTES, LABELLED, holds
 from cdc_assets.mysql.ddl.defaults import Default, Form, Unsure, implicit_default, value_text
-from cdc_assets.mysql.ddl.session import DdlSession
+from cdc_assets.mysql.ddl.session import WIDE, DdlSession
 from cdc_assets.mysql.ddl.tokens import NotUnderstood
 
 
@@ -43,6 +43,7 @@ def define_column(
         nullable and not clause.auto_increment,
         generated=clause.generated,
         derives_from=clause.expression.names,
+        null_tested=clause.expression.null_tested,
         volatility=clause.expression.volatility,
         auto_increment=clause.auto_increment,
         unsure_labels=tuple(
@@ -64,10 +65,8 @@ def _unsure(label: str, as_bytes: bool, kind: ColumnType, session: DdlSession) -
 
 
 def _may_hide(text: str, kind: ColumnType) -> bool:
-    """Tell whether printed text may be inexact: the server puts "?" for what utf8mb3 lacks."""
-    return "\ufffd" in text or (
-        "?" in text and kind.charset in (*UNICODE, "gb18030", "binary", None)
-    )
+    """Tell whether printed text may be inexact: the server puts "?" for what it cannot."""
+    return "\ufffd" in text or ("?" in text and kind.charset != "latin1")
 
 
 def printed_inexactly(default: Default | None, kind: ColumnType) -> bool:

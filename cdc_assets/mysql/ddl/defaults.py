@@ -9,9 +9,9 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from cdc_assets.model.types import BINARY, INTEGER_BITS, MOMENTS, TEXT, ColumnType
-from cdc_assets.mysql.ddl.column_types import LABELLED, WIDE, holds, literal_bytes
+from cdc_assets.mysql.ddl.column_types import LABELLED, holds, literal_bytes
 from cdc_assets.mysql.ddl.expressions import summarize
-from cdc_assets.mysql.ddl.session import DdlSession
+from cdc_assets.mysql.ddl.session import WIDE, DdlSession
 from cdc_assets.mysql.ddl.tokens import Cursor, Kind, SqlMode
 
 
@@ -35,6 +35,8 @@ class Default(NamedTuple):
     text: str = ""
     # The names in an expression.
     names: tuple[str, ...] = ()
+    # How bytes were written, if they may stand for a number.
+    literal: Kind | None = None
 
 
 _EXPRESSION = Default(Form.EXPRESSION)
@@ -75,7 +77,11 @@ def _read_value(cursor: Cursor) -> Default:
     plain = re.fullmatch(r"[ -&(-\[\]-~]*", inner.text) and not _MOMENT.match(inner.text)
     if cursor.accept(")") and plain:
         # As an expression, NOW() has no fraction whatever the column's.
-        return Default(Form.NOW, inner.text or "0") if inner.form is Form.NOW else inner
+        return (
+            Default(Form.NOW, inner.text or "0")
+            if inner.form is Form.NOW
+            else inner._replace(literal=None)
+        )
     cursor.position = start
     cursor.skip()
     return _EXPRESSION
@@ -102,7 +108,9 @@ def _term(cursor: Cursor) -> Default:
     if cursor.peek().kind in (Kind.HEX, Kind.BITS):
         token = cursor.take()
         value = Default(Form.BYTES, literal_bytes(token.kind, token.text).hex())
-        return _EXPRESSION if sign or prefix not in ("", "_BINARY") else value
+        if not prefix:
+            return _EXPRESSION if sign else value._replace(literal=token.kind)
+        return _EXPRESSION if sign or prefix != "_BINARY" else value
     if cursor.peek().kind is Kind.STRING:
         parts = []
         while cursor.peek().kind is Kind.STRING:
@@ -165,6 +173,10 @@ def value_text(default: Default, kind: ColumnType, session: DdlSession) -> str |
         return default.text
     if kind.name in _IMPLICIT and session.printed and kind.name != "json":
         return default.text
+    # MariaDB reads X'31' as text, and 0x31 as a number.
+    is_number = default.literal is Kind.BITS or (default.literal and not session.server.mariadb)
+    if is_number and kind.name in (*INTEGER_BITS, "decimal") and 0 < len(default.text) < 16:
+        default = Default(Form.NUMBER, str(int(default.text, 16)))
     return _numeric(default, kind)
 
 

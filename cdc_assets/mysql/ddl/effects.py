@@ -44,12 +44,28 @@ class Truncated:
 
 
 @dataclass(frozen=True)
+class Write:
+    """What a write in statement format names."""
+
+    targets: tuple[TableName, ...]
+    reads: tuple[TableName, ...] = ()
+    # In lower case, the names of the functions that may be stored ones.
+    calls: frozenset[str] = frozenset()
+
+
+# Stands for a write that could not be parsed, and so may call any function.
+UNREADABLE_WRITE = Write((), calls=frozenset({""}))
+
+
+@dataclass(frozen=True)
 class Rewritten:
     """A change of rows that the binlog does not show. The definition is the same."""
 
     # None if any table may be concerned.
     name: TableName | None
     reason: str
+    # The write in statement format, if that is the cause.
+    write: Write | None = None
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """What the expression of a generated column or a DEFAULT reads. Its literals are never kept."""
 
 from collections.abc import Sequence
-from itertools import zip_longest
 from typing import NamedTuple
 
 from cdc_assets.model.definition import ColumnDefinition, TableDefinition, Volatility
@@ -35,28 +34,38 @@ _VOLATILE = frozenset(
     SYSTEM_USER SYS_GUID USER UTC_DATE UTC_TIME UTC_TIMESTAMP UUID UUID_SHORT UUID_V4 UUID_V7
     """.split()  # noqa: SIM905
 )
+_STARTS = ("(", ",", "WHEN", "AND", "OR")
 _WITHOUT_PARENTHESES = ("CURRENT_", "LOCALTIME", "UTC_")
 
 
 class Expression(NamedTuple):
     # In lower case. Keywords are among them until the table's columns are known.
     names: tuple[str, ...] = ()
+    null_tested: tuple[str, ...] = ()
     volatility: Volatility = Volatility.UNKNOWN
 
 
 def summarize(tokens: Sequence[Token]) -> Expression:
     """Find the names in an expression, and what else its value depends on."""
-    names, calls = set(), set()
-    for token, following in zip_longest(tokens, tokens[1:]):
+    names, values, calls = set(), set(), set()
+    words = [token.upper or "?" for token in tokens]
+    for place, token in enumerate(tokens):
         if token.kind not in (Kind.WORD, Kind.QUOTED):
             continue
-        if following and following.upper == "(":
+        before, after = (
+            " ".join(words[max(place - 2, 0) : place]),
+            " ".join(words[place + 1 : place + 4]),
+        )
+        if after.startswith("("):
             calls.add(token.text.upper())
         else:
             names.add(token.text.lower())
+            tested = after.startswith(("IS NULL", "IS NOT NULL")) and before.endswith(_STARTS)
+            if not (tested or (before == "ISNULL (" and after.startswith(")"))):
+                values.add(token.text.lower())
             if token.upper in _VOLATILE and token.upper.startswith(_WITHOUT_PARENTHESES):
                 calls.add(token.upper)
-    symbols = "".join(token.upper or "?" for token in tokens)
+    symbols = "".join(words)
     if calls & _VOLATILE or "UNIX_TIMESTAMP()" in symbols or "@" in symbols:
         volatility = Volatility.VOLATILE
     elif calls & _BY_SESSION:
@@ -66,7 +75,7 @@ def summarize(tokens: Sequence[Token]) -> Expression:
         volatility = Volatility.IMMUTABLE
     else:
         volatility = Volatility.UNKNOWN
-    return Expression(tuple(sorted(names)), volatility)
+    return Expression(tuple(sorted(names)), tuple(sorted(names - values)), volatility)
 
 
 def inputs(table: TableDefinition, column: ColumnDefinition) -> list[ColumnDefinition]:
@@ -85,11 +94,26 @@ def inputs(table: TableDefinition, column: ColumnDefinition) -> list[ColumnDefin
 def recomputed(table: TableDefinition) -> list[ColumnDefinition]:
     """List the stored columns to which a copy of the table may give other values."""
     stored = (column for column in table.columns if column.generated == "stored")
-    return [each for each in stored if not all(map(_reads_alike, [each, *inputs(table, each)]))]
+    return [column for column in stored if volatility(table, column) is not Volatility.IMMUTABLE]
 
 
-def _reads_alike(column: ColumnDefinition) -> bool:
-    # A TIMESTAMP is read in the session's time zone, and a CHAR is padded by its sql_mode.
-    if column.generated:
-        return column.volatility is Volatility.IMMUTABLE and column.type.name != "timestamp"
-    return column.type.name not in ("timestamp", "char")
+def virtual_columns(table: TableDefinition, kind: Volatility) -> list[ColumnDefinition]:
+    """List the virtual columns of this volatility."""
+    virtual = (column for column in table.columns if column.generated == "virtual")
+    return [column for column in virtual if volatility(table, column) is kind]
+
+
+def volatility(table: TableDefinition, column: ColumnDefinition) -> Volatility:
+    """Tell what a generated column depends on, by its expression and by the columns it reads."""
+    found = {column.volatility}
+    for each in [column, *inputs(table, column)] if column.derives_from else []:
+        if each.generated:
+            found.add(each.volatility)
+            values = set(each.derives_from) - set(each.null_tested)
+            types = {table.columns[table.index(name)].type.name for name in values}
+            # A TIMESTAMP is read and set in the session's zone, and a CHAR padded by its sql_mode.
+            if "timestamp" in (*types, each.type.name):
+                found.add(Volatility.SESSION)
+            if "char" in types:
+                found.add(Volatility.UNKNOWN)
+    return max(found, key=list(Volatility).index)

@@ -37,7 +37,11 @@ def with_keys(table: TableDefinition, name: TableName, session: DdlSession) -> T
     for key, column in columns.items():
         if column.derives_from:
             mentioned = columns.keys() & column.derives_from
-            columns[key] = replace(column, derives_from=tuple(sorted(mentioned - {key})))
+            columns[key] = replace(
+                column,
+                derives_from=tuple(sorted(mentioned - {key})),
+                null_tested=tuple(sorted(mentioned.intersection(column.null_tested))),
+            )
     indexes = [_resolved(index, columns, table.engine, session) for index in table.indexes]
     indexes = _named(_without_spares(indexes))
     for index in indexes:

@@ -7,9 +7,12 @@ from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo
 
 from cdc_assets.model.definition import TableDefinition, TableName
-from cdc_assets.mysql.ddl.tokens import Cursor, NotUnderstood, SqlMode, tokenize
+from cdc_assets.mysql.ddl.tokens import Cursor, Kind, NotUnderstood, SqlMode, Token, tokenize
 from cdc_assets.mysql.ddl.traits import ServerTraits, modern_name
 from cdc_assets.mysql.events import Statement
+
+# Their ASCII characters take more than one byte.
+WIDE = frozenset({"ucs2", "utf16", "utf16le", "utf32"})
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,22 @@ class DdlSession:
 
     def cursor(self) -> Cursor:
         statement, server = self.statement, self.server
-        return Cursor(tokenize(statement.sql, statement.sql_mode, server.version, server.mariadb))
+        tokens = tokenize(statement.sql, statement.sql_mode, server.version, server.mariadb)
+        return Cursor(map(self._as_received, tokens))
+
+    def _as_received(self, token: Token) -> Token:
+        """Put U+FFFD for each character of a literal that the server may have read otherwise."""
+        if token.kind is not Kind.STRING:
+            return token
+        client, connection = self.statement.client_charset, self.statement.connection_charset
+        if {client, connection} & {*WIDE, "swe7"}:
+            # Even plain letters have other bytes there.
+            return token._replace(text=token.text + "\ufffd")
+        if client == "binary" or connection not in (client, "utf8mb4", "utf8mb3"):
+            return token._replace(text=re.sub(r"[^\0-\x7f]", "\ufffd", token.text))
+        if "utf8mb3" in (client, connection):
+            return token._replace(text=re.sub(r"[^\0-\uffff]", "\ufffd", token.text))
+        return token
 
     def mode(self, flags: SqlMode) -> bool:
         return bool(self.statement.sql_mode & flags)

@@ -13,6 +13,7 @@ from cdc_assets.mysql.ddl.alter_clauses import Alteration, AlterReader
 from cdc_assets.mysql.ddl.clauses import read_encoding
 from cdc_assets.mysql.ddl.create import copy_table, define_table, read_table
 from cdc_assets.mysql.ddl.effects import (
+    Altered,
     Created,
     DatabaseDefault,
     Dropped,
@@ -22,6 +23,7 @@ from cdc_assets.mysql.ddl.effects import (
     Truncated,
     Unknown,
 )
+from cdc_assets.mysql.ddl.expressions import recomputed
 from cdc_assets.mysql.ddl.keys import after_rename
 from cdc_assets.mysql.ddl.session import DdlSession, Encoding
 from cdc_assets.mysql.ddl.tokens import Cursor, Kind, NotUnderstood, SqlMode
@@ -29,7 +31,7 @@ from cdc_assets.mysql.ddl.traits import ServerTraits
 from cdc_assets.mysql.events import Statement
 
 _HARMLESS_VERBS = (
-    *("GRANT", "REVOKE", "FLUSH", "OPTIMIZE", "SET", "INSTALL", "UNINSTALL", "RENAME USER"),
+    *("GRANT", "REVOKE", "FLUSH", "SET", "INSTALL", "UNINSTALL", "RENAME USER"),
     *("BEGIN", "COMMIT", "ROLLBACK", "SAVEPOINT", "RELEASE", "XA", "START"),
     *("ANALYZE TABLE", "ANALYZE TABLES", "ANALYZE LOCAL", "ANALYZE NO_WRITE_TO_BINLOG"),
 )
@@ -72,6 +74,24 @@ def effects(
     return [unknown for effect in found for unknown in _as_unknown(effect, reason)]
 
 
+def removes_code(statement: Statement, server: ServerTraits) -> bool:
+    """Tell whether a statement may drop or replace a trigger, view or stored routine."""
+    try:
+        cursor = DdlSession(statement, server).cursor()
+        if cursor.accept("SET STATEMENT"):
+            while not cursor.accept("FOR"):
+                cursor.take()
+        if cursor.accept("DROP"):
+            return cursor.at(
+                "TRIGGER", "VIEW", "FUNCTION", "PROCEDURE", "PACKAGE", "DATABASE", "SCHEMA"
+            )
+        if cursor.accept("CREATE OR REPLACE"):
+            return not cursor.at("TABLE", "TEMPORARY", "INDEX", "UNIQUE")
+        return cursor.at("ALTER ALGORITHM", "ALTER DEFINER", "ALTER SQL", "ALTER VIEW")
+    except NotUnderstood:
+        return True
+
+
 def _not_understood(fault: NotUnderstood) -> str:
     return f"a statement could not be followed: {fault}"
 
@@ -83,7 +103,7 @@ def _dispatch(cursor: Cursor, session: DdlSession) -> list[Effect]:
             own_mode |= cursor.take().upper == "SQL_MODE"
     if cursor.done or cursor.at(*_HARMLESS_VERBS):
         return []
-    verb = cursor.accept("CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE", "REPAIR")
+    verb = cursor.accept("CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE", "REPAIR", "OPTIMIZE")
     if not verb:
         return writes.write_effects(cursor, session)
     if own_mode:
@@ -93,11 +113,18 @@ def _dispatch(cursor: Cursor, session: DdlSession) -> list[Effect]:
     if verb == "TRUNCATE":
         cursor.accept("TABLE")
         return _unless_temporary([Truncated(session.table_name(cursor))], session)
+    if verb not in ("REPAIR", "OPTIMIZE"):
+        return _define(verb, cursor, session)
+    cursor.accept("NO_WRITE_TO_BINLOG", "LOCAL")
+    cursor.expect("TABLE", "TABLES", "VIEW")
+    names = _names(cursor, session)
     if verb == "REPAIR":
-        cursor.accept("NO_WRITE_TO_BINLOG", "LOCAL")
-        cursor.expect("TABLE", "TABLES", "VIEW")
-        return [Rewritten(name, "REPAIR TABLE can drop rows") for name in _names(cursor, session)]
-    return _define(verb, cursor, session)
+        return [Rewritten(name, "REPAIR TABLE can drop rows") for name in names]
+    return [
+        Rewritten(name, "OPTIMIZE TABLE may have computed a stored column again")
+        for name in names
+        if name in session.definitions and recomputed(session.definitions[name])
+    ]
 
 
 def _define(verb: str, cursor: Cursor, session: DdlSession) -> list[Effect]:
@@ -316,10 +343,24 @@ def _database(verb: str, cursor: Cursor, session: DdlSession, replaces: bool) ->
 
 def _unless_temporary(found: list[Effect], session: DdlSession) -> list[Effect]:
     """Mark the tables as unknown if the statement may have meant a temporary namesake."""
-    if not session.statement.thread_specific:
+    if not session.statement.thread_specific or all(_only_adds(each, session) for each in found):
         return found
     reason = "a statement may have been about a temporary table of the same name"
     return [unknown for effect in found for unknown in _as_unknown(effect, reason)]
+
+
+def _only_adds(effect: Effect, session: DdlSession) -> bool:
+    """Tell whether every column goes on under its name, with its values and its default.
+
+    If such a change was not the real table's, the check against the catalog shows that.
+    """
+    if not isinstance(effect, Altered) or effect.resnapshot_reason:
+        return False
+    pairs = zip(effect.lineage, effect.definition.columns, strict=True)
+    kept = [(origin.was, new.name, new.default) for origin, new in pairs if origin.was]
+    return kept == [
+        (old.name, old.name, old.default) for old in session.definitions[effect.name].columns
+    ]
 
 
 def _as_unknown(effect: Effect, reason: str) -> list[Effect]:

@@ -201,7 +201,7 @@ class Cursor:
     def setting(self) -> str:
         """Read the value of an option, which may follow `=` and may be quoted."""
         self.accept("=")
-        return self.take().text.lower()
+        return self.take().text.lower().removesuffix("\ufffd")
 
     def integer(self) -> int:
         token = self.take()

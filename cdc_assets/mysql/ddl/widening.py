@@ -18,6 +18,9 @@ from cdc_assets.mysql.ddl.column_types import BLOB_BYTES, LABELLED, character_by
 
 # Pairs whose second holds all of the first's characters, and the most that their bytes grow by.
 _GROWTH = {
+    ("ascii", "latin1"): 1,
+    ("ascii", "utf8mb3"): 1,
+    ("ascii", "utf8mb4"): 1,
     ("utf8mb3", "utf8mb4"): 1,
     ("latin1", "utf8mb3"): 3,
     ("latin1", "utf8mb4"): 3,

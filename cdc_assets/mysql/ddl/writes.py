@@ -1,13 +1,13 @@
 """The tables that a write in statement format can have changed."""
 
-from contextlib import suppress
+from collections.abc import Iterable
 from itertools import pairwise
 
 from cdc_assets.config.mysql import SYSTEM_DATABASES
 from cdc_assets.model.definition import TableName
-from cdc_assets.mysql.ddl.effects import Effect, Rewritten
+from cdc_assets.mysql.ddl.effects import UNREADABLE_WRITE, Effect, Rewritten, Write
 from cdc_assets.mysql.ddl.session import DdlSession
-from cdc_assets.mysql.ddl.tokens import Cursor, Kind, NotUnderstood, Token
+from cdc_assets.mysql.ddl.tokens import Cursor, Kind, NotUnderstood
 
 _REASON = "a write was logged as a statement; set binlog_format to ROW in every session"
 # What may stand before a parenthesis without being a stored function, which can write anywhere.
@@ -32,48 +32,55 @@ _ENDS = ("SET", "WHERE", "ORDER", "LIMIT", "GROUP", "HAVING", "UNION", "ON DUPLI
 
 def write_effects(cursor: Cursor, session: DdlSession) -> list[Effect]:
     """List the effects of a write, or of the SELECT that stands for a function's call."""
-    with suppress(NotUnderstood):
+    try:
         targets = dict.fromkeys(_targets(cursor, session))
-        # The system databases take no triggers. RDS writes its heartbeat there.
-        touched = [name for name in targets if name.database not in SYSTEM_DATABASES]
-        # Any other that is not followed may be a view, or have a trigger.
-        tables = map(session.definitions.get, touched)
-        contained = all(
-            table and table.triggerless and table.engine != "mrg_myisam" for table in tables
-        )
-        if contained and not _may_call_writers(cursor, session):
-            return [Rewritten(name, _REASON) for name in touched]
-    return [Rewritten(None, _REASON)]
+        write = _write(_outside_system(targets), cursor, session)
+    except NotUnderstood:
+        return [Rewritten(None, _REASON, UNREADABLE_WRITE)]
+    return _effects(write, session)
 
 
 def query_effects(cursor: Cursor, session: DdlSession) -> list[Effect]:
     """List the effects on other tables of the query that fills a new table."""
-    with suppress(NotUnderstood):
+    try:
         while not cursor.at("SELECT", "TABLE", "VALUES"):
             cursor.take()
-        if not _may_call_writers(cursor, session):
-            return []
-    return [Rewritten(None, _REASON)]
+        return _effects(_write((), cursor, session), session)
+    except NotUnderstood:
+        return [Rewritten(None, _REASON, UNREADABLE_WRITE)]
 
 
-def _may_call_writers(cursor: Cursor, session: DdlSession) -> bool:
-    """Tell whether the rest may call a stored function, itself or through a view."""
+def _effects(write: Write, session: DdlSession) -> list[Effect]:
+    # A table that is not followed may be a view, or have a trigger.
+    tables = map(session.definitions.get, write.targets)
+    plain = all(table and table.triggerless and table.engine != "mrg_myisam" for table in tables)
+    if plain and not write.calls and all(name in session.definitions for name in write.reads):
+        return [Rewritten(name, _REASON, write) for name in write.targets]
+    return [Rewritten(None, _REASON, write)]
+
+
+def _outside_system(names: Iterable[TableName]) -> tuple[TableName, ...]:
+    """Leave out the system databases, which take no triggers. RDS writes its heartbeat there."""
+    return tuple(name for name in names if name.database not in SYSTEM_DATABASES)
+
+
+def _write(targets: tuple[TableName, ...], cursor: Cursor, session: DdlSession) -> Write:
+    """Find the functions that the rest of a statement calls, and the tables that it reads."""
     tokens = cursor.rest()
-    previous: Token | None = None
+    calls, qualified = set(), False
     for token, following in pairwise(tokens):
         called = following.upper == "(" and token.kind in (Kind.WORD, Kind.QUOTED)
-        if called and (token.upper not in _BUILT_IN or (previous and previous.upper == ".")):
-            return True
-        previous = token
-    start, sources = cursor.position, []
+        if called and (token.upper not in _BUILT_IN or qualified):
+            if not token.text.isascii():
+                raise NotUnderstood("a function's name may match another without its accents")
+            calls.add(token.text.lower())
+        qualified = token.upper == "."
+    start, reads = cursor.position, []
     for place, token in enumerate(tokens):
         if token.upper in ("FROM", "TABLE"):
             cursor.position = start + place + 1
-            sources += _table_references(cursor, session)
-    return any(
-        name not in session.definitions and name.database not in SYSTEM_DATABASES
-        for name in sources
-    )
+            reads += _table_references(cursor, session)
+    return Write(targets, _outside_system(reads), frozenset(calls))
 
 
 def _targets(cursor: Cursor, session: DdlSession) -> list[TableName]:

@@ -4,7 +4,9 @@ import struct
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
 
+from cdc_assets.errors import CdcError
 from cdc_assets.jit import Bytes, Int64s
 from cdc_assets.model.arrow import allocate
 from cdc_assets.model.definition import ColumnDefinition
@@ -48,6 +50,7 @@ class ResultDecoder:
                 raise Mismatch(f"{column.name} is no longer this {name.upper()}")
             sizes.append(_SIZES.get(field, 0))
         self._labelled = {index for index, column in enumerate(columns) if column.type.labels}
+        self._columns = columns
         self._sizes = np.array(sizes, np.int64)
         self._builder = ColumnBuilder(columns, [_reading(column.type) for column in columns])
 
@@ -56,9 +59,26 @@ class ResultDecoder:
         if locate_rows(buffer, starts, ends, self._sizes, cells) < 0:
             raise Mismatch("a row from the server does not fit its own columns")
         rows, _ = self._builder.build(buffer, cells)
+        for index in self._labelled & rows.raw.keys():
+            _check_labels(
+                self._columns[index], rows.columns[index].filter(rows.raw[index].is_valid())
+            )
         # The log has only a label's number, so it never gives the original bytes.
         rows.raw = {index: raw for index, raw in rows.raw.items() if index not in self._labelled}
         return rows
+
+
+def _check_labels(column: ColumnDefinition, values: pa.Array) -> None:
+    """Refuse labels that are no text, if the binlog's rows would get other ones."""
+    texts = values.unique().to_pylist()
+    if column.type.name == "set":
+        texts = ",".join(texts).split(",")
+    if not column.unsure_labels and not set(texts) <= {"", *column.type.labels}:
+        raise CdcError(
+            f"Its column {column.name} has a label that is no text in its character set, as "
+            "CONVERT TO can leave, and the server does not print it.",
+            "Declare the labels again, with ALTER TABLE ... MODIFY.",
+        )
 
 
 def _reading(kind: ColumnType) -> Conversion:

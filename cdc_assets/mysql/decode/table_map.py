@@ -156,6 +156,14 @@ def read_table_map(
     return logged, readings
 
 
+def may_end_in_row_id(definition: TableDefinition, body: bytes) -> bool:
+    """Tell whether the log has one more BIGINT, as Alibaba's RDS adds where no primary key is."""
+    fields = ByteCursor(body, "the table map").sized()
+    extra = len(fields) - len(definition.columns) - definition.hidden_columns
+    keyed = any(index.name == "PRIMARY" for index in definition.indexes)
+    return extra == 1 and not keyed and fields[-1] == FieldType.LONGLONG
+
+
 def _read_column(field: int, metadata: ByteCursor, defined_scale: int) -> Logged:
     if field == FieldType.TYPED_ARRAY:
         # The hidden column of a multi-valued index, which is stored as JSON.

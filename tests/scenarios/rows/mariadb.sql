@@ -24,3 +24,5 @@ ALTER TABLE t ADD SYSTEM VERSIONING;
 DELETE FROM t WHERE id = 1;
 INSERT INTO versioned VALUES (2, 5);
 -- sync, reading again
+ALTER IGNORE TABLE r ADD spare INT DEFAULT 3, ADD INDEX (spare);
+-- sync

@@ -21,6 +21,7 @@ from cdc_assets.mysql.binlog.kernels.layout import (
     PARTIAL_ROWS,
     QUERY,
     ROTATE,
+    START_ENCRYPTION,
     STOP,
     TABLE_MAP,
     TAGGED_GTID,
@@ -185,7 +186,8 @@ def scan(
         state.at += 1
         if kind in (ROTATE, FORMAT):
             return FOR_PYTHON
-        _advance(state, event, flags & ARTIFICIAL != 0 or kind == HEARTBEAT)
+        # MariaDB repeats the event that starts encryption, wherever in its file a dump begins.
+        _advance(state, event, flags & ARTIFICIAL != 0 or kind in (HEARTBEAT, START_ENCRYPTION))
         state.nth += kind != HEARTBEAT
 
         if announces:

@@ -1,0 +1,87 @@
+"""How far a replica is behind its primary, whose changes are the ones that count."""
+
+from typing import Any, NamedTuple
+
+from cdc_assets.model.gtid import GtidSet
+from cdc_assets.mysql.connection import Connection, ServerError
+
+
+class ReplicaStatus(NamedTuple):
+    # The server has applied all that its primary committed this many seconds ago. It is 0 on a
+    # server that is no replica, and None where it is not known.
+    delay: int | None = 0
+    # Why changes do not reach the server, and the fix.
+    fault: str | None = None
+
+
+def replica_status(conn: Connection) -> ReplicaStatus:
+    """Ask a server whether it replicates, and how well."""
+    if fault := _cluster_fault(conn):
+        return ReplicaStatus(None, fault)
+    try:
+        channels = replication_channels(conn)
+    except ServerError:
+        if not conn.mariadb:
+            raise
+        return _without_monitor_grant(conn)
+    for channel in channels:
+        for thread in ("IO", "SQL"):
+            if channel[f"Replica_{thread}_Running"] != "Yes":
+                # The error's text may quote a row.
+                code = channel[f"Last_{thread}_Errno"]
+                state = f"its {thread} thread is not running" + (f" (error {code})" if code else "")
+                return ReplicaStatus(None, _stopped(conn, state))
+    delays = [channel["Seconds_Behind_Source"] for channel in channels]
+    if None in delays:
+        return ReplicaStatus(None)
+    # The server counts whole seconds, and not what is still on its way.
+    return ReplicaStatus(max(delays) + 1 if delays else 0)
+
+
+def replication_channels(conn: Connection) -> list[dict[str, Any]]:
+    """Get the status of each channel that the server replicates from, in MySQL 8's words."""
+    word = "REPLICA" if conn.version >= (8, 0, 22) else "SLAVE"
+    rows = conn.records("SHOW ALL SLAVES STATUS" if conn.mariadb else f"SHOW {word} STATUS")
+    return [
+        {key.replace("Slave", "Replica").replace("Master", "Source"): row[key] for key in row}
+        for row in rows
+    ]
+
+
+def _stopped(conn: Connection, state: str) -> str:
+    word = "REPLICA" if conn.version >= (8, 0, 22) else "SLAVE"
+    return (
+        f"{conn.address} is a replica, and {state}, so it lacks its primary's latest changes. "
+        f"See SHOW {word} STATUS, then run START {word}. If it is the primary now, run "
+        f"RESET {word} ALL."
+    )
+
+
+def _without_monitor_grant(conn: Connection) -> ReplicaStatus:
+    """Tell what can be told on MariaDB without SLAVE MONITOR, which is a fourth grant."""
+    if _status(conn, "Slaves_running") != "0":
+        return ReplicaStatus(None)
+    [(applied, logged, server_id, read_only)] = conn.query(
+        "SELECT @@gtid_slave_pos, @@gtid_binlog_pos, @@global.server_id, @@read_only"
+    )
+    # A replica that was promoted has since logged writes of its own.
+    writers = {writer for _, writer in GtidSet.parse(logged).domains.values()}
+    if not applied or (server_id in writers and read_only in (0, "OFF")):
+        return ReplicaStatus()
+    fault = _stopped(conn, "its SQL thread is not running")
+    return ReplicaStatus(None, f"{fault} Only with the grant SLAVE MONITOR can that be seen.")
+
+
+def _cluster_fault(conn: Connection) -> str | None:
+    status = dict(
+        conn.query(
+            "SHOW GLOBAL STATUS WHERE variable_name IN ('wsrep_connected', 'wsrep_cluster_status')"
+        )
+    )
+    if status.get("wsrep_connected") == "ON" and status["wsrep_cluster_status"] != "Primary":
+        return f"{conn.address} is cut off from its Galera cluster. Let it join again."
+    return None
+
+
+def _status(conn: Connection, name: str) -> str:
+    return str(conn.query("SHOW GLOBAL STATUS LIKE %s", name)[0][1])
