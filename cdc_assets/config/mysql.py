@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, unquote
 
 from pydantic import BeforeValidator, ByteSize, Field, SecretStr, model_validator
 
-from cdc_assets.config.base import Duration, LocalPath, Names, Section, Selection
+from cdc_assets.config.base import Duration, LocalPath, Names, Patterns, Section, Selection
 from cdc_assets.model.definition import TableName
 
 SYSTEM_DATABASES = frozenset({"mysql", "sys", "information_schema", "performance_schema"})
@@ -67,6 +67,8 @@ class MySQLSource(Selection):
     server_ids: tuple[ServerId, ServerId] = (4_100_000_000, 4_199_999_999)
     # Whether a table without a key that is never at rest may be read under a share lock.
     lock_keyless_tables: bool = False
+    # Tables whose writes in statement format reach no other, by a trigger or a function.
+    harmless_writes: Patterns = ()
     # A table with a larger row is refused. Memory grows by about six times the largest row.
     max_row_size: ByteSize = Field(ByteSize(128 << 20), ge=4 << 20, le=1 << 30)
     # The identity of a server that is meant to replace the one that the lake was read from.

@@ -2,6 +2,8 @@
 
 import pytest
 
+from cdc_assets.steps.sync import sync
+
 pytestmark = pytest.mark.system
 TABLE = "(id INT PRIMARY KEY, n INT DEFAULT 7, v INT, body TEXT)"
 ROWS = "SELECT seq, 0, 0, 'old' FROM seq_1_to_200"
@@ -53,3 +55,23 @@ def test_replace_in_a_function_after_an_update_of_the_same_table(pipeline):
           BEGIN UPDATE t SET v = 5 WHERE id = 2; CALL p(); RETURN 1; END;
     """)
     assert not pipeline.check("SET binlog_row_image = NOBLOB;\nDO f()").snapshots
+
+
+def test_replace_in_a_function_that_has_been_dropped_since(pipeline):
+    pipeline.check(f"CREATE TABLE t {TABLE};\nINSERT INTO t {ROWS}")
+    report = pipeline.check(f"""
+        CREATE FUNCTION f() RETURNS INT DETERMINISTIC
+          BEGIN UPDATE t SET v = 5 WHERE id = 2; {replace("t", 1)}; RETURN 1; END;
+        SET binlog_row_image = NOBLOB;
+        DO f();
+        DROP FUNCTION f;
+    """)
+    assert not report.snapshots
+
+
+def test_virtual_column_that_follows_the_clock_is_refused_unless_dropped(pipeline):
+    pipeline.run("CREATE TABLE t (id INT PRIMARY KEY, born DATE, age INT AS (CURDATE() - born))")
+    [fault] = sync(pipeline.lake()).faults
+    assert "Put the column under drop" in str(fault)
+    pipeline.configure(tables={"*.t": {"drop": ["age"]}})
+    pipeline.sync()

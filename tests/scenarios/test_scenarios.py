@@ -97,7 +97,7 @@ def assert_database_equal(lake, server, database):
     names = set(filter(lake.config.sources["main"].selects, names))
     assert {table.name for table in lake.tables() if table.name.database == database} == names
     for name in names:
-        assert_equals_source(read(lake, str(name)), server, *name)
+        assert_equals_source(read(lake, str(name)), server, *name, zero_dates=True)
 
 
 @each_version

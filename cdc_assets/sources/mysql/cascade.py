@@ -9,9 +9,10 @@ from msgspec.structs import replace
 
 from cdc_assets.lake import layout
 from cdc_assets.lake.writer import StreamWriter
-from cdc_assets.model.definition import ForeignKey, TableDefinition, TableName
+from cdc_assets.model.definition import ForeignKey, TableDefinition, TableName, Volatility
 from cdc_assets.model.schema import Column, TableSchema
 from cdc_assets.model.stream import RepairRequest, Table
+from cdc_assets.mysql.ddl.expressions import virtual_columns
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -62,7 +63,7 @@ class Cascades:
         """List the table if it awaits repair, and each ancestor whose repair may reach it."""
         waiting = {table.name for table in self._writer.tables.values() if table.repairs}
         waiting |= {table for table, _ in self._values}
-        above = (each for each in waiting if name == each or name in self._descendants(each))
+        above = (each for each in waiting if name == each or name in self.descendants(each))
         return [self._writer.tables[each] for each in above]
 
     def note(self, changes: "Changes", definition: TableDefinition, seq: int, ts: int) -> None:
@@ -86,6 +87,8 @@ class Cascades:
             chosen, columns = from_numpy(changes.unsure), changes.rows.columns
             keys = [columns[definition.index(name)].filter(chosen) for name in definition.key]
             reason = "a partial row image may be of a REPLACE; set binlog_row_image to FULL"
+            if virtual := virtual_columns(definition, Volatility.SESSION):
+                reason = f"{virtual[0].name} was logged as the writer's time zone or locale gave it"
             self._repair_values(changes.table, definition.key, keys, seq, ts, reason)
 
     def note_partial(self, changes: "Changes") -> bool:
@@ -124,7 +127,7 @@ class Cascades:
 
     def repair_all(self, name: TableName, request: RepairRequest) -> None:
         """Ask to repair every row of a table, and of those that it cascades into."""
-        for each in {name, *self._descendants(name)}:
+        for each in {name, *self.descendants(name)}:
             table = self._writer.tables.get(each)
             if table and table.described:
                 # One for all that came before, which are older.
@@ -234,7 +237,7 @@ class Cascades:
             return False
         return any(column.mask for column in _columns(self._writer.schema(name), columns))
 
-    def _descendants(self, name: TableName) -> set[TableName]:
+    def descendants(self, name: TableName) -> set[TableName]:
         found: set[TableName] = set()
         parents = [name]
         while parents:

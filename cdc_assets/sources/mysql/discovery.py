@@ -9,9 +9,17 @@ from msgspec.structs import replace
 from cdc_assets.config.base import is_name, matches, suggest
 from cdc_assets.config.mysql import MySQLSource
 from cdc_assets.errors import CdcError, ConfigError, Fault, FaultKind, SourceUnavailable
-from cdc_assets.model.definition import TableDefinition, TableName
+from cdc_assets.model.definition import QUERIED, Lineage, TableDefinition, TableName
 from cdc_assets.model.stream import NEW, Cause, Reason
-from cdc_assets.mysql.catalog import database_defaults, describe, list_tables, same_rows
+from cdc_assets.mysql.catalog import (
+    database_defaults,
+    describe,
+    folds_names,
+    list_tables,
+    may_select,
+    same_rows,
+    unreadable,
+)
 from cdc_assets.mysql.connection import Connection
 from cdc_assets.sources.mysql import state
 from cdc_assets.sources.mysql.cascade import cascading_parents
@@ -25,6 +33,8 @@ class Found:
     # None for a table that is not there.
     definitions: dict[TableName, TableDefinition | None] = field(default_factory=dict)
     faults: dict[TableName, str] = field(default_factory=dict)
+    # The tables that the account may not SELECT.
+    denied: dict[TableName, CdcError] = field(default_factory=dict)
 
 
 def check_patterns(
@@ -32,19 +42,24 @@ def check_patterns(
 ) -> None:
     """Refuse a pattern that matches no table of the server or of `also`, nor a database."""
     known, databases = [*list_tables(conn), *also], database_defaults(conn)
+    fold = folds_names(conn)
     for pattern in settings.include:
-        if any(matches(pattern, name) for name in known):
+        if any(matches(pattern, name, fold) for name in known):
             continue
-        if pattern not in ("*", *(f"{database}.*" for database in databases)):
+        wholes = ("*", *(f"{database}.*" for database in databases))
+        if not any(
+            pattern == each or (fold and pattern.lower() == each.lower()) for each in wholes
+        ):
+            case = "" if fold else ", and letter case counts"
             choices = {*map(str, known), *(f"{name.database}.*" for name in known)}
             raise ConfigError(
                 f"The include pattern {pattern} matches no table that {settings.user} can "
-                f"see on {conn.address}. Patterns cover database.table, and letter case "
-                f"counts. {suggest(pattern, choices) if choices else 'Check its SELECT grant.'}"
+                f"see on {conn.address}. Patterns cover database.table{case}. "
+                f"{suggest(pattern, choices) if choices else 'Check its SELECT grant.'}"
             )
         log.warning("The include pattern %s matches no table yet.", pattern)
     for pattern in settings.exclude:
-        if any(matches(pattern, name) for name in known):
+        if any(matches(pattern, name, fold) for name in known):
             continue
         folded = (name for name in known if matches(pattern.lower(), str(name).lower()))
         if meant := next(filter(settings.selects, folded), None):
@@ -80,9 +95,10 @@ def unsettled(tables: BinlogTables, conn: Connection) -> set[TableName]:
         tables.state = replace(tables.state, selection=None)
     tables.state = replace(tables.state, refused=refused)
     parents = (tables.cascades.parents() & listed) - tables.watched.keys()
-    return (
-        ((selected | live | parents) - followed) | (followed - listed) | (tables.altered & followed)
-    )
+    # A grant may have come or gone.
+    regranted = live & tables.state.hidden if tables.same_grants else live
+    unconfirmed = (followed - listed) | (tables.altered & followed) | regranted
+    return ((selected | live | parents) - followed) | unconfirmed
 
 
 def refusal(tables: BinlogTables) -> Fault:
@@ -96,12 +112,22 @@ def refusal(tables: BinlogTables) -> Fault:
 
 def look(tables: BinlogTables, conn: Connection) -> Found:
     found, names = Found(), unsettled(tables, conn)
+    for name in filter(tables.settings.selects, names) if tables.grants != "*" else ():
+        if not may_select(conn, name):
+            found.denied[name] = unreadable(conn, name)
+    names -= found.denied.keys()
     while names:
-        _describe(conn, {name for name in names if name in tables}, found, exact=False)
-        _describe(conn, {name for name in names if name not in tables}, found, exact=True)
+        new = {name for name in names if name not in tables}
+        _describe(conn, names - new, found, None)
+        known = (
+            name
+            for name in new
+            if name in tables.writer.tables and tables.writer.tables[name].schema
+        )
+        _describe(conn, new, found, {name: tables.definition(name) for name in known})
         definitions = filter(None, (found.definitions.get(name) for name in names))
         parents = {parent for each in definitions for parent in cascading_parents(each)}
-        seen = found.definitions.keys() | found.faults.keys()
+        seen = found.definitions.keys() | found.faults.keys() | found.denied.keys()
         names = {name for name in parents - seen if name not in tables}
     return found
 
@@ -110,24 +136,86 @@ def give_up(tables: BinlogTables, conn: Connection) -> None:
     """Leave the tables that DDL kept from being described to the next capture."""
     live = {table.name for table in tables.live()}
     for name in filter(tables.settings.selects, unsettled(tables, conn) - live):
-        tables.resnapshot(name, NEW)
+        if may_select(conn, name):
+            _note_unknown_origin(tables, name)
+            tables.resnapshot(name, NEW)
 
 
-def _describe(conn: Connection, names: set[TableName], found: Found, *, exact: bool) -> None:
+def _note_unknown_origin(tables: BinlogTables, name: TableName) -> None:
+    """Mark a table that appeared with no CREATE or RENAME in the log: it may be a masked one."""
+    last = tables.state.last_selection
+    if not last or tables.is_live(name) or name in tables.mask_origins:
+        return
+    include, exclude = last
+    selected = tables.settings.model_copy(update={"include": include, "exclude": exclude}).selects(
+        name
+    )
+    # Like a wider `include`, a new grant brings in tables that were there all along.
+    if selected and (tables.same_grants or tables.lost_log):
+        tables.inherit_masks(name, QUERIED)
+
+
+def recheck_generated(tables: BinlogTables) -> None:
+    """Have the catalog tell what generated columns read, where the lake has not recorded that."""
+    for name in filter(tables.followed, tables):
+        if any(column.generated and not column.derives_from for column in tables[name].columns):
+            tables.altered.add(name)
+
+
+def _learn_expressions(tables: BinlogTables, name: TableName, described: TableDefinition) -> None:
+    followed = tables[name]
+    columns = tuple(
+        replace(
+            ours,
+            derives_from=theirs.derives_from,
+            null_tested=theirs.null_tested,
+            volatility=theirs.volatility,
+        )
+        if ours.generated and not ours.derives_from
+        else ours
+        for ours, theirs in zip(followed.columns, described.columns, strict=True)
+    )
+    if columns != followed.columns:
+        lineage = [Lineage(was=column.name) for column in columns]
+        tables.try_define(name, replace(followed, columns=columns), lineage, lossless=True)
+
+
+def hidden_faults(found: state.MySQLState, settings: MySQLSource) -> list[Fault]:
+    """Report the captured tables that the account can no longer SELECT, if there are any."""
+    if not found.hidden:
+        return []
+    others = f" and {len(found.hidden) - 1:,} more" if len(found.hidden) > 1 else ""
+    cause = (
+        f"{settings.user} may no longer SELECT {min(found.hidden)}{others}. Changes are still "
+        "captured, but cannot be checked or repaired."
+    )
+    return [Fault(FaultKind.DENIED, cause, "Grant SELECT again, or use exclude to stop capture.")]
+
+
+def _describe(
+    conn: Connection,
+    names: set[TableName],
+    found: Found,
+    previous: dict[TableName, TableDefinition] | None,
+) -> None:
+    """Describe tables exactly, given their `previous` definitions, or else just to check them."""
     try:
-        found.definitions |= dict.fromkeys(names) | describe(conn, names, exact=exact)
+        described = describe(conn, names, exact=previous is not None, previous=previous)
+        found.definitions |= dict.fromkeys(names) | described
     except SourceUnavailable:
         raise
     except CdcError as error:
         if len(names) == 1:
             found.faults[names.pop()] = str(error)
         for name in names:
-            _describe(conn, {name}, found, exact=exact)
+            _describe(conn, {name}, found, previous)
 
 
 def adopt(tables: BinlogTables, found: Found) -> list[Fault]:
     """Take in what was found of the tables that no DDL has named since. Returns faults."""
-    faults = []
+    hidden = frozenset(filter(tables.is_live, found.denied))
+    tables.state = replace(tables.state, hidden=hidden)
+    faults = [Fault.of(error) for name, error in found.denied.items() if name not in hidden]
     valid = {
         name: each for name, each in sorted(found.definitions.items()) if name not in tables.named
     }
@@ -146,19 +234,23 @@ def adopt(tables: BinlogTables, found: Found) -> list[Fault]:
             if table and not table.retired:
                 if table.described:
                     cause = f"{name} is gone, with no DROP in the binlog. It keeps its data."
-                    fix = f"If it still exists, grant {tables.settings.user} SELECT on it."
+                    fix = "Look for DDL that ran with sql_log_bin off."
                     faults.append(Fault(FaultKind.FAILED, cause, fix))
                 tables.retire(name, Reason(Cause.GONE, "gone from the source"))
         elif name in parents:
             continue
         elif not tables.followed(name):
             reason = table.snapshot_request.reason if table and table.snapshot_request else NEW
+            _note_unknown_origin(tables, name)
             tables.resnapshot(name, reason)
             tables.try_define(name, definition)
         elif not same_rows(tables[name], definition):
             tables.forget_definitions(name, "its definition differs from what its DDL led to")
+        else:
+            _learn_expressions(tables, name, definition)
     for name, fault in found.faults.items():
         if tables.settings.selects(name):
+            _note_unknown_origin(tables, name)
             tables.forget_definitions(name, "its definition cannot be read")
             tables.writer.follow(name)
             tables.writer.set_fault(name, fault)

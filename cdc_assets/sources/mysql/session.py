@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, Self, TypeVar
 from msgspec.structs import replace
 
 from cdc_assets.config.mysql import MySQLSource
-from cdc_assets.errors import SourceUnavailable
+from cdc_assets.errors import CdcError, Fault, FaultKind, SourceUnavailable
 from cdc_assets.lake import Lake
 from cdc_assets.lake.source_log import SourceLog
 from cdc_assets.model.definition import TableDefinition, TableName
 from cdc_assets.model.position import BinlogPosition
 from cdc_assets.model.stream import Snapshot, Table
-from cdc_assets.mysql.catalog import database_defaults
+from cdc_assets.mysql.catalog import database_defaults, folds_names, select_grants
 from cdc_assets.mysql.ddl.traits import ServerTraits, server_traits
 from cdc_assets.mysql.events import Boundary, Rewind, Statement, Undecodable
+from cdc_assets.mysql.replica import replica_status
 from cdc_assets.mysql.requirements import retention
 from cdc_assets.mysql.server import (
     BinlogPurged,
@@ -26,13 +27,15 @@ from cdc_assets.mysql.server import (
     check_server,
     connect_at,
     current_position,
+    functions_may_replace,
     log_end,
     server_clock,
     wait_until_visible,
 )
+from cdc_assets.mysql.side_effects import SideEffects
 from cdc_assets.sources.base import FirstGtids, Source
 from cdc_assets.sources.loop import CaptureLoop, Restart
-from cdc_assets.sources.mysql import discovery, handover
+from cdc_assets.sources.mysql import discovery, handover, unlogged
 from cdc_assets.sources.mysql.state import BEGAN, selection
 from cdc_assets.sources.mysql.tables import BinlogTables
 from cdc_assets.storage.retry import retry
@@ -58,16 +61,23 @@ class BinlogCapture:
         self.conn = connect_at(settings, known.position(BinlogPosition) if known else None)
         try:
             check_server(self.conn)
+            if folds := folds_names(self.conn):
+                self.settings = settings.folded()
             self.log = source.register(lake, self._was_here)
+            if folds:
+                lake.note_folded_names(self.log.id)
         except BaseException:
             self.conn.close()
             raise
-        tables_of = partial(BinlogTables, settings=settings)
+        tables_of = partial(BinlogTables, settings=self.settings)
         self.loop = CaptureLoop(lake, self.log, source.name, tables_of)
         self.position: BinlogPosition
         self._reader: BinlogReader | None = None
         # The tables whose rows the reader has passed over since its last event.
         self._skipped: set[TableName] = set()
+        # The engines of those tables, since the last DDL.
+        self._engines: dict[TableName, str | None] = {}
+        self._functions_may_replace = True
         # A loss of the log that the next pass starts from.
         self._purged: BinlogPurged | None = None
         # One that the open commit takes in, with the tables that an earlier one still affects.
@@ -100,6 +110,7 @@ class BinlogCapture:
 
     def read(self, tables: BinlogTables) -> Generator[None]:
         purged, self._purged, self._loss = self._purged, None, None
+        tables.grants = select_grants(self.conn)
         try:
             if purged:
                 self._start_over(tables, purged)
@@ -117,6 +128,7 @@ class BinlogCapture:
 
     def save(self, tables: BinlogTables) -> None:
         tables.writer.position = self.position
+        unlogged.settle_assumptions(tables, self.conn, self.position)
 
     def committed(self) -> None:
         if self._loss:
@@ -153,8 +165,11 @@ class BinlogCapture:
         if stored:
             self.position = stored
             check_position(self.conn, stored)
-        if not tables.knows_every_table:
+        if tables.state.selection != selection(self.settings):
             discovery.reselect(tables, self.conn)
+        elif tables.state.grants is None:
+            # The selection was last settled without regard to a server that folds names.
+            tables.deselect(self.settings.selects)
         if stored:
             return
         self.position = current_position(self.conn)
@@ -176,6 +191,9 @@ class BinlogCapture:
     def _follow(self, tables: BinlogTables) -> Iterator[None]:
         # Whatever is logged after `until` commits after `watermark`, and all before it by `clock`.
         watermark = server_clock(self.conn)
+        replica = replica_status(self.conn)
+        # The catalog's answer holds from `until`, unless the log before it makes a new function.
+        self._functions_may_replace = not self.conn.mariadb or functions_may_replace(self.conn)
         until = log_end(self.conn)
         clock = server_clock(self.conn)
         if self.position.server != until.server:
@@ -183,32 +201,49 @@ class BinlogCapture:
             vars(self).pop("_traits", None)
         if self.position.server != until.server or not self.position.covers(until):
             yield from self._apply(tables, until, clock)
-        tables.writer.advance(watermark)
+        tables.state = replace(tables.state, functions_may_replace=self._functions_may_replace)
+        if replica.fault and not tables.writer.watermark:
+            raise CdcError(replica.fault)
+        if replica.fault:
+            self._report(Fault(FaultKind.UNAVAILABLE, replica.fault))
+        # A replica has only what it has applied. Where its delay is not known, its rows tell.
+        if replica.delay is not None or not tables.writer.watermark:
+            tables.writer.advance(watermark - (replica.delay or 0) * 1_000_000)
+
+    def _report(self, *faults: Fault) -> None:
+        reported = self.loop.report.faults
+        reported += [fault for fault in faults if fault not in reported]
 
     def _apply(self, tables: BinlogTables, until: BinlogPosition, clock: int) -> Iterator[None]:
         from cdc_assets.mysql.binlog import BinlogReader
 
         self._reader = self._reader or BinlogReader(self.settings, self._definition_of)
         self._skipped.clear()
+        catalog = SideEffects(self.conn)
         with closing(self._reader.read(self.position, until)) as events:
             for event in events:
                 while self._skipped:
                     name = self._skipped.pop()
-                    tables.cascades.repair_children(
-                        name, f"changes of {name} could not be followed"
-                    )
+                    if name not in self._engines:
+                        self._engines[name] = catalog.engine(name)
+                    unlogged.on_skipped_rows(tables, name, self._engines[name])
                 if isinstance(event, Boundary):
                     self.position = event.position
                     yield
                 elif isinstance(event, Statement):
                     from cdc_assets.sources.mysql.statements import BinlogDdl
 
-                    tables.writer.advance(min(event.committed, clock))
-                    BinlogDdl(tables).run(event, self._traits)
+                    self._engines.clear()
+                    if self.conn.mariadb and unlogged.may_create_replacing_function(event):
+                        self._functions_may_replace = True
+                        tables.state = replace(tables.state, functions_may_replace=True)
+                    BinlogDdl(tables, self.conn, catalog).run(event, self._traits, clock)
                 elif isinstance(event, Undecodable):
                     tables.writer.advance(min(event.committed, clock))
                     tables.forget_definitions(event.table, event.reason)
                 else:
+                    if self.conn.mariadb:
+                        unlogged.on_mariadb_rows(tables, event)
                     tables.append(event, clock)
 
     def _definition_of(self, name: TableName) -> TableDefinition | None:
@@ -220,7 +255,8 @@ class BinlogCapture:
 
     def _discover(self, tables: BinlogTables) -> Iterator[None]:
         """Take in today's tables, which hold from the log's end if no DDL came between."""
-        faults = self.loop.report.faults
+        if tables.state.grants is None:
+            discovery.recheck_generated(tables)
         for _ in range(_DESCRIBE_ROUNDS):
             if not discovery.unsettled(tables, self.conn):
                 break
@@ -228,11 +264,14 @@ class BinlogCapture:
             found = discovery.look(tables, self.conn)
             tables.named.clear()
             yield from self._follow(tables)
-            faults += discovery.adopt(tables, found)
+            self._report(*discovery.adopt(tables, found))
             if not tables.named:
                 break
         else:
             discovery.give_up(tables, self.conn)
-        tables.state = replace(tables.state, selection=selection(self.settings))
+        tables.state = replace(
+            tables.state, selection=selection(self.settings), grants=tables.grants
+        )
         if tables.state.refused:
-            faults.append(discovery.refusal(tables))
+            self._report(discovery.refusal(tables))
+        self._report(*discovery.hidden_faults(tables.state, self.settings))

@@ -10,8 +10,11 @@ from cdc_assets.model.position import BinlogPosition, file_number
 from cdc_assets.model.reports import CaptureReport, Findings, Verdict, VerifyReport
 from cdc_assets.model.status import LostChanges, SourceStatus
 from cdc_assets.model.stream import Table
+from cdc_assets.mysql.replica import replica_status
 from cdc_assets.mysql.server import check_position, connect_at, log_end, log_files, server_clock
 from cdc_assets.sources.base import FirstGtids, Source
+from cdc_assets.sources.mysql import unlogged
+from cdc_assets.sources.mysql.discovery import hidden_faults
 from cdc_assets.sources.mysql.session import BinlogCapture
 from cdc_assets.sources.mysql.state import BEGAN, load_state, selection
 from cdc_assets.sources.mysql.tables import BinlogTables
@@ -32,7 +35,11 @@ class BinlogSource(Source):
             if any(table.repairs and not table.snapshot_request for table in session.log.tables()):
                 from cdc_assets.sources.mysql.repair.rounds import repair_requested
 
+                postponed = unlogged.seconds_until_comparison(session.loop.tables) > 0
                 repair_requested(session)
+                session.loop.report.faults += unlogged.report_waiting(
+                    session.loop.tables, postponed
+                )
             return session.loop.report
 
     def tables(self, writer: StreamWriter) -> BinlogTables:
@@ -44,6 +51,9 @@ class BinlogSource(Source):
             return "the tables to capture are new", 0
         with connect_at(self.settings, position) as conn:
             end, clock = log_end(conn), server_clock(conn)
+            # A day has not ended for a replica until it has applied the day's changes.
+            delay = replica_status(conn).delay
+        clock = log.checkpoint.watermark if delay is None else clock - delay * 1_000_000
         if (end.server, end.file, end.offset) != (position.server, position.file, position.offset):
             return f"the binlog is at {end}", clock
         for table in log.tables():
@@ -67,7 +77,13 @@ class BinlogSource(Source):
                 ]
                 found.backlog = sum(sizes) - position.offset
             behind = max(0, server_clock(conn) - log.checkpoint.watermark) / 1e6
-        found.lag_seconds = 0.0 if found.backlog == 0 else behind
+            replica = replica_status(conn)
+        if found.backlog == 0 and replica.delay is not None:
+            # The delay is an upper bound, a second above the server's own count.
+            behind = min(behind, max(0.0, replica.delay - 1))
+        found.lag_seconds = behind
+        faults = [replica.fault, *map(str, hidden_faults(load_state(log), self.settings))]
+        found.fault = " ".join(filter(None, faults)) or None
 
     def check(self, config: Config) -> Findings:
         from cdc_assets.sources.mysql.check import check_source

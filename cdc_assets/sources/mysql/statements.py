@@ -4,23 +4,47 @@ from msgspec.structs import replace
 
 from cdc_assets.model.definition import TableName
 from cdc_assets.model.stream import CREATED, TRUNCATED, Cause, Reason
+from cdc_assets.mysql.catalog import may_select
+from cdc_assets.mysql.connection import Connection
 from cdc_assets.mysql.ddl import ServerTraits, effects
-from cdc_assets.mysql.ddl.effects import Altered, Created, DatabaseDefault, Rewritten, Unknown
+from cdc_assets.mysql.ddl.effects import (
+    Altered,
+    Created,
+    DatabaseDefault,
+    Dropped,
+    Effect,
+    Renamed,
+    Rewritten,
+    Unknown,
+)
+from cdc_assets.mysql.ddl.statements import removes_code
 from cdc_assets.mysql.events import Statement
+from cdc_assets.mysql.side_effects import SideEffects
 from cdc_assets.privacy.masks import originals
 from cdc_assets.sources.ddl import DdlApplier, MovingTable
-from cdc_assets.sources.mysql import state
+from cdc_assets.sources.mysql import state, unlogged
 from cdc_assets.sources.mysql.tables import BinlogTables
 
 
 class BinlogDdl(DdlApplier[BinlogTables]):
-    def run(self, statement: Statement, server: ServerTraits) -> None:
+    def __init__(self, tables: BinlogTables, conn: Connection, catalog: SideEffects) -> None:
+        super().__init__(tables)
+        self._conn, self._catalog = conn, catalog
+
+    def run(self, statement: Statement, server: ServerTraits, clock: int) -> None:
         tables = self.tables
 
         def children(parent: TableName) -> list[TableName]:
             return [child for child, _ in tables.cascades.children(parent)]
 
         found = effects(statement, tables, tables.databases, server, children)
+        if (assumed := tables.state.assumptions) and (
+            removes_code(statement, server) or assumed.named & _vacated(found)
+        ):
+            unlogged.give_up_assumptions(tables)
+        # A replica's own statements, such as FLUSH, say nothing of how far it has come.
+        if any(not isinstance(each, Rewritten) or each.name in tables for each in found):
+            self.writer.advance(min(statement.committed, clock))
         for effect in found:
             match effect:
                 case DatabaseDefault(database, None):
@@ -41,7 +65,7 @@ class BinlogDdl(DdlApplier[BinlogTables]):
 
     def arrive(self, name: TableName, moving: MovingTable) -> None:
         tables = self.tables
-        if not tables.settings.selects(name):
+        if not self._takes_in(name):
             if moving.definition:
                 tables.watched[name] = moving.definition
         elif moving.definition or tables.is_live(name) or tables.is_live(moving.origin):
@@ -55,7 +79,7 @@ class BinlogDdl(DdlApplier[BinlogTables]):
 
     def created(self, effect: Created) -> None:
         tables, name, live = self.tables, effect.name, self.tables.is_live(effect.name)
-        if not tables.settings.selects(name):
+        if not self._takes_in(name):
             if not effect.conditional and any(each in tables for each in originals(name)):
                 # An online schema change builds it, to rename it to the original.
                 tables.watched[name] = effect.definition
@@ -101,9 +125,18 @@ class BinlogDdl(DdlApplier[BinlogTables]):
         if isinstance(effect, Unknown):
             self.tables.forget_definitions(effect.name, effect.reason)
             self._leave_to_catalog(effect.name)
+        elif effect.write:
+            unlogged.on_statement_write(self.tables, effect, self._catalog)
         else:
             names = [effect.name] if effect.name else list(self.tables)
             self.tables.rewritten(names, effect.reason)
+
+    def _takes_in(self, name: TableName) -> bool:
+        """Tell whether a name is captured. The binlog also has what the account may not SELECT."""
+        tables = self.tables
+        if not tables.settings.selects(name):
+            return False
+        return tables.is_live(name) or tables.grants == "*" or may_select(self._conn, name)
 
     def _leave_to_catalog(self, name: TableName) -> None:
         """Note that there may be a table which the lake lacks, and IF NOT EXISTS would not tell."""
@@ -113,3 +146,9 @@ class BinlogDdl(DdlApplier[BinlogTables]):
     def _is_full(self) -> bool:
         limit = state.MAX_TABLES
         return len(self.writer.tables) >= limit and len(self.tables.live()) >= limit
+
+
+def _vacated(found: list[Effect]) -> set[TableName]:
+    """List the names that may now stand for another table, with other triggers."""
+    replaced = {each.name for each in found if isinstance(each, Dropped | Created)}
+    return replaced | {each.old for each in found if isinstance(each, Renamed)}

@@ -1,6 +1,6 @@
 """What the binlog's events do to a source's tables."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace as replace_block
 from typing import TYPE_CHECKING
 
@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from cdc_assets.config.mysql import MySQLSource
 from cdc_assets.errors import ConfigError
 from cdc_assets.lake.writer import StreamWriter
-from cdc_assets.model.definition import Lineage, TableDefinition, TableName
+from cdc_assets.model.definition import Lineage, TableDefinition, TableName, Volatility
 from cdc_assets.model.stream import Cause, Reason, RepairRequest
+from cdc_assets.mysql.ddl.expressions import virtual_columns
 from cdc_assets.sources.mysql.cascade import Cascades
 from cdc_assets.sources.mysql.state import STATE, LostLog, load_state, selection
 from cdc_assets.sources.tables import SourceTables
@@ -32,10 +33,13 @@ class BinlogTables(SourceTables, Mapping[TableName, TableDefinition]):
         self.watched = dict(self.state.watched)
         self.altered = set(self.state.altered)
         self.cascades = Cascades(writer, self.watched)
+        # A digest of what the account may SELECT, once a capture has asked.
+        self.grants: str | None = None
+        self.lost_log = False
         # The tables that DDL has named since the catalog was last asked.
         self.named: set[TableName] = set()
-        # Tables whose last gap is for an unlogged write in this commit, and has no rows after it.
-        self._rewritten: set[TableName] = set()
+        # The tables that this commit already asks to compare. None stands for all.
+        self._compared: set[TableName | None] = set()
 
     def __getitem__(self, name: TableName) -> TableDefinition:
         return self.definition(name) if self.followed(name) else self.watched[name]
@@ -48,7 +52,11 @@ class BinlogTables(SourceTables, Mapping[TableName, TableDefinition]):
 
     @property
     def knows_every_table(self) -> bool:
-        return self.state.selection == selection(self.settings)
+        return self.state.selection == selection(self.settings) and self.same_grants
+
+    @property
+    def same_grants(self) -> bool:
+        return self.state.grants in (None, self.grants)
 
     def wanted(self, name: TableName) -> TableDefinition | None:
         """Return the definition to decode a table's rows by, if they are of any use."""
@@ -63,7 +71,6 @@ class BinlogTables(SourceTables, Mapping[TableName, TableDefinition]):
         writer.append(replace_block(block, tables=captured), clock)
         for changes in captured:
             self.untouched.discard(changes.table)
-            self._rewritten.discard(changes.table)
             if changes.missing is not None and not self.cascades.note_partial(changes):
                 reason = Reason(Cause.UNLOGGED, "a row image did not tell which row it was of")
                 self.resnapshot(changes.table, reason)
@@ -81,6 +88,7 @@ class BinlogTables(SourceTables, Mapping[TableName, TableDefinition]):
         reason = Reason(Cause.ALTERED, "a column's values did not carry over") if lineage else None
         untraced = reason and self.cascades.children(name) and self.cascades.awaits_repair(name)
         try:
+            self._refuse_volatile(name, definition)
             carried = self.define(
                 name, definition, lineage, lossless=lossless, or_resnapshot=reason
             )
@@ -93,10 +101,20 @@ class BinlogTables(SourceTables, Mapping[TableName, TableDefinition]):
             self.cascades.repair_children(name, f"a foreign key cascaded through {name}")
         return True
 
+    def _refuse_volatile(self, name: TableName, definition: TableDefinition) -> None:
+        for column in virtual_columns(definition, Volatility.VOLATILE):
+            dropped = self.writer.lake.config.table(name).drop
+            if column.name.lower() not in map(str.lower, dropped):
+                raise ConfigError(
+                    f"The virtual column {column.name} of {name} changes with the clock or by "
+                    "chance, which no binlog tells.",
+                    "Put the column under drop, or the table under exclude.",
+                )
+
     def release(self, name: TableName) -> None:
         super().release(name)
         self.cascades.propagate_to_children(name)
-        self._rewritten.discard(name)
+        self._compared -= {name, None}
 
     def request_repair(self, name: TableName, reason: str) -> None:
         request = RepairRequest(self.writer.seq, self.writer.watermark, reason)
@@ -107,15 +125,40 @@ class BinlogTables(SourceTables, Mapping[TableName, TableDefinition]):
         for name in names:
             self.cascades.repair_children(name, reason)
         for name in filter(self.followed, names):
-            # Such writes come by the thousand, and one gap does for those with no rows between.
-            if name not in self._rewritten:
-                self.resnapshot(name, Reason(Cause.UNLOGGED, reason))
-                self._rewritten.add(name)
+            self.resnapshot(name, Reason(Cause.UNLOGGED, reason))
+
+    def request_comparison(self, names: Iterable[TableName] | None, reason: str) -> None:
+        """Have tables, or all, compared by checksums once MySQL can be troubled with that again.
+
+        Such writes come by the thousand, and one request in a commit does for all of them.
+        """
+        if None not in self._compared:
+            new = set(self if names is None else names) - self._compared
+            self.add_comparisons(new, RepairRequest(self.writer.seq, self.writer.watermark, reason))
+            self._compared.update(new, [None] if names is None else [])
+
+    def add_comparisons(self, names: Iterable[TableName], request: RepairRequest) -> None:
+        """Add a deferrable request to tables, and to those that they cascade into."""
+        reached = {each for name in names for each in (name, *self.cascades.descendants(name))}
+        for name in filter(self.followed, reached):
+            repairs = self.writer.tables[name].repairs
+            # The first may be being answered. One more stands for all that came after it.
+            later = [each for each in repairs if each.deferrable][1:]
+            seq = min(each.seq for each in (request, *later))
+            ts = min(each.ts for each in (request, *later))
+            merged = RepairRequest(
+                seq, ts, request.reason, self.writer.attempt.unique(), deferrable=True
+            )
+            self.writer.set_repairs(
+                name, [*(each for each in repairs if each not in later), merged]
+            )
+            self.untouched.discard(name)
 
     def redefined(self, name: TableName) -> None:
         """Note that DDL has changed a definition, which the catalog must then confirm."""
         self.named.add(name)
         self.altered.add(name)
+        self._compared -= {name, None}
         self.cascades.changed()
 
     def forget_definitions(
@@ -142,7 +185,10 @@ class BinlogTables(SourceTables, Mapping[TableName, TableDefinition]):
             if table.snapshot_request.reason.cause is Cause.LOG_LOST
         ]
         lost = (*self.state.lost[-_LOSSES_LISTED:], LostLog(self.writer.watermark, clock, reason))
-        self.state = replace(self.state, selection=None, lost=lost)
+        self.state = replace(
+            self.state, selection=None, lost=lost, assumptions=None, functions_may_replace=True
+        )
+        self.lost_log = True
         self.forget_definitions(None, "the binlog was lost", Cause.LOG_LOST)
         self.writer.advance(clock)
         return behind
@@ -157,11 +203,13 @@ class BinlogTables(SourceTables, Mapping[TableName, TableDefinition]):
     def save(self) -> None:
         super().save()
         self.cascades.save()
-        self._rewritten.clear()
+        self._compared.clear()
         now = replace(
             self.state,
             databases=self.databases,
             watched=tuple(self.watched.items()),
+            last_selection=self.state.selection or self.state.last_selection,
+            hidden=frozenset(filter(self.is_live, self.state.hidden)),
             altered=frozenset(filter(self.followed, self.altered)),
         )
         if now != load_state(self.writer.source):

@@ -2,7 +2,8 @@
 
 import itertools
 import logging
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -21,6 +22,7 @@ from cdc_assets.model.schema import Column, TableSchema
 from cdc_assets.model.stream import Cause, ChangeSet, Reason, RepairRequest, Table
 from cdc_assets.mysql.server import wait_until_visible
 from cdc_assets.mysql.tables import read_keys
+from cdc_assets.sources.mysql import unlogged
 from cdc_assets.sources.mysql.repair.buckets import find_suspects
 from cdc_assets.sources.mysql.repair.reading import Comparison, SourceRead, can_look_up
 from cdc_assets.sources.mysql.repair.rows import append_repairs
@@ -34,6 +36,7 @@ log = logging.getLogger(__name__)
 # Each round follows the cascades one table further, and InnoDB goes 15 deep.
 _DEPTH = 15
 _ROUNDS = 20
+_COMPARISON_ROUNDS = 2
 # By some collation, any other character equals a different one: in Swedish, ü is y.
 _PLAIN_TEXT = r"[ -~\p{Han}]*"
 # Columns, with a FROM item of their values to repair.
@@ -54,33 +57,47 @@ class _Case:
 def repair_requested(session: BinlogCapture) -> None:
     """Answer the requests for repair that there are now, and those that they lead to."""
     until = session.log.checkpoint.seq
+    comparisons = unlogged.comparisons_due(session.loop.tables)
     for depth in range(_ROUNDS):
-        tables = [
-            table
-            for table in session.log.tables()
-            if not table.snapshot_request and any(request.seq <= until for request in table.repairs)
-        ]
+        due = comparisons if depth < _COMPARISON_ROUNDS else set()
+        tables = list(_to_repair(session.log.tables(), until, due))
         if not tables:
             return
+        began = time.monotonic()
         with DuckDB(session.lake, queries=True) as engine:
             cases = [
                 session.with_retries(partial(_read, session, engine, table)) for table in tables
             ]
-            retry(partial(_commit_repairs, session, engine, cases, depth))
+            retry(partial(_commit_repairs, session, engine, cases, depth, began))
 
 
-def _commit_repairs(session: BinlogCapture, engine: DuckDB, cases: list[_Case], depth: int) -> None:
+def _to_repair(tables: Iterable[Table], until: int, comparisons: set[str]) -> Iterator[Table]:
+    """Yield the tables to repair, each without the deferrable requests that are not due."""
+    for table in tables:
+        repairs = tuple(
+            each for each in table.repairs if not each.deferrable or each.id in comparisons
+        )
+        if not table.snapshot_request and any(request.seq <= until for request in repairs):
+            yield replace(table, repairs=repairs)
+
+
+def _commit_repairs(
+    session: BinlogCapture, engine: DuckDB, cases: list[_Case], depth: int, began: float
+) -> None:
     session.catch_up()
     for case in cases:
         _compare(session, engine, case)
     with session.loop.batch() as tables:
         _answer(session, engine, cases, depth, tables)
+        if any(request.deferrable for case in cases for request in case.table.repairs):
+            unlogged.charge_comparison(tables, time.monotonic() - began)
 
 
 def _read(session: BinlogCapture, engine: DuckDB, table: Table) -> _Case:
     log.info("Checking rows of %s: %s", table.name, table.repairs[0].reason)
     case, stream = _Case(table), Stream(session.lake, table)
-    if not stream.schema().key:
+    # A deferrable request seldom finds a difference, so checksums come before a snapshot.
+    if not stream.schema().key and not all(request.deferrable for request in table.repairs):
         return case
     wait_until_visible(session.conn, session.position)
     with _or_resnapshot(case):
