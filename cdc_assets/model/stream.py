@@ -4,6 +4,7 @@ Times are microseconds since 1970, in UTC.
 """
 
 from enum import StrEnum, auto
+from typing import Literal
 
 from msgspec import Raw, Struct
 
@@ -75,6 +76,10 @@ class FileReference(Struct, frozen=True, array_like=True):
     path: str
     # As a delete file has it. It goes out of date when the lake is moved.
     url: str
+
+
+# Which characters a metastore keeps, as MySQL names that.
+Charset = Literal["utf8mb4", "utf8mb3", "latin1"]
 
 
 class DataFile(Struct, frozen=True, omit_defaults=True):
@@ -229,6 +234,8 @@ class Table(Struct, frozen=True, omit_defaults=True):
     skipped: tuple[Skipped, ...] = ()
     # Stored names of the columns that its changes are partitioned by, after `dt`.
     partition_by: tuple[str, ...] = ()
+    # Characters outside it are escaped in the names of its partitions' folders.
+    folder_charset: Charset = "utf8mb4"
     # Some file has a `_cdc_raw_*` value.
     raw: bool = False
     changes: int = 0
@@ -325,3 +332,5 @@ class Progress(Struct, frozen=True, omit_defaults=True):
     has_deltas: bool = False
     # Stands for the settings that the work was done under.
     settings: str = ""
+    # For the history: the schema version whose stored columns show all its values.
+    schema: int = 0

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from cdc_assets.config.tables import TableSettings
 from cdc_assets.errors import DamagedFile
-from cdc_assets.lake import layout
+from cdc_assets.lake import Lake, layout
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.reports import Outcome
 from cdc_assets.model.schema import MISSING, REPAIR, SEQ, VALID_FROM, VALID_TO, Field
-from cdc_assets.model.stream import DataFile, Range, Reset, RowSet
+from cdc_assets.model.stream import DataFile, Progress, Range, Reset, RowSet, Table
 from cdc_assets.storage.log import Commit, Key
 from cdc_assets.tables.base import DerivedTable, Update
 
@@ -32,6 +32,10 @@ class RowHistory(DerivedTable):
     def shown_fields(self, settings: TableSettings) -> Sequence[Field]:
         return HISTORY_FIELDS
 
+    def due(self, lake: Lake, table: Table, done: Progress) -> bool:
+        # Past versions that were written before a retype may still have to be converted.
+        return done.seq < table.seq or (table.schema > 1 and not done.schema)
+
     def update(self, run: Update) -> list[Outcome]:
         table, log = run.stream.table, self.log(run.stream.lake, run.stream.table)
         valid, past = self.key + "valid", self.key + "past"
@@ -47,6 +51,8 @@ class RowHistory(DerivedTable):
                 logger.info("Brought the history of %s up to date", table.name)
         outcome, built = Outcome.of(table, files, changed=bool(after)), log.get(valid)
         run.consumer.advance(table, built.seq if built else 0, outcome.rows)
+        noted = replace(run.consumer.position(table), schema=built.schema if built else 0)
+        run.consumer.put({table.id: noted})
         return [outcome]
 
 

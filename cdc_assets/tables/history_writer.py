@@ -1,11 +1,11 @@
 """Writing a table's history: the key ranges of valid versions that changed, and the past ones."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from cdc_assets.engines import Engine, engine_for
-from cdc_assets.engines.sql import names, union
+from cdc_assets.engines.sql import names, subquery, union
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.schema import TableSchema
 from cdc_assets.model.stream import DataFile, Range, RowSet
@@ -24,11 +24,13 @@ _SMALL_BYTES = 8 << 20
 def advanced(
     stream: Stream, valid: RowSet | None, past: RowSet | None, commit: Commit
 ) -> tuple[RowSet, RowSet] | None:
-    """The valid and the past versions at the stream's end. None if nothing has happened."""
+    """Write the valid and the past versions up to the stream's end. None if nothing changes."""
     steps = split_at_resets(stream, valid, stream.table.seq)
     if not steps:
-        return None
+        return _only_past(stream, valid, past, commit) if valid and past else None
+    ended, outdated = _split_outdated(stream, past.ranges if past else (), steps[-1].schema)
     inputs = [*(valid.files if valid else ()), *(file for step in steps for file in step.files)]
+    inputs += [file for each in outdated for file in each.files]
     with engine_for(stream.lake, sum(file.size for file in inputs)) as engine:
         writer = _Writer(engine, stream, commit, inputs)
         before = valid.ranges if valid else ()
@@ -46,12 +48,62 @@ def advanced(
             after = writer.split(versions.valid, schema)
         else:
             after = writer.rewritten(before, touched, versions.valid, schema)
-        ended = list(past.ranges if past else ())
-        for version, selects in versions.ended.items():
+        for version, selects in _by_target_version(stream, versions.ended, schema).items():
             writer.add_past(ended, selects, stream.schema(version))
+        ended += writer.converted(outdated, schema)
     after[:1] = [replace(first, low=()) for first in after[:1]]
     now = RowSet(steps[-1].seq, steps[-1].ts, schema.version, ranges.order_ids(schema), ())
     return replace(now, ranges=tuple(after)), replace(now, order=(), ranges=tuple(ended))
+
+
+def _only_past(
+    stream: Stream, valid: RowSet, past: RowSet, commit: Commit
+) -> tuple[RowSet, RowSet] | None:
+    """Convert the outdated past versions of a table that has no new changes."""
+    schema = stream.schema(valid.schema)
+    ended, outdated = _split_outdated(stream, past.ranges, schema)
+    if not outdated:
+        return None
+    inputs = [file for each in outdated for file in each.files]
+    with engine_for(stream.lake, sum(file.size for file in inputs)) as engine:
+        ended += _Writer(engine, stream, commit, inputs).converted(outdated, schema)
+    return valid, replace(past, ranges=tuple(ended))
+
+
+def _outdated(old: TableSchema, new: TableSchema) -> bool:
+    """Tell whether a reader that knows no casts or defaults would miss values in an old file."""
+    added = [column for column in new.columns if column.fields and column.id not in old.ids]
+    return any(column.replaces or column.fill is not None for column in added)
+
+
+def _split_outdated(
+    stream: Stream, past: Iterable[Range], schema: TableSchema
+) -> tuple[list[Range], list[Range]]:
+    """Divide the folders of past versions into those that can stay, and the outdated ones."""
+    staying: list[Range] = []
+    outdated: list[Range] = []
+    for each in past:
+        if any(_outdated(stream.schema(file.schema), schema) for file in each.files):
+            outdated.append(each)
+        else:
+            staying.append(each)
+    return staying, outdated
+
+
+def _by_target_version(
+    stream: Stream, ended: Mapping[int, list[str]], schema: TableSchema
+) -> dict[int, list[str]]:
+    """Move the SELECTs of outdated schema versions to `schema`'s."""
+    by_version: dict[int, list[str]] = {}
+    for version, selects in ended.items():
+        old = stream.schema(version)
+        if _outdated(old, schema):
+            rows = subquery(union(selects, [*HISTORY_FIELDS, *old.fields]))
+            projected = select.project(rows, old, schema, HISTORY_FIELDS)
+            by_version.setdefault(schema.version, []).append(projected)
+        else:
+            by_version.setdefault(version, []).extend(selects)
+    return by_version
 
 
 class _Writer:
@@ -68,7 +120,7 @@ class _Writer:
     def touched(
         self, before: Sequence[Range], steps: list[Plan], schema: TableSchema
     ) -> list[int] | None:
-        """The indexes of the ranges that have changes. None if all must be written anew."""
+        """Find the indexes of the ranges that have changes. None if all must be written anew."""
         step, *more = steps
         if len(before) < 2 or more or step.reset or step.schema.version != schema.version:
             return None
@@ -99,11 +151,17 @@ class _Writer:
         last = past[-1].files if past else ()
         if last and last[0].schema == schema.version and sum(f.size for f in last) < _SMALL_BYTES:
             selects = [*selects, self.read([past.pop()], schema)]
-        rows, folder = union(selects, [*HISTORY_FIELDS, *schema.fields]), self._folder()
-        if files := write_folder(
-            self.engine, rows, schema, HISTORY_FIELDS, self.commit, folder, self.inputs
-        ):
-            past.append(Range((), files))
+        past += self._past(union(selects, [*HISTORY_FIELDS, *schema.fields]), schema)
+
+    def converted(self, past: Iterable[Range], schema: TableSchema) -> list[Range]:
+        """Write folders of past versions anew, in a later schema."""
+        return [new for old in past for new in self._past(self.read([old], schema), schema)]
+
+    def _past(self, rows: str, schema: TableSchema) -> list[Range]:
+        files = write_folder(
+            self.engine, rows, schema, HISTORY_FIELDS, self.commit, self._folder(), self.inputs
+        )
+        return [Range((), files)] if files else []
 
     def _folder(self) -> str:
         return HISTORY.folder(self.stream.table, self.commit.unique())
