@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from cdc_assets.steps.doctor import Diagnosis
     from cdc_assets.steps.erase import Erased
     from cdc_assets.steps.publish import PublishReport
+    from cdc_assets.steps.reencode import Reencoded
     from cdc_assets.steps.sync import SyncReport
 
 T = TypeVar("T")
@@ -319,6 +320,13 @@ def erase(
 
     texts = [str(key) for key in _many(keys)]
     return erase(_open(config), table, texts, where=where, past_only=past_only, dry_run=dry_run)
+
+
+def reencode(config: Settings = DEFAULT) -> "Reencoded":
+    """Rewrite every file with times in `lake.timestamps`, or as the catalog's server needs them."""
+    from cdc_assets.steps.reencode import reencode
+
+    return reencode(_load(config))
 
 
 def forget(table: str, config: Settings = DEFAULT) -> list[Table]:

@@ -25,12 +25,13 @@ def register(
     if lake.config.catalog is None:
         return {}
     # Slow to import, and every command comes by here.
+    from cdc_assets.catalog.check import require_exact_times
     from cdc_assets.catalog.registration import Registration
 
     only = None if tables is None else {table.id for table in tables}
     try:
         with open_catalog(lake) as catalog:
-            refuse_distortion(lake, catalog)
+            require_exact_times(lake, catalog)
             run = Registration(lake, catalog)
             if run.run(only, again=again):
                 run = Registration(lake, catalog)
@@ -68,17 +69,13 @@ def tables_with_stale_views(lake: Lake, kind: DerivedTable) -> set[str]:
 
 
 def default_timestamps(config: Config) -> str:
-    """For a new lake: the encoding that the catalog's server reads back unchanged."""
-    if config.lake.timestamps or config.catalog is None:
+    """Choose a new lake's encoding: the one that the catalog's server reads back unchanged."""
+    if config.lake.timestamps or not runs_queries(config):
         return config.lake.timestamps or "micros"
-    if _is_glue(config):
-        return "micros"
-    from cdc_assets.catalog.hive import best_timestamps
-    from cdc_assets.hive.hiveserver import connect
+    from cdc_assets.catalog.check import best_timestamps
 
     try:
-        with connect(config.catalog.url, config.kerberos) as session:
-            return best_timestamps(session)
+        return best_timestamps(Lake(config))
     except ConfigError:
         raise
     except CdcError as error:
@@ -87,30 +84,21 @@ def default_timestamps(config: Config) -> str:
 
 
 @contextmanager
-def open_catalog(lake: Lake, timestamps: str | None = None) -> Iterator[Catalog]:
-    """`timestamps` is for a lake that does not exist yet."""
-    timestamps = timestamps or lake.timestamps
+def open_catalog(lake: Lake) -> Iterator[Catalog]:
     assert lake.config.catalog
-    if _is_glue(lake.config):
-        from cdc_assets.catalog.glue import GlueCatalog
-
-        yield GlueCatalog(lake, timestamps)
-    else:
+    if runs_queries(lake.config):
         from cdc_assets.catalog.hive import HiveCatalog
         from cdc_assets.hive.hiveserver import connect
 
         with connect(lake.config.catalog.url, lake.config.kerberos) as session:
-            yield HiveCatalog(session, lake.store.url(), timestamps)
+            yield HiveCatalog(session, lake.store.url())
+    else:
+        from cdc_assets.catalog.glue import GlueCatalog
+
+        yield GlueCatalog(lake)
 
 
-def refuse_distortion(lake: Lake, catalog: Catalog) -> None:
-    if lake.config.lake.timestamps is None and (distortion := catalog.distortion()):
-        raise CdcError(
-            f"{distortion}, or make a new lake with lake.timestamps: text. To accept it, set "
-            f"lake.timestamps: {lake.timestamps}."
-        )
-
-
-def _is_glue(config: Config) -> bool:
-    assert config.catalog
-    return config.catalog.url.get_secret_value().lower().startswith("glue://")
+def runs_queries(config: Config) -> bool:
+    """Tell whether the catalog is a hive:// server, which also reads the tables."""
+    url = config.catalog.url.get_secret_value().lower() if config.catalog else ""
+    return url.startswith(("hive", "jdbc:"))

@@ -52,6 +52,8 @@ class ExternalTable:
     # Columns of text that are not in the files.
     partition_by: tuple[str, ...]
     partitions: Sequence[CatalogPartition] = ()
+    # The encoding of times in its files, if it has any.
+    timestamps: str = "micros"
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ class RangeTable:
 
     name: Name
     location: str
+    timestamps: str
     fields: Sequence[Field]
     shown: Sequence[Shown]
     # The names in `location` that hold the rows now.
@@ -83,6 +86,7 @@ class UnionView:
 
     name: Name
     format: str
+    timestamps: str
     columns: Sequence[tuple[str, LakeType]]
     members: Sequence[Member]
 
@@ -113,9 +117,15 @@ class Unfit(Exception):
 class Catalog(ABC):
     """A metastore. Each change is safe to repeat, and one table's fault is a `StatementFailed`."""
 
-    def __init__(self, lake_url: str, timestamps: str) -> None:
+    # The database for trial tables, while the lake has none of its own.
+    database = "default"
+
+    def __init__(self, lake_url: str) -> None:
         self.owner = digest(lake_url)
-        self.timestamps = timestamps
+
+    @property
+    def spark(self) -> bool:
+        return False
 
     @abstractmethod
     def databases(self) -> set[str]: ...
@@ -171,13 +181,13 @@ class Catalog(ABC):
         """List the other tables in its database that a RangeTable needs."""
         return []
 
-    def rows(self, name: Name) -> list[tuple[Any, ...]] | None:
-        """Select a small table's rows, or return None if this catalog runs no queries."""
+    def rows(self, table: ExternalTable, values: tuple[str, ...]) -> list[tuple[Any, ...]] | None:
+        """Select a small partition's rows, or return None if this catalog runs no queries."""
         return None
 
-    def distortion(self) -> str | None:
-        """Say how its readers would misread the lake's timestamps, if they would."""
-        return None
+    def server(self) -> str:
+        """Describe what decides how its server reads times, such as the version and the zone."""
+        return ""
 
 
 def partition_values(path: str) -> tuple[str, ...]:

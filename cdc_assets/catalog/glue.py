@@ -15,10 +15,12 @@ from cdc_assets.catalog.base import (
     CatalogPartition,
     ExternalTable,
     HudiRelation,
+    Member,
     Name,
     RangeTable,
     Unfit,
     UnionView,
+    digest,
     partition_values,
 )
 from cdc_assets.catalog.manifests import write_manifest
@@ -51,14 +53,26 @@ _PLAIN = {"NumberOfBuckets": -1, "StoredAsSubDirectories": False, "SerdeInfo": {
 _TRINO_TYPES = {"string": "varchar", "binary": "varbinary", "float": "real", "int": "integer"}
 # Glue's limits on one call.
 _ADDED_EACH, _DROPPED_EACH = 100, 25
+# A view's text may have 409,600 characters, and is in base 64.
+_VIEW_BYTES = 300_000
+_UNION = " UNION ALL "
+_PARTS = "cdc_assets.parts"
 # A call may find its work done by a racing run, or by its own first try.
 _EXISTS, _MISSING = "AlreadyExistsException", "EntityNotFoundException"
-_OF_ONE_TABLE = ("InvalidInputException", "ConcurrentModificationException", _MISSING)
+_DENIED = "AccessDeniedException"
+_OF_ONE_TABLE = (
+    _MISSING,
+    _DENIED,
+    "ConcurrentModificationException",
+    "InvalidInputException",
+    "ResourceNumberLimitExceededException",
+    "ValidationException",
+)
 
 
 class GlueCatalog(Catalog):
-    def __init__(self, lake: Lake, timestamps: str) -> None:
-        super().__init__(lake.store.url(), timestamps)
+    def __init__(self, lake: Lake) -> None:
+        super().__init__(lake.store.url())
         assert lake.config.catalog
         url = urlsplit(lake.config.catalog.url.get_secret_value())
         options = parse_qs(url.query)
@@ -86,7 +100,7 @@ class GlueCatalog(Catalog):
         self._put(table.name, self._external(table), exists=False)
 
     def add_columns(self, table: ExternalTable) -> None:
-        storage = self._storage(table.format, table.location, table.fields)
+        storage = _storage(table.format, table.timestamps, table.location, table.fields)
         found = self._table(table.name)
         known, wanted = _typed(found["StorageDescriptor"]["Columns"]), _typed(storage["Columns"])
         if (
@@ -95,8 +109,10 @@ class GlueCatalog(Catalog):
             or found["StorageDescriptor"]["InputFormat"] != storage["InputFormat"]
         ):
             raise Unfit
+        parameters = found["StorageDescriptor"]["SerdeInfo"].get("Parameters", {})
+        outdated = known != wanted or parameters != storage["SerdeInfo"]["Parameters"]
         # A racing run may know more columns than this one.
-        if len(known) < len(table.fields):
+        if outdated and len(known) <= len(wanted):
             self._retype_partitions(table.name, storage)
             self._put(table.name, self._external(table), exists=True)
 
@@ -104,10 +120,12 @@ class GlueCatalog(Catalog):
         return {tuple(each["Values"]) for each in self._partitions(name)}
 
     def add_partitions(self, table: ExternalTable, partitions: Sequence[CatalogPartition]) -> None:
-        self._add(table.name, self._storage(table.format, "", table.fields), partitions)
+        self._add(
+            table.name, _storage(table.format, table.timestamps, "", table.fields), partitions
+        )
 
     def move_partition(self, table: ExternalTable, partition: CatalogPartition) -> None:
-        storage = self._storage(table.format, "", table.fields)
+        storage = _storage(table.format, table.timestamps, "", table.fields)
         self._call("update_partition", **_of(table.name), **_update(storage, partition))
 
     def drop_partitions(self, table: ExternalTable, values: Sequence[tuple[str, ...]]) -> None:
@@ -116,7 +134,8 @@ class GlueCatalog(Catalog):
     def publish(self, table: RangeTable, *, exists: bool, reshaped: bool) -> None:
         folder = layout.manifest_folder(str(table.name))
         fields = [each.field._replace(name=each.name) for each in table.shown]
-        storage = self._storage("manifest", self._lake.store.url(f"{folder}/manifest"), fields)
+        location = self._lake.store.url(f"{folder}/manifest")
+        storage = _storage("manifest", table.timestamps, location, fields)
         write_manifest(self._lake, table, folder)
         known = self._table(table.name)["StorageDescriptor"] if exists else {}
         # Glue keeps every version of a table, up to a limit.
@@ -124,44 +143,28 @@ class GlueCatalog(Catalog):
             self._put(table.name, {"StorageDescriptor": storage}, exists=exists)
 
     def unite(self, view: UnionView, *, exists: bool) -> None:
-        columns = [*view.columns, (ORIGIN.name, TEXT)]
-        kinds = [hive_type(type, self.timestamps, view.format) for _, type in columns]
-        types = [_TRINO_TYPES.get(kind, kind) for kind in kinds]
-        selects = []
-        for member in view.members:
-            values = [quote(own) if own else "NULL" for own in member.columns]
-            items = ", ".join(
-                f"CAST({value} AS {type}) AS {quote(name)}"
-                for value, type, (name, _) in zip(
-                    [*values, string(member.origin)], types, columns, strict=True
-                )
-            )
-            selects.append(f"SELECT {items} FROM {'.'.join(map(quote, member.name))}")
-        definition = {
-            "originalSql": " UNION ALL ".join(selects),
-            "catalog": self._reader_catalog,
-            "schema": view.name.database,
-            "columns": [
-                {"name": name, "type": type} for (name, _), type in zip(columns, types, strict=True)
-            ],
-            "runAsInvoker": True,
-        }
-        encoded = base64.b64encode(json.dumps(definition).encode()).decode()
-        table = {
-            "TableType": "VIRTUAL_VIEW",
-            "ViewOriginalText": f"/* Presto View: {encoded} */",
-            "ViewExpandedText": "/* Presto View */",
-            "Parameters": {"presto_view": "true", "comment": "Presto View"},
-            "StorageDescriptor": {**_PLAIN, "Columns": self._columns(columns, view.format)},
-        }
-        self._put(view.name, table, exists=exists)
+        columns = _columns([*view.columns, (ORIGIN.name, TEXT)], view.format, view.timestamps)
+        selects = [_select_member(member, columns) for member in view.members]
+        earlier, parts = self._parts(view.name) if exists else [], []
+        if len(groups := _fitting(selects, columns)) > 1:
+            # A part's name follows its text, so readers switch to all the new parts at once.
+            for group in groups:
+                part = Name(view.name.database, f"_cdc_{digest(repr((view.name, group)))}")
+                self._put(part, self._view(part, group, columns), exists=False)
+                parts.append(part)
+            selects = [f"SELECT * FROM {_qualified(part)}" for part in parts]
+        definition = self._view(view.name, selects, columns)
+        definition["Parameters"][_PARTS] = ",".join(part.table for part in parts)
+        self._put(view.name, definition, exists=exists)
+        self._delete(part for part in earlier if part not in parts)
 
     def sync_hudi(self, table: HudiRelation, *, exists: bool) -> None:
         data, levels = hudi.columns(table)
-        storage = self._storage("hudi", table.location, data)
+        # A Hudi table's fields already have the types of its files.
+        storage = _storage("hudi", "micros", table.location, data)
         storage["SerdeInfo"]["Parameters"] = hudi.serde_properties(table) | {"path": table.location}
         known = self._table(table.name) if exists else {}
-        keys = self._columns([(field.name, field.type) for field in levels], "hudi")
+        keys = _columns([(field.name, field.type) for field in levels], "hudi", "micros")
         # Its partitions would keep an earlier location or type.
         place = (table.location, keys)
         if known and (known["StorageDescriptor"]["Location"], known["PartitionKeys"]) != place:
@@ -186,33 +189,43 @@ class GlueCatalog(Catalog):
         # Glue would remove these only at some later time, and the name may be used again at once.
         with suppress(StatementFailed):
             self._drop_partitions(name, self.partitions(name))
-        self._call("delete_table", _MISSING, DatabaseName=name.database, Name=name.table)
+        self._delete([*self._parts(name), name])
         self._lake.store.remove(layout.manifest_folder(str(name)))
+
+    def _delete(self, names: Iterable[Name]) -> None:
+        for name in names:
+            self._call("delete_table", _MISSING, DatabaseName=name.database, Name=name.table)
+
+    def _parts(self, name: Name) -> list[Name]:
+        """List the views that a view too long for Glue was split into."""
+        found = self._call("get_table", _MISSING, DatabaseName=name.database, Name=name.table)
+        parts = found["Table"].get("Parameters", {}).get(_PARTS, "") if found else ""
+        return [Name(name.database, part) for part in parts.split(",") if part]
+
+    def _view(self, name: Name, selects: list[str], columns: list[Any]) -> dict[str, Any]:
+        definition = {
+            "originalSql": _UNION.join(selects),
+            "catalog": self._reader_catalog,
+            "schema": name.database,
+            "columns": [{"name": each["Name"], "type": _trino_type(each)} for each in columns],
+            "runAsInvoker": True,
+        }
+        encoded = base64.b64encode(json.dumps(definition).encode()).decode()
+        return {
+            "TableType": "VIRTUAL_VIEW",
+            "ViewOriginalText": f"/* Presto View: {encoded} */",
+            "ViewExpandedText": "/* Presto View */",
+            "Parameters": {"presto_view": "true", "comment": "Presto View"},
+            "StorageDescriptor": {**_PLAIN, "Columns": columns},
+        }
 
     def _external(self, table: ExternalTable) -> dict[str, Any]:
         return {
-            "StorageDescriptor": self._storage(table.format, table.location, table.fields),
+            "StorageDescriptor": _storage(
+                table.format, table.timestamps, table.location, table.fields
+            ),
             "PartitionKeys": [{"Name": level, "Type": "string"} for level in table.partition_by],
         }
-
-    def _storage(self, format: str, location: str, fields: Iterable[Field]) -> dict[str, Any]:
-        reader, writer, serde = _FORMATS[format]
-        return {
-            **_PLAIN,
-            "Columns": self._columns([(field.name, field.type) for field in fields], format),
-            "Location": location,
-            "InputFormat": reader,
-            "OutputFormat": writer,
-            "SerdeInfo": {"SerializationLibrary": serde, "Parameters": {}},
-        }
-
-    def _columns(self, columns: Iterable[tuple[str, LakeType]], format: str) -> list[Any]:
-        # A Hudi table's fields already have the types of its files.
-        timestamps = "micros" if format == "hudi" else self.timestamps
-        return [
-            {"Name": name.lower(), "Type": hive_type(type, timestamps, format)}
-            for name, type in columns
-        ]
 
     def _table(self, name: Name) -> Any:
         return self._call("get_table", DatabaseName=name.database, Name=name.table)["Table"]
@@ -264,6 +277,57 @@ class GlueCatalog(Catalog):
             return getattr(self._client, call)(**arguments)
 
 
+def _storage(
+    format: str, timestamps: str, location: str, fields: Sequence[Field]
+) -> dict[str, Any]:
+    reader, writer, serde = _FORMATS[format]
+    parameters = {}
+    if format == "avro":
+        from cdc_assets.lake.formats.avro import schema_of
+
+        # Athena does not derive the schema from the columns.
+        parameters["avro.schema.literal"] = json.dumps(schema_of(fields, timestamps))
+    return {
+        **_PLAIN,
+        "Columns": _columns([(field.name, field.type) for field in fields], format, timestamps),
+        "Location": location,
+        "InputFormat": reader,
+        "OutputFormat": writer,
+        "SerdeInfo": {"SerializationLibrary": serde, "Parameters": parameters},
+    }
+
+
+def _columns(columns: Iterable[tuple[str, LakeType]], format: str, timestamps: str) -> list[Any]:
+    return [
+        {"Name": name.lower(), "Type": hive_type(type, timestamps, format)}
+        for name, type in columns
+    ]
+
+
+def _select_member(member: Member, columns: list[Any]) -> str:
+    values = [*(quote(own) if own else "NULL" for own in member.columns), string(member.origin)]
+    items = ", ".join(
+        f"CAST({value} AS {_trino_type(column)}) AS {quote(column['Name'])}"
+        for value, column in zip(values, columns, strict=True)
+    )
+    return f"SELECT {items} FROM {_qualified(member.name)}"
+
+
+def _fitting(selects: list[str], columns: list[Any]) -> list[list[str]]:
+    """Divide SELECTs into groups that each fit the text of one view."""
+    room = _VIEW_BYTES - len(json.dumps(columns))
+    each = max(1, room // max(len(json.dumps(select + _UNION)) for select in selects))
+    return [selects[at : at + each] for at in range(0, len(selects), each)]
+
+
+def _qualified(name: Name) -> str:
+    return f"{quote(name.database)}.{quote(name.table)}"
+
+
+def _trino_type(column: dict[str, str]) -> str:
+    return _TRINO_TYPES.get(column["Type"], column["Type"])
+
+
 def _typed(columns: Iterable[Any]) -> list[tuple[str, str]]:
     return [(each["Name"], each["Type"]) for each in columns]
 
@@ -290,13 +354,17 @@ def _explained(call: str, harmless: str = "") -> Iterator[None]:
         yield
     except ClientError as error:
         code = error.response["Error"]["Code"]
-        if code in _OF_ONE_TABLE and code != harmless:
-            raise StatementFailed(f"Glue failed {call}: {error}") from None
-        if code != harmless:
-            raise CdcError(
-                f"Glue failed {call}: {error}. Check the account's credentials, and that it may "
-                f"call glue:{error.operation_name}."
-            ) from None
+        if code == harmless:
+            return
+        message = f"Glue failed {call}: {str(error).rstrip('.')}."
+        if code == _DENIED:
+            message += f" Allow glue:{error.operation_name}, in Lake Formation too if it is used."
+        elif code not in _OF_ONE_TABLE:
+            message += " Check the account's credentials."
+        # Rights are given by database and table, and every other call names one.
+        if code in _OF_ONE_TABLE and call != "get_databases":
+            raise StatementFailed(message) from None
+        raise CdcError(message) from None
     except BotoCoreError as error:
         raise CdcError(
             f"Could not call Glue: {error}. Check the region in catalog.url, the network and the "

@@ -12,6 +12,7 @@ from cdc_assets.catalog.base import (
     UnionView,
 )
 from cdc_assets.hive.hiveql import hive_type, literal, location
+from cdc_assets.lake import layout
 from cdc_assets.model.names import backticks as quote
 from cdc_assets.model.schema import DELETED, ORIGIN, Field
 
@@ -36,26 +37,28 @@ def ranges_of(table: RangeTable) -> ExternalTable:
         CatalogPartition((folder,), f"{table.location}/{folder}") for folder in table.folders
     ]
     name = ranges_name(table.name)
-    return ExternalTable(name, table.location, "parquet", table.fields, (RANGE,), partitions)
+    return ExternalTable(
+        name, table.location, "parquet", table.fields, (RANGE,), partitions, table.timestamps
+    )
 
 
 def create_database(database: str) -> str:
     return f"CREATE DATABASE IF NOT EXISTS {quote(database)}"
 
 
-def create_table(table: ExternalTable, timestamps: str, owner: str) -> str:
+def create_table(table: ExternalTable, owner: str) -> str:
     levels = ", ".join(f"{quote(level)} string" for level in table.partition_by)
     return (
         f"CREATE EXTERNAL TABLE IF NOT EXISTS {named(table.name)} "
-        f"({_columns(table.fields, timestamps, table.format)})\n"
+        f"({_columns(table, table.fields)})\n"
         f"PARTITIONED BY ({levels})\n"
         f"STORED AS {table.format.upper()} LOCATION {literal(location(table.location))}\n"
         f"{_owned(owner)}"
     )
 
 
-def add_columns(table: ExternalTable, fields: Sequence[Field], timestamps: str, spark: bool) -> str:
-    columns = _columns(fields, timestamps, table.format)
+def add_columns(table: ExternalTable, fields: Sequence[Field], spark: bool) -> str:
+    columns = _columns(table, fields)
     # Without CASCADE, Hive shows NULL in the partitions that exist. Spark does not know the word.
     return f"ALTER TABLE {named(table.name)} ADD COLUMNS ({columns}){'' if spark else ' CASCADE'}"
 
@@ -77,6 +80,26 @@ def move_partition(table: ExternalTable, partition: CatalogPartition) -> Iterato
     )
 
 
+def movable(partition: CatalogPartition) -> bool:
+    """Tell whether Hive takes the location in SET LOCATION, which it parses as a URI."""
+    return not layout.NOT_IN_URI.search(partition.location)
+
+
+def replace_partition(table: ExternalTable, partition: CatalogPartition) -> Iterator[str]:
+    """Move a partition that is not `movable`. Between the two statements, readers miss its rows."""
+    yield from drop_partitions(table, [partition.values])
+    yield from add_partitions(table, [partition])
+
+
+def describe_partition(table: ExternalTable, values: tuple[str, ...]) -> str:
+    return f"DESCRIBE FORMATTED {named(table.name)} {_spec(table, values)}"
+
+
+def select_partition(table: ExternalTable, values: tuple[str, ...]) -> str:
+    """Select in a way that Hive answers itself, with no job on the cluster."""
+    return f"SELECT * FROM {named(table.name)} WHERE {' AND '.join(_equal(table, values))}"
+
+
 def drop_partitions(table: ExternalTable, values: Sequence[tuple[str, ...]]) -> Iterator[str]:
     for some in _batches(values):
         specs = ", ".join(_spec(table, each) for each in some)
@@ -87,16 +110,25 @@ def create_view(name: Name, select: str, owner: str) -> str:
     return f"CREATE VIEW IF NOT EXISTS {named(name)} {_owned(owner)} AS\n{select}"
 
 
+def replace_view(name: Name, select: str, owner: str) -> str:
+    """Create or alter a view in Hive. Version 3.1 ignores a view's IF NOT EXISTS."""
+    return f"CREATE OR REPLACE VIEW {named(name)} {_owned(owner)} AS\n{select}"
+
+
 def alter_view(name: Name, select: str) -> str:
     # Spark would carry out CREATE OR REPLACE as a drop and a create.
     return f"ALTER VIEW {named(name)} AS\n{select}"
 
 
-def select_ranges(table: RangeTable, timestamps: str) -> str:
+def select_ranges(table: RangeTable) -> str:
     columns = []
     for name, field, digits in table.shown:
         value = quote(field.name)
-        if timestamps == "text" and field.type.name in ("datetime", "timestamp") and digits < 6:
+        if (
+            table.timestamps == "text"
+            and field.type.name in ("datetime", "timestamp")
+            and digits < 6
+        ):
             # As MySQL prints it, so that it equals the literal that a user would type.
             value = f"substr({value}, 1, {20 + digits if digits else 19})"
         elif field == DELETED:
@@ -111,22 +143,23 @@ def select_ranges(table: RangeTable, timestamps: str) -> str:
     return f"SELECT {', '.join(columns)}\nFROM {named(ranges_name(table.name))} WHERE {chosen}"
 
 
-def select_union(view: UnionView, timestamps: str) -> str:
+def select_union(view: UnionView) -> str:
+    typed = [(name, hive_type(type, view.timestamps, view.format)) for name, type in view.columns]
     selects = []
     for member in view.members:
         columns = [
-            f"CAST({quote(own) if own else 'NULL'} AS {hive_type(type, timestamps, view.format)}) "
-            f"AS {quote(name)}"
-            for (name, type), own in zip(view.columns, member.columns, strict=True)
+            f"CAST({quote(own) if own else 'NULL'} AS {type}) AS {quote(name)}"
+            for (name, type), own in zip(typed, member.columns, strict=True)
         ]
         columns.append(f"{literal(member.origin)} AS {quote(ORIGIN.name)}")
         selects.append(f"SELECT {', '.join(columns)} FROM {named(member.name)}")
     return "\nUNION ALL ".join(selects)
 
 
-def _columns(fields: Iterable[Field], timestamps: str, format: str) -> str:
+def _columns(table: ExternalTable, fields: Iterable[Field]) -> str:
     return ", ".join(
-        f"{quote(each.name)} {hive_type(each.type, timestamps, format)}" for each in fields
+        f"{quote(each.name)} {hive_type(each.type, table.timestamps, table.format)}"
+        for each in fields
     )
 
 
@@ -135,9 +168,12 @@ def _owned(owner: str) -> str:
 
 
 def _spec(table: ExternalTable, values: tuple[str, ...]) -> str:
+    return f"PARTITION ({', '.join(_equal(table, values))})"
+
+
+def _equal(table: ExternalTable, values: tuple[str, ...]) -> list[str]:
     pairs = zip(table.partition_by, values, strict=True)
-    items = ", ".join(f"{quote(level)} = {literal(value)}" for level, value in pairs)
-    return f"PARTITION ({items})"
+    return [f"{quote(level)} = {literal(value)}" for level, value in pairs]
 
 
 def _batches(items: Sequence[T]) -> Iterator[Sequence[T]]:

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cdc_assets.catalog.base import (
     Catalog,
@@ -17,7 +18,7 @@ from cdc_assets.catalog.base import (
     Unfit,
     digest,
 )
-from cdc_assets.catalog.relations import MARKER, Wanted, wanted
+from cdc_assets.catalog.relations import Wanted, wanted
 from cdc_assets.errors import DamagedFile
 from cdc_assets.hive.hiveql import StatementFailed
 from cdc_assets.lake import Lake, layout
@@ -39,6 +40,7 @@ class Registered(Struct, frozen=True, omit_defaults=True):
     # Digests of the last day's partitions.
     recent: tuple[str, ...] = ()
     partition_by: tuple[str, ...] = ()
+    timestamps: str = ""
 
 
 RELATIONS = Key("relation/", Registered)
@@ -76,6 +78,9 @@ class Registration:
         try:
             for each in chosen:
                 known = self._known.get(str(each.name))
+                if known and known.timestamps != self._lake.timestamps:
+                    # The columns' types may have changed, so all is compared with the catalog.
+                    known = replace(known, revision="?", fields=0)
                 audit = each.name.database in audited or each.name.database not in self._databases
                 fresh = known and known.seq >= each.seq and known.revision == each.revision
                 if not fresh or audit or again:
@@ -109,6 +114,9 @@ class Registration:
         if relation is None:
             return
         exists = each.name.table in self._listed(each.name.database)
+        if known and after and exists and _has_nothing_new(relation, known):
+            self._done[str(each.name)] = replace(known, seq=each.seq)
+            return
         # Someone may have put a table of their own in the place of ours since the last run.
         self._claim(relation, exists)
         fields, recent, levels = 0, tuple[str, ...](), tuple[str, ...]()
@@ -124,7 +132,7 @@ class Registration:
         else:
             self._catalog.unite(relation, exists=exists)
         self._done[str(each.name)] = Registered(
-            each.table_ids, each.seq, each.revision, fields, recent, levels
+            each.table_ids, each.seq, each.revision, fields, recent, levels, self._lake.timestamps
         )
 
     def _claim(self, relation: Relation, exists: bool) -> None:
@@ -136,7 +144,7 @@ class Registration:
             # Hive makes a folder that is missing, as a user who may have no right to.
             folder = relation.location.removeprefix(self._lake.store.url()).lstrip("/")
             if not self._lake.store.names(folder):
-                self._lake.store.write(f"{folder}/{MARKER}", b"")
+                self._lake.store.write(f"{folder}/{layout.MARKER}", b"")
         if exists:
             self._require_ours(relation.name)
 
@@ -223,3 +231,12 @@ class Registration:
         if self._done:
             self._log.update(change)
         return bool(raced)
+
+
+def _has_nothing_new(relation: Relation, known: Registered) -> bool:
+    """Tell whether a table's new files lie in partitions that the catalog has, as most do."""
+    return (
+        isinstance(relation, ExternalTable)
+        and (len(relation.fields), relation.partition_by) == (known.fields, known.partition_by)
+        and all(digest(each.location) in known.recent for each in relation.partitions)
+    )

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from msgspec.structs import replace
+
 from cdc_assets.catalog import hudi
 from cdc_assets.catalog.base import (
     CatalogPartition,
@@ -20,7 +22,7 @@ from cdc_assets.catalog.base import (
 )
 from cdc_assets.hive.hiveql import StatementFailed
 from cdc_assets.lake import Lake, layout, shards
-from cdc_assets.lake.partitions import UNFINISHED_PARTITIONS
+from cdc_assets.lake.partitions import UNFINISHED_PARTITIONS, known_charset, narrowest
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.schema import CHANGE_FIELDS, TEXT, Field, TableSchema
 from cdc_assets.model.stream import ChangeSet, Progress, Table
@@ -28,10 +30,10 @@ from cdc_assets.storage import documents
 from cdc_assets.tables.base import DerivedTable
 from cdc_assets.tables.registry import CHANGES, CURRENT, DERIVED
 
-# An empty file that keeps a table's folder in being.
-MARKER = "_cdc_table"
 # Hive refuses some values, and a metastore on MySQL or Derby cannot tell others apart.
 _AWKWARD = re.compile(r"^~|\s$|[\x00-\x1f]|__HIVE_|^.{200}", re.DOTALL)
+# A metastore keeps 767 characters of a partition's name, which begins with the day.
+_NAME_ROOM = 767 - len("dt=2027-01-31")
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Wanted:
 
 
 def wanted(lake: Lake) -> Iterator[Wanted]:
-    """A table that is up to date costs no read. A view comes after what it selects from."""
+    """List the relations, each view after what it selects from, with no read for each table."""
     own = list(_own(lake))
     yield from own
     taken, ids = {each.name for each in own}, {each.table_ids for each in own}
@@ -95,20 +97,19 @@ def revision(progress: Progress | None) -> str:
 def _changes(lake: Lake, table: Table, after: int) -> ExternalTable:
     stream = Stream(lake, table)
     sets = [entry for entry in stream.entries(after) if isinstance(entry, ChangeSet)]
-    if not all(layout.fits(table, each) for each in sets):
+    # A trial may have found that the metastore needs other names than the table has yet.
+    needed = replace(table, folder_charset=narrowest(table.folder_charset, known_charset(lake)))
+    if not all(layout.fits(needed, each) for each in sets):
         raise StatementFailed(UNFINISHED_PARTITIONS)
-    folders = {
-        (each.dt, file.partition): layout.folder_of(file.path)
-        for each in sets
-        for file in each.files
-    }
+    paths = {(each.dt, file.partition): file.path for each in sets for file in each.files}
     partitions = {
         CatalogPartition(
-            (dt, *map(_partition_value, values)),
-            lake.store.url(folder),
-            moved=folder != layout.partition_folder(table, dt, values),
+            (dt, *map(partial(_partition_value, table), table.partition_by, values)),
+            # A store may shorten a long path, so the file's own URL tells where the folder is.
+            layout.folder_of(lake.store.url(path)),
+            moved=layout.folder_of(path) != layout.partition_folder(table, dt, values),
         )
-        for (dt, values), folder in folders.items()
+        for (dt, values), path in paths.items()
     }
     return ExternalTable(
         name_of(lake, table.id, "_changes"),
@@ -118,6 +119,7 @@ def _changes(lake: Lake, table: Table, after: int) -> ExternalTable:
         # The column itself stays in the files: a partition cannot tell '' from NULL.
         ("dt", *(f"by_{column}" for column in table.partition_by)),
         sorted(partitions),
+        lake.timestamps,
     )
 
 
@@ -130,11 +132,15 @@ def _hudi(lake: Lake, name: Name, path: str, taken: bool, _: int) -> HudiRelatio
     return documents.require(lake.store, path, HudiRelation)
 
 
-def _partition_value(value: str | None) -> str:
+def _partition_value(table: Table, column: str, value: str | None) -> str:
     if value in (None, layout.NULL_PARTITION):
         return "~"
     assert value
-    return f"~{digest(value)}" if _AWKWARD.search(value) else value
+    room = _NAME_ROOM // len(table.partition_by)
+    long = len(f"/by_{column}={layout.hive_escaped(value)}") > room
+    if long or _AWKWARD.search(value) or layout.OUTSIDE[table.folder_charset].search(value):
+        return f"~{digest(value)}"
+    return value
 
 
 def _shown_own(lake: Lake, kind: DerivedTable, table: Table) -> Sequence[Field]:
@@ -155,6 +161,7 @@ def _days(lake: Lake, kind: DerivedTable, table: Table, _: int) -> ExternalTable
             for dt, rows in kind.parts(lake, table).items()
             if rows.files
         ],
+        lake.timestamps,
     )
 
 
@@ -165,7 +172,7 @@ def _joined(
     joined_id: str,
     members: list[Table],
 ) -> Wanted:
-    """The union of the shards' own tables. It waits until each of them is there."""
+    """Describe the union of the shards' own tables. It waits until each of them is there."""
     if any(each.id == joined_id for each in lake.tables(retired=True)):
         joined_id += "_all"
     name = name_of(lake, joined_id, kind.suffix)
@@ -190,7 +197,7 @@ def _joined(
             united.append(Member(member, shards.origin(table), [*names, *(f.name for f in own)]))
         format = lake.settings.format if kind is CHANGES else "parquet"
         typed = [*((each.name, each.type) for each in columns), *((f.name, f.type) for f in own)]
-        return UnionView(name, format, typed, united)
+        return UnionView(name, format, lake.timestamps, typed, united)
 
     ids = tuple(each.id for each in members)
     return Wanted(name, ids, 0, digest(repr((ids, versions, len(own)))), describe)
@@ -217,16 +224,17 @@ def _ranges(lake: Lake, kind: DerivedTable, table: Table, _: int) -> RangeTable 
     return RangeTable(
         name_of(lake, table.id, suffix),
         lake.store.url(folder),
+        lake.timestamps,
         [*kind.own_fields, *schema.stored_fields],
         [*shown(schema), *(Shown(field.name, field) for field in _shown_own(lake, kind, table))],
         sorted(folders),
-        {*folders, *(name for name in lake.store.names(folder) if name != MARKER)},
+        {*folders, *(name for name in lake.store.names(folder) if name != layout.MARKER)},
         rows.files,
     )
 
 
 def shown(schema: TableSchema) -> list[Shown]:
-    """Each column under MySQL's name if every metastore can hold that, else its stored one."""
+    """Name each column as MySQL does if every metastore can hold that, else as it is stored."""
     plain = [re.fullmatch(r"(?!_cdc_)[a-z0-9_]+", each.name.lower()) for each in schema.columns]
     taken = {found[0] for found in plain if found}
     columns = []

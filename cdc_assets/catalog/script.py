@@ -35,11 +35,14 @@ def script(lake: Lake, tables: Collection[Table], dialect: str = "hive") -> Iter
             table = by_id[each.table_ids[0]]
             _pin(lake, table, relation)
             yield from _table(lake, table, ddl.ranges_of(relation), owner, dialect)
-            select = ddl.select_ranges(relation, lake.timestamps)
+            select = ddl.select_ranges(relation)
         else:
-            select = ddl.select_union(relation, lake.timestamps)
-        yield f"{ddl.create_view(each.name, select, owner)};"
-        yield f"{ddl.alter_view(each.name, select)};"
+            select = ddl.select_union(relation)
+        if dialect == "spark":
+            yield f"{ddl.create_view(each.name, select, owner)};"
+            yield f"{ddl.alter_view(each.name, select)};"
+        else:
+            yield f"{ddl.replace_view(each.name, select, owner)};"
 
 
 def _pin(lake: Lake, table: Table, view: RangeTable) -> None:
@@ -51,7 +54,7 @@ def _pin(lake: Lake, table: Table, view: RangeTable) -> None:
 def _table(
     lake: Lake, source: Table, table: ExternalTable, owner: str, dialect: str
 ) -> Iterator[str]:
-    yield f"{ddl.create_table(table, lake.timestamps, owner)};"
+    yield f"{ddl.create_table(table, owner)};"
     stream = Stream(lake, source)
     first = set(stream.schema(1).stored_fields)
     later = [f for f in stream.schema().stored_fields if f not in first and f in table.fields]
@@ -59,8 +62,10 @@ def _table(
         # Neither server has ADD COLUMNS IF NOT EXISTS.
         yield "-- If the table is from an earlier script, add the columns that it lacks, in order:"
     for field in later:
-        yield f"-- {ddl.add_columns(table, [field], lake.timestamps, dialect == 'spark')}"
+        yield f"-- {ddl.add_columns(table, [field], dialect == 'spark')}"
     yield from (f"{each};" for each in ddl.add_partitions(table, table.partitions))
     for partition in table.partitions:
         if partition.moved:
-            yield from (f"{each};" for each in ddl.move_partition(table, partition))
+            movable = dialect == "spark" or ddl.movable(partition)
+            move = ddl.move_partition if movable else ddl.replace_partition
+            yield from (f"{each};" for each in move(table, partition))

@@ -10,13 +10,13 @@ from typing import Annotated
 
 import typer
 
-from cdc_assets.cli import job, moving, reading, repairing, starting
+from cdc_assets.cli import job, moving, reading, reencode, repairing, starting
 from cdc_assets.cli.options import new_app
 from cdc_assets.cli.terminal import count, progress, say, warn
 from cdc_assets.errors import CdcError, ConfigError
 
 app = new_app("Keeps MySQL tables in a data lake, as Dagster assets.")
-for _commands in (starting, moving, reading, repairing):
+for _commands in (starting, moving, reading, repairing, reencode):
     app.add_typer(_commands.app)
 app.add_typer(job.app, name="job")
 

@@ -94,13 +94,13 @@ class Archive:
 
 def compacted_root(table: Table) -> str:
     """Name the folder of compacted days. It lies beside the fresh ones, so no row shows twice."""
-    return f"{layout.data_folder(table, '_changes')}.compacted"
+    return f"{layout.data_folder(table, '_changes')}{layout.COMPACTED}"
 
 
 def compacted_folder(table: Table, name: str, folder: str) -> str:
     """Name the same partition as `folder`, in a new version of its day."""
     _, day, levels = layout.split_day(folder)
-    return "/".join([compacted_root(table), name, day, *levels])
+    return layout.join_day(f"{compacted_root(table)}/{name}", day, levels)
 
 
 def prune_partitions(lake: Lake, removed: Iterable[str]) -> None:

@@ -38,6 +38,8 @@ class Settings(Struct, frozen=True):
 
 
 SETTINGS = Key("settings", Settings)
+# Set while some files hold their times in an earlier encoding than the settings say.
+REENCODING = Key("reencoding", bool)
 
 
 class Lake:
@@ -111,14 +113,16 @@ class Lake:
     def timestamps(self) -> str:
         return self.settings.timestamps
 
-    def check_settings(self) -> None:
+    def check_settings(self, *, but: str = "") -> None:
         for key in Settings.__struct_fields__:
             wanted, fixed = getattr(self.config.lake, key), getattr(self.settings, key)
-            if wanted not in (None, fixed):
+            if wanted not in (None, fixed) and key != but:
+                fix = "confirm the change by pointing lake.url at a new folder."
+                if key == "timestamps":
+                    fix = "rewrite them with: cdc-assets reencode"
                 raise ConfigError(
                     f"lake.{key} is {wanted}, but the lake at {self.store.url()} was made with "
-                    f"{fixed}, and its files depend on that. Set it back, or confirm the change "
-                    "by pointing lake.url at a new folder."
+                    f"{fixed}, and its files depend on that. Set it back, or {fix}"
                 )
 
     @property

@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Sequence
 
-from cdc_assets.model.stream import ChangeSet, DataFile, Table
+from cdc_assets.model.stream import ChangeSet, Charset, DataFile, Table
 
 LAKE_LOG = "_cdc/lake"
 PROGRESS = "_cdc/progress"
@@ -13,6 +13,19 @@ _LONGEST_NAME = 255
 # Hive's own escapes, which are not those of a URL.
 _ESCAPED = re.compile(r"""[\x00-\x1f\x7f"#%'*/:=?\\{\[\]^]""")
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+# Ends the name of the folder that holds a table's compacted days.
+COMPACTED = ".compacted"
+# An empty file that keeps a table's folder in being.
+MARKER = "_cdc_table"
+# Hive adds a partition whose location has one of these, but will not move a partition there.
+NOT_IN_URI = re.compile(r"""[\s\x7f-\x9f\u180e"<>\\^`{|}]|%(?![0-9A-Fa-f]{2})""")
+# MySQL's latin1 is Windows-1252.
+_LATIN1 = bytes(range(0x80, 0x100)).decode("cp1252", "ignore")
+OUTSIDE: dict[Charset, re.Pattern[str]] = {
+    "utf8mb4": re.compile("(?!)"),
+    "utf8mb3": re.compile("[\U00010000-\U0010ffff]"),
+    "latin1": re.compile(f"[^\\x00-\\x7f{_LATIN1}]"),
+}
 
 
 def source_log(source_id: str) -> str:
@@ -61,24 +74,34 @@ def snapshot_manifest(table: Table, request_seq: int) -> str:
 
 
 def data_folder(table: Table, suffix: str = "") -> str:
-    """The current rows, or with a suffix such as `_changes` the table of that name."""
+    """Name the folder of the current rows, or with a suffix such as `_changes` of that table."""
     database, name = table.id.split(".")
     return f"{database}{suffix}.db/{name}"
 
 
 def partition_folder(table: Table, dt: str, values: Sequence[str | None]) -> str:
-    return below_day(f"{data_folder(table, '_changes')}/dt={dt}", table.partition_by, values)
+    day = f"{data_folder(table, '_changes')}/dt={dt}"
+    return below_day(day, table.partition_by, values, table.folder_charset)
 
 
-def below_day(path: str, columns: Sequence[str], values: Sequence[str | None]) -> str:
-    """A partition's folder, in the day's folder that `path` is or lies in."""
+def below_day(
+    path: str, columns: Sequence[str], values: Sequence[str | None], charset: Charset = "utf8mb4"
+) -> str:
+    """Name a partition's folder, in the day's folder that `path` is or lies in."""
     root, day, _ = split_day(path)
     levels = (partition_level(*pair) for pair in zip(columns, values, strict=True))
-    return "/".join([root, day, *levels])
+    return join_day(root, day, [OUTSIDE[charset].sub(_escape, level) for level in levels])
+
+
+def join_day(root: str, day: str, levels: Sequence[str]) -> str:
+    """Join what `split_day` gives. A compacted day gets names that Hive can move a partition to."""
+    if root.rpartition("/")[0].endswith(COMPACTED):
+        levels = [NOT_IN_URI.sub(_escape, level) for level in levels]
+    return "/".join([root, day, *map(_shortened, levels)])
 
 
 def split_day(path: str) -> tuple[str, str, list[str]]:
-    """The path before `dt=…`, that name, and the names after it."""
+    """Split a path into the part before `dt=…`, that name, and the names after it."""
     root, _, rest = path.partition("/dt=")
     day, *below = rest.split("/")
     return root, f"dt={day}", below
@@ -89,16 +112,25 @@ def partitioned_by(file: DataFile) -> tuple[str, ...]:
 
 
 def fits(table: Table, changes: ChangeSet) -> bool:
-    """Whether the changes are partitioned as the table is now."""
-    return partitioned_by(changes.files[0]) == table.partition_by
+    """Tell whether the changes are partitioned as the table is now."""
+    outside = OUTSIDE[table.folder_charset]
+    escaped = not any(outside.search(file.path) for file in changes.files)
+    return escaped and partitioned_by(changes.files[0]) == table.partition_by
 
 
 def partition_level(column: str, value: str | None) -> str:
-    level = f"{column}={_ESCAPED.sub(_escape, value) if value else NULL_PARTITION}"
+    return _shortened(f"{column}={hive_escaped(value) if value else NULL_PARTITION}")
+
+
+def hive_escaped(value: str) -> str:
+    return _ESCAPED.sub(_escape, value)
+
+
+def _shortened(level: str) -> str:
     if len(level.encode()) <= _LONGEST_NAME:
         return level
     # A folder that cannot be made would leave its commit unfinished for ever.
-    return f"{column}=__LONG_{hashlib.sha256(level.encode()).hexdigest()[:32]}"
+    return f"{level.partition('=')[0]}=__LONG_{hashlib.sha256(level.encode()).hexdigest()[:32]}"
 
 
 def manifest_folder(name: str) -> str:
@@ -114,4 +146,4 @@ def folder_of(path: str) -> str:
 
 
 def _escape(found: re.Match[str]) -> str:
-    return f"%{ord(found[0]):02X}"
+    return "".join(f"%{byte:02X}" for byte in found[0].encode())

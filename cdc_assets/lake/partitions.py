@@ -6,22 +6,50 @@ A level goes by its column's first stored name, so that it outlasts a rename or 
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from msgspec import Struct
+
 from cdc_assets.config import Config
 from cdc_assets.errors import ConfigError
 from cdc_assets.model.definition import TableName
 from cdc_assets.model.schema import Column, TableSchema
+from cdc_assets.model.stream import Charset
+from cdc_assets.storage.log import Key
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from cdc_assets.lake.lake import Lake
+
 Values = tuple[str | None, ...]
-UNFINISHED_PARTITIONS = "A change of partition_by is not finished. Run: cdc-assets compact"
+UNFINISHED_PARTITIONS = (
+    "A change of partition_by, or of its folders' names, is not finished. Run: cdc-assets compact"
+)
+
+
+class Metastore(Struct, frozen=True):
+    """What a trial found out about the catalog."""
+
+    # A digest of its hosts.
+    address: str
+    charset: Charset
+
+
+METASTORE = Key("metastore", Metastore)
+
+
+def known_charset(lake: "Lake") -> Charset:
+    metastore = lake.root.get(METASTORE)
+    return metastore.charset if metastore else "utf8mb4"
+
+
+def narrowest(*charsets: Charset) -> Charset:
+    return min(charsets, key=("latin1", "utf8mb3", "utf8mb4").index)
 
 
 def configured(
     config: Config, name: TableName, schema: TableSchema, had: Sequence[str] = ()
 ) -> tuple[str, ...]:
-    """The levels that cdc.yaml asks for. One that the table `had` may outlive its column's name."""
+    """List the levels that cdc.yaml asks for. One that the table `had` may outlive its name."""
     live = {column.name.lower(): level for level, column in columns_by_level(schema).items()}
     known = {level: level for level in had} | live
     wanted = config.table(name).partition_by
@@ -36,7 +64,7 @@ def configured(
 def split(
     rows: "pa.Table", levels: Sequence[str], schema: TableSchema
 ) -> Iterator[tuple[Values, "pa.Table"]]:
-    """Each partition's rows, in their order. A column that the schema lacks is NULL."""
+    """Yield each partition's rows, in their order. A column that the schema lacks is NULL."""
     import numpy as np
 
     from cdc_assets.model.arrow import from_numpy, to_text

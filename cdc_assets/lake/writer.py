@@ -18,6 +18,7 @@ from cdc_assets.model.schema import Mask, TableSchema, continues
 from cdc_assets.model.stream import (
     Cause,
     ChangeSet,
+    Charset,
     Checkpoint,
     CopyOf,
     Entry,
@@ -149,7 +150,8 @@ class StreamWriter:
         if or_resnapshot and not carried:
             self.gap(name, or_resnapshot)
         if not previous:
-            self._update(name, partition_by=partitions.configured(config, name, schema))
+            levels = partitions.configured(config, name, schema)
+            self.set_partitions(name, levels, partitions.known_charset(self.lake))
         cascaded = any(key.on_delete or key.on_update for key in definition.foreign_keys)
         self._update(name, described=True, fault=None, cascaded=cascaded)
         if previous is None or replace(schema, version=previous.version) != previous:
@@ -174,8 +176,8 @@ class StreamWriter:
         self.attempt.delete_after_grace(each.file.path for each in gone if each.file)
         self._update(name, repairs=tuple(repairs))
 
-    def set_partitions(self, name: TableName, levels: tuple[str, ...]) -> None:
-        self._update(name, partition_by=levels)
+    def set_partitions(self, name: TableName, levels: tuple[str, ...], charset: Charset) -> None:
+        self._update(name, partition_by=levels, folder_charset=charset)
 
     def set_recent(self, name: TableName, entries: Sequence[Entry]) -> None:
         """Cut the table's segments off. The archive has all that came before these entries."""

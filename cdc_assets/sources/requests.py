@@ -14,7 +14,7 @@ from cdc_assets.model.days import now
 from cdc_assets.model.definition import Lineage, TableName
 from cdc_assets.model.kafka import DeadLetterFile
 from cdc_assets.model.schema import Column, Mask, TableSchema
-from cdc_assets.model.stream import Cause, Reason, RepairRequest
+from cdc_assets.model.stream import Cause, Charset, Reason, RepairRequest
 from cdc_assets.sources.tables import SourceTables
 from cdc_assets.storage import documents
 
@@ -133,12 +133,13 @@ class Repartition(Request, frozen=True):
 
     levels: tuple[str, ...]
     finished: bool
+    charset: Charset = "utf8mb4"
 
     def apply(self, tables: SourceTables) -> None:
         [name], writer = self.tables, tables.writer
         key = REPARTITIONING + writer.tables[name].id
         if not self.finished:
-            writer.set_partitions(name, self.levels)
+            writer.set_partitions(name, self.levels, self.charset)
             writer.attempt.set(key, True)
         elif writer.tables[name].partition_by == self.levels:
             writer.attempt.set(key, None)

@@ -1,8 +1,8 @@
 """Rewriting a table's changes after its `partition_by` has changed."""
 
 import logging
-from collections.abc import Iterable
-from functools import partial
+from collections.abc import Callable, Iterable
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -10,11 +10,12 @@ from msgspec.structs import replace
 from cdc_assets.errors import CdcError
 from cdc_assets.lake import Lake, archive, layout, partitions
 from cdc_assets.lake.consumer import Consumer, each_table
+from cdc_assets.lake.rereading import rereading_tables
 from cdc_assets.lake.source_log import REPARTITIONING
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.reports import Outcome
 from cdc_assets.model.schema import CHANGE_FIELDS
-from cdc_assets.model.stream import ChangeSet, Table
+from cdc_assets.model.stream import ChangeSet, Charset, Table
 from cdc_assets.sources.requests import Repartition
 from cdc_assets.sources.submit import submit
 from cdc_assets.storage.log import Commit
@@ -29,23 +30,29 @@ logger = logging.getLogger(__name__)
 
 def repartition(lake: Lake, tables: Iterable[Table]) -> list[Outcome]:
     """Repartition the tables that need it, with an outcome each. Read `lake.tables` again after."""
-    return each_table(tables, partial(_repartition, lake))
+    catalog_charset = cache(partial(_catalog_charset, lake))
+    work = partial(_repartition, lake, catalog_charset)
+    return rereading_tables(lake, tables, partial(each_table, work=work))
 
 
-def _repartition(lake: Lake, table: Table) -> list[Outcome]:
+def _repartition(lake: Lake, catalog_charset: Callable[[], Charset], table: Table) -> list[Outcome]:
     unfinished = lake.source_by_id(table.source).log.get(REPARTITIONING + table.id)
-    if not unfinished and _wanted(lake, table) == table.partition_by:
+    levels, charset = _wanted(lake, table), table.folder_charset
+    if levels:
+        # It never widens again, so that a value keeps its partition.
+        charset = partitions.narrowest(charset, catalog_charset())
+    if not unfinished and (levels, charset) == (table.partition_by, table.folder_charset):
         return []
     levels = _wanted(lake, lake.latest(table))
     # From this commit on, capture writes the new way, and a later run would finish the rest.
-    submit(lake, table.source, Repartition((table.name,), levels, finished=False))
-    table = replace(lake.latest(table), partition_by=levels)
+    submit(lake, table.source, Repartition((table.name,), levels, False, charset))
+    table = replace(lake.latest(table), partition_by=levels, folder_charset=charset)
     logger.info("Partitioning %s by %s", table.name, ", ".join(("dt", *levels)))
     retry(lambda: archive_entries(lake, table, sealed_only=False))
     for dt in Stream(lake, table).archive.days():
         retry(partial(_rewrite_day, lake, table, dt))
     Consumer(lake, archive.CONSUMER).touch(table)
-    submit(lake, table.source, Repartition((table.name,), levels, finished=True))
+    submit(lake, table.source, Repartition((table.name,), levels, True, charset))
     if lake.latest(table).partition_by != levels:
         raise CdcError("another run has another partition_by.", "Give all runs the same cdc.yaml.")
     return [Outcome(table, changed=True)]
@@ -60,15 +67,27 @@ def _wanted(lake: Lake, table: Table) -> tuple[str, ...]:
     return partitions.configured(lake.config, table.name, schema, table.partition_by)
 
 
+def _catalog_charset(lake: Lake) -> Charset:
+    if lake.config.catalog:
+        from cdc_assets.catalog.check import metastore_charset
+
+        try:
+            return metastore_charset(lake)
+        except CdcError as error:
+            # Registering reports a catalog that is down.
+            logger.info("Could not try which characters the catalog keeps: %s", error)
+    return "utf8mb4"
+
+
 def _rewrite_day(lake: Lake, table: Table, dt: str) -> None:
     stream = Stream(lake, table)
     day = stream.archive.day(dt)
-    stale = [each for each in day.sets if not layout.fits(table, each)] if day else []
-    if not day or not stale:
+    if not day or all(layout.fits(table, each) for each in day.sets):
         return
-    old = [file.path for each in stale for file in each.files]
+    # All of the day, so that no partition is left in two folders.
+    old = [file.path for each in day.sets for file in each.files]
     with stream.archive.log.begin() as commit:
-        new = {each.seq: _rewritten(stream, each, commit) for each in stale}
+        new = {each.seq: _rewritten(stream, each, commit) for each in day.sets}
         entries = tuple(new.get(entry.seq, entry) for entry in day.entries)
         stream.archive.put(commit, dt, replace(day, entries=entries))
         # With no grace: old and new files share the day's folder, and would be read together.
@@ -89,7 +108,7 @@ def _rewritten(stream: Stream, changes: ChangeSet, commit: Commit) -> ChangeSet:
     fields, files = [*CHANGE_FIELDS, *schema.stored_fields], []
     # `erase` may have left no rows, and an entry needs a file.
     for values, tables in (parts or {(None,) * len(levels): []}).items():
-        folder = layout.below_day(first.path, levels, values)
+        folder = layout.below_day(first.path, levels, values, stream.table.folder_charset)
         path = layout.data_file(folder, commit.unique(), lake.settings.format)
         file = write_file(
             lake, tables, fields, schema.version, path, commit.stage(path), commit.upload

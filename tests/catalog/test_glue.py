@@ -1,10 +1,19 @@
 """Glue as the catalog, as moto plays it, and a real Trino as its reader."""
 
+import base64
+import io
 from functools import partial
 
+import fastavro
 import pytest
+from botocore.client import BaseClient
+from botocore.exceptions import ClientError
 
+from cdc_assets.catalog.base import Member, Name, UnionView
+from cdc_assets.catalog.glue import GlueCatalog
 from cdc_assets.demo.server import free_port
+from cdc_assets.lake.stream import Stream
+from cdc_assets.model.types import LakeType
 from cdc_assets.steps.compact import compact
 from cdc_assets.steps.derive import daily, history
 from cdc_assets.steps.erase import erase
@@ -175,3 +184,73 @@ def test_erase_takes_a_hudi_partition_out_of_the_catalog(glued, s3):
     erase(glued.lake(), f"{glued.database}.t", ["1"])
     found = s3.client("glue").get_partitions(DatabaseName=f"{glued.database}_hudi", TableName="t")
     assert [each["Values"] for each in found["Partitions"]] == [["b/c"]]
+
+
+def test_a_refused_database_stops_no_other(glued, s3, monkeypatch):
+    db, make = glued.database, BaseClient._make_api_call
+
+    def guarded(client, operation, arguments):
+        if f"{db}_changes" in repr(arguments) and client.meta.service_model.service_name == "glue":
+            raise ClientError({"Error": {"Code": "AccessDeniedException"}}, operation)
+        return make(client, operation, arguments)
+
+    glued.configure(sinks={})
+    glued.run(TABLE + "CREATE TABLE u (id INT PRIMARY KEY)")
+    with monkeypatch.context() as patch:
+        patch.setattr(BaseClient, "_make_api_call", guarded)
+        faults = list(map(str, sync(glued.lake()).faults))
+    assert len(faults) == 2 and all("Allow glue:CreateDatabase" in fault for fault in faults)
+    assert tables_in(s3, db).keys() == {"t", "u"}
+
+
+def tables_in(s3, database):
+    found = s3.client("glue").get_tables(DatabaseName=database)["TableList"]
+    return {each["Name"]: each for each in found}
+
+
+def test_a_view_of_many_shards_is_split_into_views_that_glue_takes(glued, s3):
+    catalog, name = GlueCatalog(glued.lake()), Name(glued.database, "every")
+    catalog.create_database(glued.database)
+    columns = [(f"long_column_{n:02}", LakeType("int64")) for n in range(40)]
+    for shards, exists in ((1024, False), (256, True), (2, True)):
+        members = [
+            Member(Name("shop", f"t{n}"), f"s{n}", list(dict(columns))) for n in range(shards)
+        ]
+        catalog.unite(UnionView(name, "parquet", "micros", columns, members), exists=exists)
+        texts = {
+            key: each["ViewOriginalText"] for key, each in tables_in(s3, name.database).items()
+        }
+        assert max(map(len, texts.values())) <= 409_600
+        sql = {key: base64.b64decode(text.split()[3]).decode() for key, text in texts.items()}
+        assert sum(each.count(r"FROM \"shop\"") for each in sql.values()) == shards
+        assert all(key in sql["every"] for key in sql.keys() - {"every"})
+    assert len(texts) == 1
+
+
+def test_avro_tables_carry_the_schema_of_their_files(glued, s3):
+    glued.configure(sinks={}, lake=glued.settings["lake"] | {"format": "avro"})
+    glued.check(TABLE)
+    glued.check("DELETE FROM t WHERE id = 1")
+    glued.check("ALTER TABLE t ADD extra INT;\nDELETE FROM t")
+    lake, database = glued.lake(), f"{glued.database}_changes"
+    [file] = Stream(lake, glued.table("t")).entries()[-1].files
+    written = fastavro.reader(io.BytesIO(lake.store.read(file.path))).metadata["avro.schema"]
+    partitions = s3.client("glue").get_partitions(DatabaseName=database, TableName="t")
+    for each in (tables_in(s3, database)["t"], *partitions["Partitions"]):
+        assert each["StorageDescriptor"]["SerdeInfo"]["Parameters"] == {
+            "avro.schema.literal": written
+        }
+
+
+@pytest.mark.jvm
+def test_trino_reads_avro_changes_through_a_split_view(glued, trino, s3, monkeypatch):
+    monkeypatch.setattr("cdc_assets.catalog.glue._VIEW_BYTES", 1)
+    db, lake = glued.database, glued.settings["lake"] | {"format": "avro"}
+    glued.configure(sinks={}, lake=lake, tables={f"{db}.every": {"from": f"{db}.t?"}})
+    glued.check(TABLE.replace(" t ", " t1 ") + TABLE.replace(" t ", " t2 "))
+    glued.check("DELETE FROM t1 WHERE id = 1")
+    glued.check("ALTER TABLE t1 ADD n DECIMAL(5, 2) DEFAULT 1.25;\nDELETE FROM t1;\nDELETE FROM t2")
+    assert len(tables_in(s3, f"{db}_changes")) == 5
+    select = f"SELECT id, CAST(n AS VARCHAR), at FROM lake.{db}_changes.every ORDER BY 1, 2"
+    at = 1577934245678000
+    assert trino.sql(select) == [(1, None, at), (1, None, at), (2, "1.25", None), (2, None, None)]

@@ -42,7 +42,7 @@ INSERT INTO t (id) VALUES ({0}3);
 """
 
 
-@pytest.fixture(params=["spark_utc", "spark_east", "hive_east"])
+@pytest.fixture(params=["spark_utc", "spark_east", "hive_east", "hive3_east", "hive4_east"])
 def server(request):
     return request.getfixturevalue(request.param)
 
@@ -138,7 +138,7 @@ def test_readers_see_all_ranges_of_a_merge_or_none(pipeline, spark_utc, statemen
     assert seen[-1] == (0, None)
 
 
-@pytest.mark.parametrize("server", ["spark_utc", "hive_east"], indirect=True)
+@pytest.mark.parametrize("server", ["spark_utc", "hive_east", "hive4_east"], indirect=True)
 def test_compacted_days_daily_history_shards_and_forget(pipeline, server, no_grace, monkeypatch):
     clock, db = Clock(), pipeline.database
     monkeypatch.setattr(capture_session, "server_clock", lambda _: clock.ts)
@@ -173,7 +173,9 @@ def test_compacted_days_daily_history_shards_and_forget(pipeline, server, no_gra
     pipeline.check("DROP TABLE t2")
     forget(pipeline.lake(), f"{db}.t2")
     for database, left in ((db, {"t1", "_cdc_t1", "both"}), (f"{db}_changes", {"t1", "both"})):
-        assert {row[len(row) > 1] for row in server.sql(f"SHOW TABLES IN {database}")} == left
+        assert {
+            row[1] if len(row) > 1 else row[0] for row in server.sql(f"SHOW TABLES IN {database}")
+        } == left
 
 
 def test_calls_follow_the_tables_that_changed(registered, statements):
@@ -223,7 +225,7 @@ def test_a_wiped_catalog_is_rebuilt_though_nothing_changed(registered, spark_utc
         assert spark_utc.sql(f"SELECT id FROM {database}_changes.t") == [(2,)]
 
 
-@pytest.mark.parametrize("server", ["spark_utc", "hive_east"], indirect=True)
+@pytest.mark.parametrize("server", ["spark_utc", "hive_east", "hive4_east"], indirect=True)
 def test_a_new_lake_at_the_same_url_replaces_tables_that_do_not_fit(pipeline, server):
     for format, kind in (("parquet", "INT"), ("parquet", "TEXT"), ("avro", "TEXT")):
         shutil.rmtree(pipeline.folder / "lake", ignore_errors=True)
@@ -262,7 +264,7 @@ def test_the_printed_statements_make_the_same_tables(pipeline, spark_utc):
 def test_a_server_that_would_shift_times_is_not_given_the_lake(pipeline, spark_east):
     pipeline.check("CREATE TABLE t (id INT PRIMARY KEY);")
     pipeline.configure(**spark_east.sections)
-    assert "moved to Asia/Shanghai" in register(pipeline.lake())["catalog"]
+    assert "as 2001-02-03 12:05:06" in str(register(pipeline.lake())["catalog"])
     pipeline.configure(lake={"timestamps": "micros"})
     assert register(pipeline.lake()) == {}
 
