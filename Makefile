@@ -6,7 +6,7 @@ UV := $(BIN)/uv --tls-ca-store system
 PYTEST := $(BIN)/pytest -q $(ARGS)
 PARALLEL := -n 2 --dist loadfile
 
-.PHONY: demo test test-system test-jvm lint bench constraints
+.PHONY: demo test test-system test-hive test-jvm lint bench constraints
 
 demo: $(VENV)/.demo
 	$(BIN)/cdc-assets demo $(ARGS)
@@ -16,6 +16,9 @@ test: $(VENV)/.dev
 
 test-system: $(VENV)/.dev
 	$(PYTEST) $(PARALLEL) -m 'system and not jvm'
+
+test-hive: $(VENV)/.dev
+	$(PYTEST) -m jvm tests/catalog/test_main_path.py
 
 test-jvm: $(VENV)/.jvm
 	$(PYTEST) -m jvm
