@@ -4,7 +4,7 @@ import dagster as dg
 
 
 def stopped_sensors(instance: dg.DagsterInstance) -> set[str]:
-    """Name the sensors that are off. Dagster has no public call for this."""
+    """Name the sensors and schedules that are off. Dagster has no public call for this."""
     if not instance.schedule_storage:
         return set()
     # A code location that was renamed leaves its states behind, so the last to tick counts.

@@ -6,13 +6,16 @@ from typing import Any
 
 import dagster as dg
 
+from cdc_assets.config.dagster import DagsterSettings
 from cdc_assets.errors import CdcError
 from cdc_assets.lake import Lake
 from cdc_assets.sensors.runs import History
+from cdc_assets.sensors.states import stopped_sensors
 from cdc_assets.steps.open import open_lake
 
 # Whether there is work. The flag says if what failed last time counts.
 Due = Callable[[dg.DagsterInstance, Lake, bool], object]
+_MOST_REPEATS = 3
 
 
 def polling_sensor(
@@ -27,15 +30,10 @@ def polling_sensor(
 
     `reports_on` holds assets that the job keeps up to date without selecting them.
     """
-    name, jobs = f"{job.name}_sensor", [job]
-    if reports_on:
-        # The UI finds an asset's sensors through their jobs, and hides a job that is named so.
-        selection = dg.AssetSelection.assets(*reports_on).without_checks()
-        jobs.append(dg.define_asset_job(f"__anonymous_asset_job_{name}", selection))
 
     @dg.sensor(
-        name=name,
-        jobs=jobs,
+        name=f"{job.name}_sensor",
+        jobs=_targets(job, reports_on),
         description=description,
         # The daemon looks every 5 s, and would skip every other turn of a sensor that asked for 5.
         minimum_interval_seconds=4,
@@ -59,3 +57,40 @@ def polling_sensor(
         return dg.RunRequest(job_name=job.name)
 
     return poll
+
+
+def repeating_sensor(
+    job: dg.JobDefinition,
+    schedule: str,
+    settings: DagsterSettings,
+    reports_on: Sequence[dg.AssetKey],
+) -> dg.SensorDefinition:
+    """Define a sensor that repeats a schedule's failed run, so that it need not wait a day."""
+
+    @dg.sensor(
+        name=f"{job.name}_sensor",
+        jobs=_targets(job, reports_on),
+        description=f"{schedule} builds these assets. If its run fails, this repeats it each hour, "
+        f"up to {_MOST_REPEATS} times.",
+        minimum_interval_seconds=300,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+    )
+    def repeat(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        if schedule in stopped_sensors(context.instance):
+            return dg.SkipReason(f"{schedule} is stopped.")
+        history = History(context.instance, job.name, settings)
+        if not 0 < history.failures <= _MOST_REPEATS:
+            return dg.SkipReason(f"The next run is left to {schedule}.")
+        if reason := history.reason_to_wait(timedelta(hours=1)):
+            return dg.SkipReason(reason)
+        return dg.RunRequest(job_name=job.name)
+
+    return repeat
+
+
+def _targets(job: Any, reports_on: Sequence[dg.AssetKey]) -> list[Any]:
+    if not reports_on:
+        return [job]
+    # The UI finds an asset's sensors through their jobs, and hides a job that is named so.
+    selection = dg.AssetSelection.assets(*reports_on).without_checks()
+    return [job, dg.define_asset_job(f"__anonymous_asset_job_{job.name}", selection)]

@@ -1,7 +1,7 @@
 """What the UI shows of a table's columns: their types, and where each comes from."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import dagster as dg
@@ -14,8 +14,8 @@ from cdc_assets.model.schema import ORIGIN
 from cdc_assets.model.stream import Table
 from cdc_assets.tables.base import DerivedTable
 
-# Thousands of assets have the same few columns of ours.
-_column = cache(dg.TableColumn)
+# Every layer of a table has the same columns, and every table has ours.
+_column = lru_cache(maxsize=4096)(dg.TableColumn)
 
 
 def table_metadata(
@@ -26,8 +26,8 @@ def table_metadata(
     for column in schema.columns:
         notes = {"Key.": column.name in schema.definition.key, "Hashed.": column.mask == "hash"}
         note = " ".join(text for text, applies in notes.items() if applies)
-        if column.value:
-            columns.append(dg.TableColumn(column.name, str(column.value.type), note or None))
+        if value := column.value:
+            columns.append(_column(column.name, str(value.type), note or None))
     metadata: dict[str, Any] = {}
     # Every run loads every definition, and lineage would double the size of thousands of them.
     if not pipeline.wide:
@@ -40,7 +40,7 @@ def table_metadata(
             }
         )
     if kind:
-        added = added_fields(kind, schema, pipeline.config.table(table.name))
+        added = added_fields(kind, schema, pipeline.table_settings(table.name))
         columns += [_column(field.name, str(field.type)) for field in added]
         metadata["dagster/table_name"] = table.id.replace(".", f"{kind.suffix}.")
         metadata["dagster/io_manager_key"] = pipeline.name("io_manager")

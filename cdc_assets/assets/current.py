@@ -9,6 +9,7 @@ import dagster as dg
 from cdc_assets.assets.columns import joined_metadata, table_metadata
 from cdc_assets.assets.ops import NOTHING_NEW, Context, Reports, as_job, as_layer, as_parts
 from cdc_assets.assets.pipeline import Pipeline
+from cdc_assets.assets.results import check_results
 from cdc_assets.catalog import register
 from cdc_assets.dbt.sources import shards_key
 from cdc_assets.errors import Fault, FaultKind
@@ -101,13 +102,15 @@ def _due(pipeline: Pipeline, instance: dg.DagsterInstance, lake: Lake, retry: bo
 
 
 def _merge(
-    pipeline: Pipeline, selected: bool, _: Context, lake: Lake, tables: list[Table]
+    pipeline: Pipeline, selected: bool, context: Context, lake: Lake, tables: list[Table]
 ) -> Reports:
     """Merge tables. Those that were selected are merged at once, and each gets a result."""
     outcomes = merge(lake, tables, paced=not selected)
     done = {each.table.id: each for each in outcomes}
     tables, merged = tables if selected else [each.table for each in outcomes], set()
     yield from faults_of(outcomes)
+    if failed := {pipeline.table_key(each.table.id) for each in outcomes if each.fault}:
+        yield from check_results(pipeline, context.instance, lake, failed)
     for table in tables:
         if selected and table.stale:
             yield stale(table, table.stale)

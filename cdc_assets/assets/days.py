@@ -15,7 +15,7 @@ from cdc_assets.lake import Lake
 from cdc_assets.model.days import day_of, now
 from cdc_assets.model.reports import Outcome, faults_of
 from cdc_assets.model.stream import Table
-from cdc_assets.sensors.work import polling_sensor
+from cdc_assets.sensors.work import repeating_sensor
 from cdc_assets.steps.compact import check_days, compact
 from cdc_assets.steps.derive import derive
 from cdc_assets.steps.upkeep import upkeep
@@ -54,7 +54,7 @@ def day_definitions(pipeline: Pipeline, tables: list[Table]) -> dg.Definitions:
         # Only the changes exist before their day has ended.
         ahead = 1 if layer == "changes" else 0
         days = dg.DailyPartitionsDefinition(start_date=first, timezone=zone, end_offset=ahead)
-        enabled = [table for table in tables if kind.enabled(config.table(table.name))]
+        enabled = [table for table in tables if kind.enabled(pipeline.table_settings(table.name))]
         specs = [spec(layer, kind, table, days) for table in enabled]
         assets += as_layer(pipeline, layer, specs, partial(_build, pipeline, layer, kind))
         built += [each.key for each in specs if layer != "changes"]
@@ -64,8 +64,7 @@ def day_definitions(pipeline: Pipeline, tables: list[Table]) -> dg.Definitions:
     # Its own runs are never deleted, since they hold the status of the days.
     job = as_job(pipeline, "nightly", about, ops, run_tags={})
     schedule = pipeline.schedule(job.name, config.dagster.nightly)
-    about = f"{schedule.name} builds these assets. If its run fails, this repeats it each hour."
-    sensor = polling_sensor(lake, job, lambda *_: False, about, timedelta(hours=1), built)
+    sensor = repeating_sensor(job, schedule.name, config.dagster, built)
     return dg.Definitions(assets=assets, jobs=[job], schedules=[schedule], sensors=[sensor])
 
 

@@ -1,14 +1,17 @@
 """What all the definitions of one cdc.yaml share: names, keys and options."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import Any
 
 import dagster as dg
 
 from cdc_assets.config import Config
+from cdc_assets.config.tables import TableSettings
 from cdc_assets.errors import ConfigError
 from cdc_assets.lake import Lake
+from cdc_assets.model.definition import TableName
 from cdc_assets.model.stream import Table
 from cdc_assets.resources import CdcAsset, CdcTranslator
 from cdc_assets.sensors.runs import ROUTINE, lone_schedule
@@ -33,6 +36,11 @@ class Pipeline:
     @property
     def config(self) -> Config:
         return self.lake.config
+
+    @cached_property
+    def table_settings(self) -> Callable[[TableName], TableSettings]:
+        """Look up a table's settings, once for all of its layers."""
+        return cache(self.config.table)
 
     def open(self) -> Lake:
         return open_lake(self.config, store=self.lake.store)

@@ -32,6 +32,8 @@ class Plugin(BasePlugin):
         self._config = plugin_config.get("config", "cdc.yaml")
         self._tables = " ".join(plugin_config.get("tables", ())) or None
         self._lock = threading.Lock()
+        # When each source was found to have nothing new. It is asked once for all its tables.
+        self._caught_up: dict[str, int] = {}
 
     def configure_connection(self, conn: DuckDBPyConnection) -> None:
         self._invocation: str | None = None
@@ -46,6 +48,7 @@ class Plugin(BasePlugin):
         with self._lock:
             if self._invocation != get_invocation_id():
                 self._attach(cursor)
+                self._caught_up.clear()
                 self._invocation = get_invocation_id()
 
     def _complete_until(self, table_id: str, layer: str) -> datetime:
@@ -58,8 +61,11 @@ class Plugin(BasePlugin):
             until = table.snapshot_request.since
         elif table.fault or table.retired:
             until = table.recent[-1].ts if table.recent else 0
-        elif source_status(lake, lake.source_name(table.source)).lag_seconds == 0:
-            until = now()
+        else:
+            if table.source not in self._caught_up:
+                status = source_status(lake, lake.source_name(table.source))
+                self._caught_up[table.source] = now() if status.lag_seconds == 0 else 0
+            until = max(until, self._caught_up[table.source])
         merged = lake.progress(merge.CONSUMER).get(table.id, Progress()).seq
         if layer == "current" and (waiting := stream.entries(merged)):
             until = min(until, getattr(waiting[0], "first_ts", waiting[0].ts))

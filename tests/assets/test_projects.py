@@ -12,9 +12,11 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import yaml
+from dagster_aws.s3 import S3Resource
 
 import cdc_assets
 from cdc_assets.sensors.reload import reload_sensor
+from cdc_assets.storage.stores.s3 import aws_client
 from tests.assets.daemon import failure
 
 
@@ -162,6 +164,15 @@ def test_server_that_cannot_reload_is_asked_once():
     for _ in range(3):
         assert "does not reload" in sensor(dg.build_sensor_context()).skip_message
     assert validated == [True]
+
+
+def test_glue_is_called_as_the_s3_resources_identity(pipeline, monkeypatch):
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "someone-else")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "other")
+    s3 = S3Resource(aws_access_key_id="ours", aws_secret_access_key="secret")
+    config = cdc_assets.CdcResource(config_path=str(pipeline.config_file), s3=s3).load_config()
+    glue = aws_client("glue", config, "us-east-1")
+    assert "ours" in glue.generate_presigned_url("get_databases")
 
 
 def test_s3_field_takes_only_an_s3_resource(pipeline):

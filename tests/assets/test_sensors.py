@@ -8,9 +8,10 @@ import pytest
 
 from cdc_assets.config.dagster import STARTED_AT
 from cdc_assets.demo.server import free_port
+from cdc_assets.lake import lake as lake_module
 from cdc_assets.sensors import runs
 from cdc_assets.sensors.retention import delete_old_runs
-from tests.assets.daemon import failure
+from tests.assets.daemon import WORK, failure
 from tests.lakes import data_files
 
 CAPTURE, BINLOG = "cdc_capture_main", dg.AssetKey("main_binlog")
@@ -108,8 +109,27 @@ def test_failed_run_is_retried_with_doubling_backoff_even_with_nothing_new(daemo
     assert daemon.tick(CAPTURE).success
 
 
-def started(daemon):
-    job = daemon.defs.resolve_job_def(CAPTURE)
+def test_failed_nightly_run_is_repeated_hourly_and_three_times_at_most(daemon, later):
+    assert not daemon.evaluate("cdc_nightly").run_requests
+    daemon.instance.report_run_failed(started(daemon, "cdc_nightly"))
+    later(3000)
+    assert not daemon.evaluate("cdc_nightly").run_requests
+    later(700)
+    for _ in range(3):
+        assert daemon.evaluate("cdc_nightly").run_requests
+        daemon.instance.report_run_failed(started(daemon, "cdc_nightly"))
+    assert not daemon.evaluate("cdc_nightly").run_requests
+
+
+def test_ticks_share_one_store(daemon, monkeypatch):
+    daemon.settle()
+    monkeypatch.setattr(lake_module, "open_store", lambda *_: pytest.fail("It logged in again."))
+    for sensor in (*WORK, "cdc_health", "cdc_catch_up"):
+        assert not daemon.evaluate(sensor).run_requests
+
+
+def started(daemon, name=CAPTURE):
+    job = daemon.defs.resolve_job_def(name)
     return daemon.instance.create_run_for_job(job, status=dg.DagsterRunStatus.STARTED)
 
 
@@ -149,6 +169,17 @@ def test_damaged_table_does_not_hold_up_the_others(daemon, pipeline):
     daemon.tick(CAPTURE)
     daemon.tick("cdc_merge")
     assert pipeline.query("SELECT v FROM {db}.b") == [(5,)]
+
+
+def test_table_that_a_capture_run_cannot_merge_is_left_to_the_merge_job(daemon, pipeline):
+    daemon.settle()
+    for file in data_files(pipeline, f"{pipeline.database}.db/a/**/*.parquet"):
+        file.write_bytes(b"damaged")
+    pipeline.run("UPDATE a SET v = 5;\nUPDATE b SET v = 5;")
+    assert daemon.launch(CAPTURE).success
+    assert pipeline.query("SELECT v FROM {db}.b") == [(5,)]
+    assert not daemon.check(daemon.key("a"), "not_stale").passed
+    assert f"{pipeline.database}.a" in failure(daemon.tick("cdc_merge"))
 
 
 def test_tables_loaded_by_a_command_show_as_materialized(daemon, pipeline):
