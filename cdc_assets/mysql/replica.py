@@ -60,6 +60,12 @@ def _stopped(conn: Connection, state: str) -> str:
 def _without_monitor_grant(conn: Connection) -> ReplicaStatus:
     """Tell what can be told on MariaDB without SLAVE MONITOR, which is a fourth grant."""
     if _status(conn, "Slaves_running") != "0":
+        # These two tell of the connection without a name, which has a heartbeat if it is in use.
+        if (
+            float(_status(conn, "Slave_heartbeat_period"))
+            and _status(conn, "Slave_running") != "ON"
+        ):
+            return ReplicaStatus(None, _stopped(conn, "one of its threads is not running"))
         return ReplicaStatus(None)
     [(applied, logged, server_id, read_only)] = conn.query(
         "SELECT @@gtid_slave_pos, @@gtid_binlog_pos, @@global.server_id, @@read_only"

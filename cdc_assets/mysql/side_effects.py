@@ -9,7 +9,7 @@ from functools import cached_property
 from cdc_assets.model.definition import TableName
 from cdc_assets.mysql.catalog import global_grant, tables_with_triggers
 from cdc_assets.mysql.connection import Connection, ServerError
-from cdc_assets.mysql.ddl.effects import UNREADABLE_WRITE, Write
+from cdc_assets.mysql.ddl.effects import UNREADABLE_WRITE, StatementWrite
 
 
 class SideEffects:
@@ -19,7 +19,7 @@ class SideEffects:
         self._conn = conn
         self._engines: dict[TableName, str | None] = {}
 
-    def possible(self, write: Write) -> str | None:
+    def possible(self, write: StatementWrite) -> str | None:
         """Say why the write may have changed other tables, or return None if it cannot have."""
         if write == UNREADABLE_WRITE:
             return "the tables that it wrote are not known"

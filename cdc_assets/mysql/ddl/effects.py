@@ -44,7 +44,7 @@ class Truncated:
 
 
 @dataclass(frozen=True)
-class Write:
+class StatementWrite:
     """What a write in statement format names."""
 
     targets: tuple[TableName, ...]
@@ -54,7 +54,7 @@ class Write:
 
 
 # Stands for a write that could not be parsed, and so may call any function.
-UNREADABLE_WRITE = Write((), calls=frozenset({""}))
+UNREADABLE_WRITE = StatementWrite((), calls=frozenset({""}))
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Rewritten:
     name: TableName | None
     reason: str
     # The write in statement format, if that is the cause.
-    write: Write | None = None
+    write: StatementWrite | None = None
 
 
 @dataclass(frozen=True)

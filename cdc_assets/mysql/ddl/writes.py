@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from cdc_assets.config.mysql import SYSTEM_DATABASES
 from cdc_assets.model.definition import TableName
-from cdc_assets.mysql.ddl.effects import UNREADABLE_WRITE, Effect, Rewritten, Write
+from cdc_assets.mysql.ddl.effects import UNREADABLE_WRITE, Effect, Rewritten, StatementWrite
 from cdc_assets.mysql.ddl.session import DdlSession
 from cdc_assets.mysql.ddl.tokens import Cursor, Kind, NotUnderstood
 
@@ -50,7 +50,7 @@ def query_effects(cursor: Cursor, session: DdlSession) -> list[Effect]:
         return [Rewritten(None, _REASON, UNREADABLE_WRITE)]
 
 
-def _effects(write: Write, session: DdlSession) -> list[Effect]:
+def _effects(write: StatementWrite, session: DdlSession) -> list[Effect]:
     # A table that is not followed may be a view, or have a trigger.
     tables = map(session.definitions.get, write.targets)
     plain = all(table and table.triggerless and table.engine != "mrg_myisam" for table in tables)
@@ -64,7 +64,7 @@ def _outside_system(names: Iterable[TableName]) -> tuple[TableName, ...]:
     return tuple(name for name in names if name.database not in SYSTEM_DATABASES)
 
 
-def _write(targets: tuple[TableName, ...], cursor: Cursor, session: DdlSession) -> Write:
+def _write(targets: tuple[TableName, ...], cursor: Cursor, session: DdlSession) -> StatementWrite:
     """Find the functions that the rest of a statement calls, and the tables that it reads."""
     tokens = cursor.rest()
     calls, qualified = set(), False
@@ -80,7 +80,7 @@ def _write(targets: tuple[TableName, ...], cursor: Cursor, session: DdlSession) 
         if token.upper in ("FROM", "TABLE"):
             cursor.position = start + place + 1
             reads += _table_references(cursor, session)
-    return Write(targets, _outside_system(reads), frozenset(calls))
+    return StatementWrite(targets, _outside_system(reads), frozenset(calls))
 
 
 def _targets(cursor: Cursor, session: DdlSession) -> list[TableName]:

@@ -182,11 +182,12 @@ def _learn_expressions(tables: BinlogTables, name: TableName, described: TableDe
 
 def hidden_faults(found: state.MySQLState, settings: MySQLSource) -> list[Fault]:
     """Report the captured tables that the account can no longer SELECT, if there are any."""
-    if not found.hidden:
+    hidden = list(filter(settings.selects, found.hidden))
+    if not hidden:
         return []
-    others = f" and {len(found.hidden) - 1:,} more" if len(found.hidden) > 1 else ""
+    others = f" and {len(hidden) - 1:,} more" if len(hidden) > 1 else ""
     cause = (
-        f"{settings.user} may no longer SELECT {min(found.hidden)}{others}. Changes are still "
+        f"{settings.user} may no longer SELECT {min(hidden)}{others}. Changes are still "
         "captured, but cannot be checked or repaired."
     )
     return [Fault(FaultKind.DENIED, cause, "Grant SELECT again, or use exclude to stop capture.")]

@@ -23,7 +23,7 @@ class LostLog(Struct, frozen=True):
 
 
 class Assumptions(Struct, frozen=True, omit_defaults=True):
-    """The repairs that were spared on the catalog's word, since `seq` and `ts`."""
+    """The repairs that one commit was spared on the catalog's word, since `seq` and `ts`."""
 
     seq: int
     ts: int
@@ -53,7 +53,7 @@ class MySQLState(Struct, frozen=True, omit_defaults=True):
     grants: str | None = None
     # Captured tables that the account can no longer see. Their changes are still taken in.
     hidden: frozenset[TableName] = frozenset()
-    assumptions: Assumptions | None = None
+    assumptions: tuple[Assumptions, ...] = ()
     # False while MariaDB is known to have no stored function that may run a REPLACE.
     functions_may_replace: bool = True
     # Seconds since 1970. Each comparison for a write in statement format moves it further on.

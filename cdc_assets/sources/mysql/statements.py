@@ -38,8 +38,9 @@ class BinlogDdl(DdlApplier[BinlogTables]):
             return [child for child, _ in tables.cascades.children(parent)]
 
         found = effects(statement, tables, tables.databases, server, children)
-        if (assumed := tables.state.assumptions) and (
-            removes_code(statement, server) or assumed.named & _vacated(found)
+        assumed, vacated = tables.state.assumptions, _vacated(found)
+        if any(each.named & vacated for each in assumed) or (
+            assumed and removes_code(statement, server)
         ):
             unlogged.give_up_assumptions(tables)
         # A replica's own statements, such as FLUSH, say nothing of how far it has come.

@@ -186,7 +186,7 @@ class BinlogTables(SourceTables, Mapping[TableName, TableDefinition]):
         ]
         lost = (*self.state.lost[-_LOSSES_LISTED:], LostLog(self.writer.watermark, clock, reason))
         self.state = replace(
-            self.state, selection=None, lost=lost, assumptions=None, functions_may_replace=True
+            self.state, selection=None, lost=lost, assumptions=(), functions_may_replace=True
         )
         self.lost_log = True
         self.forget_definitions(None, "the binlog was lost", Cause.LOG_LOST)

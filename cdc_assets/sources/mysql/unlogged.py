@@ -19,7 +19,7 @@ from cdc_assets.model.definition import TableName
 from cdc_assets.model.position import BinlogPosition
 from cdc_assets.model.stream import RepairRequest
 from cdc_assets.mysql.connection import Connection
-from cdc_assets.mysql.ddl.effects import Rewritten, Write
+from cdc_assets.mysql.ddl.effects import Rewritten, StatementWrite
 from cdc_assets.mysql.events import Statement
 from cdc_assets.mysql.server import log_end
 from cdc_assets.mysql.side_effects import SideEffects
@@ -75,7 +75,7 @@ def may_create_replacing_function(statement: Statement) -> bool:
     return _ROUTINE.search(statement.sql) is not None
 
 
-def _declared_harmless(tables: BinlogTables, write: Write) -> bool:
+def _declared_harmless(tables: BinlogTables, write: StatementWrite) -> bool:
     patterns, matches = tables.settings.harmless_writes, tables.settings.matches
     declared = (any(matches(each, name) for each in patterns) for name in write.targets)
     return bool(write.targets) and all(declared)
@@ -88,34 +88,36 @@ def assume(
     any_table: bool = False,
 ) -> None:
     """Note that the catalog's word on the `named` tables, or on routines, has spared a repair."""
-    old = tables.state.assumptions or Assumptions(tables.writer.seq, tables.writer.watermark)
+    earlier = list(tables.state.assumptions)
+    old = Assumptions(tables.writer.seq, tables.writer.watermark)
+    if earlier and earlier[-1].until is None:
+        old = earlier.pop()
     new = replace(
         old,
-        until=None,
         named=old.named.union(named),
         spared=old.spared.union(spared),
         any_table=old.any_table or any_table,
     )
-    tables.state = replace(tables.state, assumptions=new)
+    tables.state = replace(tables.state, assumptions=(*earlier, new))
 
 
 def give_up_assumptions(tables: BinlogTables) -> None:
     """Ask for the comparisons that were spared, since the catalog no longer showed what ran."""
-    if assumed := tables.state.assumptions:
-        reason = "a trigger, view or routine was dropped before its writes had been read"
+    reason = "a trigger, view or routine was dropped before its writes had been read"
+    for assumed in tables.state.assumptions:
         request = RepairRequest(assumed.seq, assumed.ts, reason)
         tables.add_comparisons(tables if assumed.any_table else assumed.spared, request)
-        tables.state = replace(tables.state, assumptions=None)
+    tables.state = replace(tables.state, assumptions=())
 
 
 def settle_assumptions(tables: BinlogTables, conn: Connection, position: BinlogPosition) -> None:
-    """Before a commit, note how far the assumptions reach, or drop them if that is passed."""
-    if assumed := tables.state.assumptions:
+    """Before a commit, note how far its assumptions reach, and drop those that are passed."""
+    left = []
+    for assumed in tables.state.assumptions:
         until = assumed.until or log_end(conn)
-        passed = position.covers(until)
-        tables.state = replace(
-            tables.state, assumptions=None if passed else replace(assumed, until=until)
-        )
+        if not position.covers(until):
+            left.append(replace(assumed, until=until))
+    tables.state = replace(tables.state, assumptions=tuple(left))
 
 
 def seconds_until_comparison(tables: BinlogTables) -> float:

@@ -64,3 +64,8 @@ def test_captured_table_that_cannot_be_seen_is_still_captured(shop):
     assert not shop.sync().snapshots
     assert not status(shop.lake()).faults
     assert shop.query("SELECT COUNT(*) FROM {db}_changes.t") == [(4,)]
+
+    shop.run(f"REVOKE SELECT ON t FROM {shop.user}")
+    assert sync(shop.lake()).faults
+    shop.configure({"exclude": "*.t"})
+    shop.sync()

@@ -35,7 +35,10 @@ def source_status(pipeline):
 
 
 def test_watermark_waits_for_a_stopped_or_lagging_replica(shop):
-    run(shop.replica, "STOP SLAVE SQL_THREAD")
+    run(shop.replica, "STOP SLAVE IO_THREAD")
+    assert "is not running" in source_status(shop).fault
+    run(shop.replica, "START SLAVE; STOP SLAVE SQL_THREAD")
+    until(lambda: "SQL thread" in source_status(shop).fault)
     shop.run("INSERT INTO t VALUES (1)")
     written = datetime.now(UTC)
     [fault] = sync(shop.lake()).faults

@@ -6,8 +6,10 @@ from contextlib import contextmanager
 import pytest
 
 from cdc_assets.mysql.connection import GRANTS
+from cdc_assets.mysql.side_effects import SideEffects
 from cdc_assets.sources import loop
 from cdc_assets.sources.mysql import unlogged
+from cdc_assets.sources.mysql.state import load_state
 from cdc_assets.steps.status import status
 from cdc_assets.steps.sync import sync
 
@@ -87,6 +89,22 @@ def test_trigger_is_noticed_although_it_has_gone_since(shop, then, monkeypatch):
         CREATE TRIGGER spill AFTER UPDATE ON pulse FOR EACH ROW UPDATE t SET n = 9 WHERE id = 1;
     """)
     assert not shop.check(f"{BEAT};\n{then}").snapshots
+
+
+def test_assumption_outlives_a_commit_and_is_dropped_once_the_log_is_read(shop, monkeypatch):
+    shop.check("CREATE TRIGGER spill AFTER UPDATE ON pulse FOR EACH ROW UPDATE t SET n = 9")
+    shop.run(BEAT)
+    possible = SideEffects.possible
+
+    def dropped_meanwhile(catalog, write):
+        shop.run("DROP TRIGGER IF EXISTS spill")
+        return possible(catalog, write)
+
+    monkeypatch.setattr(SideEffects, "possible", dropped_meanwhile)
+    shop.sync()
+    assert load_state(shop.lake().source("main")).assumptions
+    shop.check()
+    assert not load_state(shop.lake().source("main")).assumptions
 
 
 def test_heartbeat_voids_no_snapshot(shop):
