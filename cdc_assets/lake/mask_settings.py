@@ -28,6 +28,7 @@ from cdc_assets.storage.log import Key
 logger = logging.getLogger(__name__)
 
 _ALLOW = "If it is yet to be made, add allow_missing: true to that entry."
+_SHORTEST_KEY = 32
 # Rises when the rules find more columns at fault, so that older lakes are checked once more.
 _RULES = 1
 
@@ -68,11 +69,18 @@ class MaskChange:
 
 
 def check_hash_key(lake: Lake) -> None:
-    """Refuse a missing hash_key."""
+    """Refuse a missing hash_key, and a short one unless the lake has it already."""
     config = lake.config
     for pattern, settings in config.tables.items():
         if settings.hash:
             masks.secret(config, f"{pattern}.{settings.hash[0]}")
+    short = config.hash_key and len(config.hash_key) < _SHORTEST_KEY
+    if short and _of(config).fingerprint != _remembered(lake).fingerprint:
+        raise ConfigError(
+            f"hash_key has fewer than {_SHORTEST_KEY} characters, so it could be guessed, and then "
+            "the hashed values too.",
+            "Set it to the output of: openssl rand -hex 32",
+        )
 
 
 def check_masks(lake: Lake) -> None:

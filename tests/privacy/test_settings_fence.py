@@ -3,6 +3,7 @@ import pytest
 import cdc_assets
 from cdc_assets.config import load_config
 from cdc_assets.errors import ConfigError
+from cdc_assets.lake import Lake, mask_settings
 from cdc_assets.lake.settings_fence import SettingsChanged
 from cdc_assets.steps.capture import capture
 from cdc_assets.steps.merge import merge
@@ -11,7 +12,7 @@ from cdc_assets.steps.sync import sync
 from cdc_assets.storage.stores.local import LocalStore
 from tests.lakes import files_holding
 from tests.privacy.overlapping import at_each_write, interrupted
-from tests.privacy.test_privacy import USERS, confirm, digest, mask
+from tests.privacy.test_privacy import PEPPER, USERS, confirm, digest, mask
 
 
 @pytest.mark.parametrize("adopt", [confirm, lambda pipeline: pipeline.lake()])
@@ -101,3 +102,36 @@ def test_a_new_mask_reaches_a_column_that_had_that_name(pipeline, change):
     pipeline.sync()
     assert files_holding(pipeline.folder, "secret-pin") == []
     assert pipeline.query("FROM {db}.users") == [(1, "secret-1", "Oslo")]
+
+
+def test_a_short_hash_key_is_refused_unless_the_lake_has_it(pipeline, monkeypatch):
+    pipeline.run(USERS)
+    mask(pipeline, hash="email", key="k" * 31)
+    with pytest.raises(ConfigError, match=r"fewer than 32.*openssl rand"):
+        pipeline.sync()
+    assert not Lake(load_config(pipeline.config_file)).exists
+    with monkeypatch.context() as patch:
+        patch.setattr(mask_settings, "_SHORTEST_KEY", 0)
+        pipeline.sync()
+    mask(pipeline, hash="email", drop="pin", key="k" * 31)
+    confirm(pipeline)
+    pipeline.sync()
+    mask(pipeline, hash="email", drop="pin", key="j" * 31)
+    for command in (pipeline.sync, lambda: confirm(pipeline)):
+        with pytest.raises(ConfigError, match="fewer than 32"):
+            command()
+    mask(pipeline, hash="email", drop="pin", key=PEPPER)
+    confirm(pipeline)
+    pipeline.sync()
+    assert pipeline.query("SELECT email FROM {db}.users") == [(digest("secret-1"),)]
+
+
+def test_the_first_mask_reaches_the_dead_letters(source):
+    topic = source("json", table="shop.items")
+    topic.sync({"id": 1}, '{"pin": "secret-pin", ', faults=1)
+    topic.configure({"tables": {"shop.items": {"drop": "pin", "allow_missing": True}}})
+    with pytest.raises(ConfigError, match="bus keeps unreadable messages in plain"):
+        topic.sync()
+    confirm(topic)
+    topic.sync(faults=1)
+    assert files_holding(topic.config_file.parent, "secret-pin") == []
