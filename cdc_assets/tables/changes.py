@@ -54,7 +54,8 @@ class CompactedChanges(DerivedTable):
             through = day.entries[-1].seq
         else:
             through = stream.archive.seq
-        if outcomes or through != run.consumer.position(table).seq:
+        noted = run.consumer.position(table)
+        if outcomes or through != noted.seq or noted.fault:
             run.consumer.advance(table, through)
         return outcomes
 
