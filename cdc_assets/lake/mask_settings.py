@@ -22,6 +22,7 @@ from cdc_assets.lake.stream import Stream
 from cdc_assets.model.schema import Column, Mask, TableSchema
 from cdc_assets.model.stream import Table
 from cdc_assets.privacy import masks
+from cdc_assets.privacy.inheritance import derived_masks
 from cdc_assets.storage import documents
 from cdc_assets.storage.log import Key
 
@@ -30,7 +31,7 @@ logger = logging.getLogger(__name__)
 _ALLOW = "If it is yet to be made, add allow_missing: true to that entry."
 _SHORTEST_KEY = 32
 # Rises when the rules find more columns at fault, so that older lakes are checked once more.
-_RULES = 1
+_RULES = 2
 
 
 class _Remembered(Struct, frozen=True):
@@ -164,18 +165,23 @@ def mask_changes(lake: Lake) -> list[MaskChange]:
     for table in tables:
         wanted = masks.configured(config, table.name)
         had = masks.configured(before, table.name)
-        lifted = had.keys() - wanted.keys() | masks.unmasked(config, table.name)
         schema = lake.source_by_id(table.source).schema(table)
-        absent = wanted.keys() - {column.name.lower() for column in schema.columns}
+        columns = {column.name.lower(): column for column in schema.columns}
+        lifted = had.keys() - wanted.keys() | masks.unmasked(config, table.name, columns)
+        absent = wanted.keys() - columns.keys()
         unchecked = absent - had.keys() if remembered.rules == _RULES else absent
         for column, name in _once_plain(lake, table, unchecked):
             if column in schema.columns:
                 wanted.setdefault(column.name.lower(), wanted[name])
             else:
                 changes.append(MaskChange(table, column, wanted[name]))
-        for column in schema.columns:
-            name = column.name.lower()
-            mask = None if name in lifted else wanted.get(name, column.mask)
+        chosen = {
+            name: None if name in lifted else wanted.get(name, column.mask)
+            for name, column in columns.items()
+        }
+        chosen.update(derived_masks(config, table.name, schema.definition, chosen))
+        for name, column in columns.items():
+            mask = chosen[name]
             if table.retired:
                 # Nothing more is written to it, so only plain values can be at fault.
                 changed = bool(mask and not column.mask and name not in had)

@@ -40,7 +40,7 @@ def configured(config: Config, name: TableName) -> dict[str, Mask]:
     return hashes | {column.lower(): "drop" for each in settings for column in each.drop}
 
 
-def unmasked(config: Config, name: TableName, columns: Iterable[str] = ()) -> set[str]:
+def unmasked(config: Config, name: TableName, columns: Iterable[str]) -> set[str]:
     """Pick those of a table's lower-case column names that inherit no mask. `*` is all of them."""
     tables = (name, *originals(name))
     listed = {column.lower() for each in tables for column in config.table(each).unmask}

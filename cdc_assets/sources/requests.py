@@ -13,6 +13,7 @@ from cdc_assets.lake.stream import Stream
 from cdc_assets.model.days import now
 from cdc_assets.model.definition import Lineage, TableName
 from cdc_assets.model.kafka import DeadLetterFile
+from cdc_assets.model.position import BinlogPosition
 from cdc_assets.model.schema import Column, Mask, TableSchema
 from cdc_assets.model.stream import Cause, Charset, Reason, RepairRequest
 from cdc_assets.sources.tables import SourceTables
@@ -112,13 +113,12 @@ class Restate(Request, frozen=True):
     schema: int
     # As stored, in value text.
     keys: list[tuple[str, ...]]
-    file: str
-    offset: int
+    position: BinlogPosition
 
     def apply(self, tables: SourceTables) -> None:
         from cdc_assets.sources.restating import restate
 
-        restate(tables.writer, self.tables[0], self.schema, self.keys, (self.file, self.offset))
+        restate(tables.writer, self.tables[0], self.schema, self.keys, self.position)
 
 
 class Purge(Request, frozen=True):

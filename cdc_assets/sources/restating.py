@@ -2,19 +2,15 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-import pyarrow as pa
-
 from cdc_assets.engines import DuckDB
 from cdc_assets.engines.sql import literal, names, same
 from cdc_assets.errors import CdcError
-from cdc_assets.lake.files import source_rows
 from cdc_assets.lake.stream import Stream
 from cdc_assets.lake.writer import StreamWriter
-from cdc_assets.model.arrow import from_strings
 from cdc_assets.model.definition import TableName
-from cdc_assets.model.rows import INSERT, Block, Changes
-from cdc_assets.model.schema import MISSING
+from cdc_assets.model.position import BinlogPosition
+from cdc_assets.model.schema import MISSING, OP
+from cdc_assets.sources.repair_rows import repair_blocks
 from cdc_assets.tables.replay import rows_at
 
 
@@ -23,7 +19,7 @@ def restate(
     name: TableName,
     version: int,
     keys: Sequence[Sequence[str]],
-    position: tuple[str, int],
+    position: BinlogPosition,
 ) -> None:
     """Append the rows with these stored keys, of this schema version, as repair inserts."""
     table, schema = writer.tables[name], writer.schema(name)
@@ -40,15 +36,12 @@ def restate(
             f"SELECT live.* FROM ({rows}) AS live SEMI JOIN (VALUES {values}) "
             f"AS wanted ({names(fields)}) ON {same(fields, 'live', 'wanted')}"
         )
-        for piece in filter(len, engine.tables(wanted)):
-            count, (file, offset) = len(piece), position
-            if piece[MISSING.name].null_count < count:
-                raise CdcError(
-                    f"The lake knows such a row of {name} only in part.",
-                    "First run: cdc-assets verify --repair",
-                )
-            op, event = np.full(count, INSERT, np.int8), np.zeros(count, np.int32)
-            images = Changes(name, source_rows(schema.columns, piece), op, np.arange(count), event)
-            ts, gtid = np.array([writer.watermark]), pa.nulls(1, pa.string())
-            at = from_strings([file]), np.array([offset])
-            writer.append(Block(count, [images], ts, gtid, *at, repair=True), writer.watermark)
+        found = engine.materialize(wanted)
+        if engine.rows(f"SELECT 1 FROM {found} WHERE {MISSING.name} IS NOT NULL"):
+            raise CdcError(
+                f"The lake knows such a row of {name} only in part.",
+                "First run: cdc-assets verify --repair",
+            )
+        inserts = f"SELECT 'insert' AS {OP.name}, * FROM {found}"
+        for block in repair_blocks(engine, name, schema, inserts, writer.watermark, position):
+            writer.append(block, writer.watermark)

@@ -18,6 +18,7 @@ _POLL_SECONDS = 0.2
 def submit(lake: Lake, source_id: str, request: Request) -> None:
     """Have a request committed by a running capture, or else by a loop that reads no log."""
     lake.refresh()
+    lake.migrate()
     log, name = lake.source_by_id(source_id), lake.source_name(source_id)
     tables_of = source_of(lake.config, name).tables if name in lake.config.sources else SourceTables
     path = leave_request(log, request)

@@ -11,6 +11,7 @@ from cdc_assets.lake import Lake
 from cdc_assets.lake.rereading import rereading
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.definition import TableName
+from cdc_assets.model.position import BinlogPosition
 from cdc_assets.model.reports import faults_of
 from cdc_assets.model.stream import Gap, Reset, Table
 from cdc_assets.privacy import masks
@@ -213,8 +214,8 @@ def _restate(lake: Lake, table: Table, keys: list[tuple[str, ...]]) -> None:
     positions = (
         source_of(lake.config, name).positions(lake) if name in lake.config.sources else None
     )
-    at = (positions[1].file, positions[1].offset) if positions else ("", 0)
-    submit(lake, table.source, Restate((table.name,), table.schema, keys, *at))
+    at = positions[1] if positions else BinlogPosition("", 0)
+    submit(lake, table.source, Restate((table.name,), table.schema, keys, at))
     for kind in of_rows():
         if not kind.by_day and (faults := faults_of(update(kind, lake, [lake.latest(table)]))):
             raise StepFailed(faults)

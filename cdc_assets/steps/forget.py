@@ -5,6 +5,7 @@ import logging
 from cdc_assets.catalog import register
 from cdc_assets.errors import CdcError, StepFailed
 from cdc_assets.lake import Lake, layout
+from cdc_assets.lake.checks import forget_scans
 from cdc_assets.lake.consumer import Consumer
 from cdc_assets.model.stream import Table
 from cdc_assets.sources.requests import Forget
@@ -38,8 +39,8 @@ def forget(lake: Lake, table: str) -> list[Table]:
         consumer = Consumer(lake, name)
         consumer.put({each.id: None for each in named if each.id in consumer.progress})
         consumer.save()
-    register(lake)
-    if left := remove_leftovers(lake, named):
+    forget_scans(lake, [each.id for each in named])
+    if left := [*register(lake).values(), *remove_leftovers(lake, named)]:
         raise StepFailed(left, named)
     return named
 

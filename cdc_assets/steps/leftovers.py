@@ -41,6 +41,8 @@ def _folders(tables: Collection[Table], source_ids: Collection[str]) -> Iterator
     yield layout.SCRATCH
     # Glue's manifests name partitions, and its copies hold rows.
     yield layout.folder_of(layout.manifest_folder("*"))
+    # The manifests of joined shards have bounds of keys, and lie under no shard's folders.
+    yield "iceberg"
     yield from map(layout.source_log, {*source_ids, *(table.source for table in tables)})
     for table in tables:
         yield layout.table_folder(table)

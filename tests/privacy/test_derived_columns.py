@@ -3,7 +3,9 @@
 import pytest
 
 from cdc_assets.config import load_config
-from cdc_assets.lake import Lake
+from cdc_assets.errors import ConfigError
+from cdc_assets.lake import Lake, mask_settings
+from cdc_assets.privacy import inheritance
 from cdc_assets.steps.masks import confirm_masks
 from tests.lakes import files_holding
 
@@ -73,4 +75,23 @@ def test_cut_over_from_a_shadow_table_that_is_not_captured(pipeline, alter):
     pipeline.run(f"CREATE TABLE _users_gho LIKE users;\nALTER TABLE _users_gho {alter};")
     tail = ", NULL" if "ADD" in alter else ""
     pipeline.run(f"INSERT INTO _users_gho SELECT users.*{tail} FROM users;\n{CUT_OVER}")
+    assert_no_leak(pipeline)
+
+
+@pytest.mark.parametrize("older_release", [False, True])
+def test_a_column_that_is_stored_already_is_blanked_with_its_input(
+    pipeline, monkeypatch, older_release
+):
+    pipeline.run(USERS.format(", low VARCHAR(80) AS (LOWER(mail)) STORED"))
+    with monkeypatch.context() as patch:
+        if older_release:
+            masked(pipeline, None)
+            patch.setattr(mask_settings, "_RULES", 0)
+            patch.setattr(inheritance, "derived_masks", lambda *_: {})
+        pipeline.sync()
+    assert files_holding(pipeline.folder / "lake", "secret-")
+    masked(pipeline, None)
+    with pytest.raises(ConfigError, match="low is plain and would be dropped"):
+        pipeline.sync()
+    confirm_masks(Lake(load_config(pipeline.config_file)))
     assert_no_leak(pipeline)

@@ -6,6 +6,8 @@ from tests.scenarios.soak.servers import Servers
 EVERYTHING = {*FEATURES, "changes"} - {"kafka sink"}
 
 
-@pytest.mark.parametrize(("seed", "features"), [(1, {"changes"}), (2, EVERYTHING)], ids=["plain", "all"])
+@pytest.mark.parametrize(
+    ("seed", "features"), [(1, {"changes"}), (2, EVERYTHING)], ids=["plain", "all"]
+)
 def test_random_work_leaves_the_lake_equal_to_select(mysql, seed, features, tmp_path):
     Scenario(Servers(mysql), seed, tmp_path, features).run(rounds=3)
