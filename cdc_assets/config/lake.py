@@ -15,6 +15,7 @@ from cdc_assets.config.base import (
     StoreUrl,
     TimeZone,
 )
+from cdc_assets.config.clouds import AzureSettings, GcsSettings
 from cdc_assets.config.hive import HiveUrl, parse_hive_url
 
 
@@ -80,6 +81,8 @@ class LakeSettings(Section):
     # These serve the sinks' stores too.
     s3: S3Settings = Field(default_factory=S3Settings)
     hdfs: HdfsSettings = Field(default_factory=HdfsSettings)
+    gcs: GcsSettings = Field(default_factory=GcsSettings)
+    azure: AzureSettings = Field(default_factory=AzureSettings)
 
 
 def _catalog_url(url: SecretStr) -> SecretStr:

@@ -29,6 +29,10 @@ class Store(ABC):
     def replace(self, path: str, data: bytes | memoryview) -> None:
         """Write a file so that a reader sees the whole old one or the whole new one."""
 
+    def upload(self, path: str, file: Path) -> None:
+        """Do as `replace` with a file of this machine, which may be large."""
+        self.replace(path, file.read_bytes())
+
     @abstractmethod
     def put_if_absent(self, path: str, data: bytes) -> bool:
         """Create a whole file at once. False if a file with other content is there."""

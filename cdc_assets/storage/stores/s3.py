@@ -1,10 +1,10 @@
 """A prefix in a bucket of S3, or of a look-alike that has conditional puts."""
 
-import hashlib
 import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_random_exponential
@@ -12,7 +12,8 @@ from tenacity import retry, retry_if_exception, stop_after_attempt, wait_random_
 from cdc_assets.config import Config
 from cdc_assets.config.lake import S3Settings
 from cdc_assets.errors import CdcError, ConfigError, Denied, missing_extra
-from cdc_assets.storage.stores.remote import CONNECTIONS, RemoteStore
+from cdc_assets.storage.stores.objects import ObjectStore
+from cdc_assets.storage.stores.remote import CONNECTIONS
 
 try:
     import boto3
@@ -25,11 +26,6 @@ _PROBE = "_cdc_conditional_put"
 _LOGIN = "Give them under lake.s3, or in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
 _BAD_LOGIN = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken")
 _AWS = re.compile(r"https?://[^/]*\.(amazonaws\.com|amazonaws\.com\.cn|api\.aws)(:\d+)?(/.*)?")
-_LONGEST_KEY = 1024
-# Of a data file. A digest with the longest extension fits in as many bytes.
-_SHORTEST_NAME = 28
-# It leaves room for a digest and a file's name.
-_LONGEST_PREFIX = 850
 # A session may be shared, and cannot make two clients at once.
 _making_client = threading.Lock()
 
@@ -62,10 +58,6 @@ def aws_client(service: str, config: Config, region: str | None = None) -> Any:
         raise ConfigError(f"{error}. Check lake.s3 and the AWS_* variables.") from None
 
 
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:20]
-
-
 def _code(error: BaseException) -> str:
     if isinstance(error, exceptions.ClientError):
         return str(error.response["Error"].get("Code"))
@@ -86,7 +78,7 @@ _retried = retry(
 )
 
 
-class S3Store(RemoteStore):
+class S3Store(ObjectStore):
     def __init__(self, url: str, client: Any, settings: S3Settings) -> None:
         super().__init__(url)
         self.client = client
@@ -105,18 +97,6 @@ class S3Store(RemoteStore):
         self._probing = threading.Lock()
         self._conditional = False
 
-    def key(self, path: str) -> str:
-        """Return a path's key. Where S3 would refuse its length, a part becomes a digest."""
-        key = super().key(path)
-        if len(key.encode()) <= _LONGEST_KEY:
-            return key
-        folder, _, name = key.rpartition("/")
-        # A folder's files must stay together, however long their names are.
-        if len(folder.encode()) + 1 + _SHORTEST_NAME <= _LONGEST_KEY:
-            return f"{folder}/{_digest(name)}.{name.rpartition('.')[2]}"
-        prefix = folder.encode()[:_LONGEST_PREFIX].rpartition(b"/")[0].decode()
-        return f"{prefix}/{_digest(folder)}/{name}"
-
     def read(self, path: str) -> bytes:
         with self._explained(path):
             return self._get(path)
@@ -130,6 +110,10 @@ class S3Store(RemoteStore):
             self.client.put_object(**self._target(path), Body=bytes(data))
 
     replace = write
+
+    def upload(self, path: str, file: Path) -> None:
+        with self._explained(path), file.open("rb") as source:
+            self.client.upload_fileobj(source, **self._object(path), ExtraArgs=self._encryption)
 
     def put_if_absent(self, path: str, data: bytes) -> bool:
         self._require_conditional_puts()
@@ -153,9 +137,6 @@ class S3Store(RemoteStore):
             # One by one: many look-alikes refuse the checksum that boto3 puts on a bulk delete.
             for key in keys or [self.key(path)]:
                 self.client.delete_object(Bucket=self.authority, Key=key)
-
-    def remove_if_empty(self, folder: str) -> None:
-        """Do nothing, since a folder is only the prefix of its files."""
 
     def names(self, path: str) -> list[str]:
         with self._explained(path):
