@@ -3,36 +3,82 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import duckdb
 
 from cdc_assets.engines import DuckDB
-from cdc_assets.engines.sql import quote, string
+from cdc_assets.engines.columns_only import ColumnsOnly
+from cdc_assets.engines.sql import quote
+from cdc_assets.errors import CdcError, DamagedFile
 from cdc_assets.lake import Lake, shards
 from cdc_assets.model.stream import Table
-from cdc_assets.tables.base import DerivedTable
-from cdc_assets.tables.registry import CHANGES, CURRENT, DERIVED
+from cdc_assets.tables.registry import DERIVED
 from cdc_assets.tables.relations import Relation
+from cdc_assets.tables.sql_names import select_of
 
 _LISTS_TABLES = re.compile(r"\b(show|information_schema|duckdb_\w+|pg_catalog)\b", re.IGNORECASE)
+_DESCRIBES = re.compile(r"\s*(show|describe|desc)\b", re.IGNORECASE)
 
 
-def create_views(engine: DuckDB, query: str | None = None) -> list[Table]:
-    """Give the engine a view of every table, or of those that a query may name. Returns these."""
-    text = None if query is None or _LISTS_TABLES.search(query) else query.lower()
-    used: dict[str, Table] = {}
-    for database, name, relation in _names(engine.lake):
-        for kind in DERIVED if _mentions(text, name) else ():
-            if not _mentions(text, database + kind.suffix):
-                continue
-            used |= {
-                each.id: each for each in relation.tables if not (relation.joined and each.retired)
-            }
-            if select := _select(relation, engine, kind):
-                schema = f"memory.{quote(database + kind.suffix)}"
-                engine.rows(
-                    f"CREATE SCHEMA IF NOT EXISTS {schema}; "
-                    f"CREATE VIEW IF NOT EXISTS {schema}.{quote(name)} AS {select}"
-                )
-    return list(used.values())
+@dataclass
+class Views:
+    # The tables whose rows the views give, by id.
+    tables: dict[str, Table] = field(default_factory=dict)
+    # Why there is no view at the time that was asked for, by database and name in lower case.
+    refused: dict[tuple[str, str], CdcError] = field(default_factory=dict)
+
+
+def create_views(engine: DuckDB, query: str | None = None, ts: int | None = None) -> Views:
+    """Give the engine a view of every table, or of those that a query may name, now or at a time.
+
+    A table that the query only lists or describes gets a view of its columns, which reads no file.
+    """
+    views, text = Views(), query and query.lower()
+    lists, describes = lists_tables(query or ""), _only_describes(query or "")
+    with ColumnsOnly(engine.lake) as columns_only:
+        for database, name, relation in _names(engine.lake):
+            for kind in DERIVED if lists or _mentions(text, name) else ():
+                schema = database + kind.suffix
+                named = _mentions(text, name) and _mentions(text, schema)
+                if not (named or lists):
+                    continue
+                reads = named and not describes
+                if reads:
+                    live = (t for t in relation.tables if not (relation.joined and t.retired))
+                    views.tables |= {each.id: each for each in live}
+                try:
+                    select = select_of(relation, engine if reads else columns_only, kind, ts)
+                except CdcError as error:
+                    if ts is None or isinstance(error, DamagedFile):
+                        raise
+                    # The query may have these words without meaning this table.
+                    views.refused[schema.lower(), name.lower()] = error
+                    continue
+                if select:
+                    engine.rows(
+                        f"CREATE SCHEMA IF NOT EXISTS memory.{quote(schema)}; CREATE VIEW IF NOT "
+                        f"EXISTS memory.{quote(schema)}.{quote(name)} AS {select}"
+                    )
+    return views
+
+
+def lists_tables(query: str) -> bool:
+    """Tell whether a query may ask which tables there are."""
+    if not _LISTS_TABLES.search(query):
+        return False
+    # The places of tokens are counted in bytes.
+    data, texts = query.encode(), (duckdb.token_type.string_const, duckdb.token_type.comment)
+    tokens = duckdb.tokenize(query)
+    ends = [*(start for start, _ in tokens[1:]), len(data)]
+    return any(
+        kind not in texts and _LISTS_TABLES.search(data[start:end].decode(errors="replace"))
+        for (start, kind), end in zip(tokens, ends, strict=False)
+    )
+
+
+def _only_describes(query: str) -> bool:
+    return bool(_DESCRIBES.match(query)) and ";" not in query.strip().rstrip(";")
 
 
 def _mentions(text: str | None, name: str) -> bool:
@@ -59,17 +105,3 @@ def _names(lake: Lake) -> Iterator[tuple[str, str, Relation]]:
         own = str(relation.name).lower()
         if own != key and uses[own] == 1:
             yield *relation.name, relation
-
-
-def _changes_by_day(relation: Relation, engine: DuckDB) -> str:
-    day = f"STRFTIME(TIMEZONE({string(engine.lake.config.lake.timezone)}, _cdc_ts), '%Y-%m-%d')"
-    name = relation.day_column(engine.lake)
-    return f"SELECT *, {day} AS {name} FROM ({relation.changes(engine)})"
-
-
-def _select(relation: Relation, engine: DuckDB, kind: DerivedTable) -> str | None:
-    if kind is CHANGES:
-        return _changes_by_day(relation, engine)
-    if kind is CURRENT:
-        return relation.current(engine)
-    return relation.by_day(engine, kind) if kind.by_day else relation.stored(engine, kind)

@@ -10,6 +10,21 @@ ConfigPath = Annotated[
     Path,
     typer.Option("--config", "-c", envvar="CDC_ASSETS_CONFIG", help="The configuration to read."),
 ]
+# For the commands that can do with --lake in its place.
+ConfigOrLake = Annotated[
+    Path | None,
+    typer.Option(
+        "--config", "-c", help="The configuration. By default $CDC_ASSETS_CONFIG, or cdc.yaml."
+    ),
+]
+LakeUrl = Annotated[
+    str | None,
+    typer.Option("--lake", metavar="URL", help="Read this lake, with no configuration."),
+]
+AsOf = Annotated[
+    str | None,
+    typer.Option("--as-of", metavar="TIME", help="As it was then, such as '2027-01-31 12:00'."),
+]
 Source = Annotated[str | None, typer.Option("--source", "-s", help="Only this source.")]
 Tables = Annotated[
     list[str] | None,

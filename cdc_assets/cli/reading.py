@@ -5,7 +5,16 @@ from typing import Annotated, Literal
 import typer
 
 import cdc_assets
-from cdc_assets.cli.options import DEFAULT, ConfigPath, Source, Tables, new_app
+from cdc_assets.cli.options import (
+    DEFAULT,
+    AsOf,
+    ConfigOrLake,
+    ConfigPath,
+    LakeUrl,
+    Source,
+    Tables,
+    new_app,
+)
 from cdc_assets.cli.terminal import count, say
 
 app = new_app()
@@ -13,7 +22,8 @@ app = new_app()
 
 @app.command()
 def status(
-    config: ConfigPath = DEFAULT,
+    config: ConfigOrLake = None,
+    lake: LakeUrl = None,
     source: Source = None,
     table: Tables = None,
     json: Annotated[bool, typer.Option("--json", help="For monitoring.")] = False,
@@ -21,7 +31,7 @@ def status(
     """Show position, lag, rows and health. Exits 1 if something is wrong."""
     from cdc_assets.cli.status import as_json, as_text
 
-    found = cdc_assets.status(config, source=source, tables=table or ())
+    found = cdc_assets.status(config, source=source, tables=table or (), lake=lake)
     say(as_json(found) if json else as_text(found))
     if found.faults:
         raise cdc_assets.CdcError("\n".join(found.faults))
@@ -32,31 +42,32 @@ def sql(
     query: Annotated[
         str, typer.Argument(metavar="QUERY", help='Such as "SELECT count(*) FROM shop.orders".')
     ],
-    config: ConfigPath = DEFAULT,
+    config: ConfigOrLake = None,
+    lake: LakeUrl = None,
     format: Annotated[
         Literal["table", "csv", "json"], typer.Option("--format", "-f", case_sensitive=False)
     ] = "table",
+    as_of: AsOf = None,
 ) -> None:
     """Query the lake, in DuckDB's SQL."""
     from cdc_assets.cli.rows import FORMATS
 
-    FORMATS[format](cdc_assets.sql_batches(query, config))
+    FORMATS[format](cdc_assets.sql_batches(query, config, as_of=as_of, lake=lake))
 
 
 @app.command()
 def export(
-    folder: Annotated[str, typer.Argument(metavar="DIR")],
-    config: ConfigPath = DEFAULT,
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="A folder, or a store's URL.")],
+    config: ConfigOrLake = None,
+    lake: LakeUrl = None,
     source: Source = None,
     table: Tables = None,
     changes: Annotated[bool, typer.Option("--changes", help="The change rows.")] = False,
-    as_of: Annotated[
-        str | None, typer.Option(metavar="TIME", help="As it was then, such as '2027-01-31 12:00'.")
-    ] = None,
+    as_of: AsOf = None,
 ) -> None:
-    """Write each table to DIR/<database>/<table>.parquet."""
+    """Write each table to DIR/<database>/<table>.parquet. --table takes any SQL name."""
     outcomes = cdc_assets.export(
-        folder, config, source=source, tables=table or (), changes=changes, as_of=as_of
+        folder, config, source=source, tables=table or (), changes=changes, as_of=as_of, lake=lake
     )
     rows = count(sum(each.rows for each in outcomes), "row")
     say(f"Wrote {count(len(outcomes), 'table')} to {folder}: {rows}.")
@@ -75,7 +86,8 @@ def ddl(
 
 @app.command()
 def dbt_sources(
-    config: ConfigPath = DEFAULT,
+    config: ConfigOrLake = None,
+    lake: LakeUrl = None,
     table: Tables = None,
     key_prefix: Annotated[
         str | None,
@@ -83,7 +95,11 @@ def dbt_sources(
     ] = None,
 ) -> None:
     """Print a dbt sources.yml for the lake's tables."""
+    from cdc_assets.api.arguments import open_to_read
+    from cdc_assets.config.load import config_path
     from cdc_assets.dbt.sources import component_prefix, sources_yaml
 
-    prefix = component_prefix(config) if key_prefix is None else key_prefix
-    say(sources_yaml(cdc_assets.load_config(config), table or (), prefix).rstrip())
+    settings = open_to_read(config, lake).config
+    if key_prefix is None and lake is None:
+        key_prefix = component_prefix(config_path(config))
+    say(sources_yaml(settings, table or (), key_prefix).rstrip())

@@ -26,9 +26,14 @@ _URL_ACCOUNT = re.compile(r"[\w+]+://.*@", re.DOTALL)
 _EXAMPLE = "sources:\n  main:\n    url: mysql://user:password@host:3306"
 
 
-def load_config(path: str | Path = "cdc.yaml") -> Config:
+def config_path(given: str | Path | None) -> Path:
+    """Choose the file given, the one that $CDC_ASSETS_CONFIG names, or ./cdc.yaml."""
+    return Path(given or os.environ.get("CDC_ASSETS_CONFIG") or "cdc.yaml")
+
+
+def load_config(path: str | Path | None = None) -> Config:
     """Read and check a cdc.yaml. `${NAME}` comes from the environment, or the .env beside it."""
-    path = Path(path)
+    path = config_path(path)
     given = _read(path)
     if not isinstance(given, dict):
         raise ConfigError(f"{path} holds no settings. The least that it needs is:\n{_EXAMPLE}")

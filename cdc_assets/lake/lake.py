@@ -10,6 +10,7 @@ from cdc_assets.config.base import matches, require_known, suggest
 from cdc_assets.errors import CdcError, ConfigError
 from cdc_assets.lake import layout
 from cdc_assets.lake.published import PUBLISHED_LOG, PublishedTables
+from cdc_assets.lake.read_settings import READ_SETTINGS, ReadSettings
 from cdc_assets.lake.settings_fence import SettingsFence
 from cdc_assets.lake.source_log import SourceLog
 from cdc_assets.model.definition import TableName
@@ -55,6 +56,11 @@ class Lake:
         self._sources: dict[str, SourceLog] = {}
         self._complete_config()
 
+    def configure(self, config: Config) -> None:
+        """Go by another configuration of the same lake."""
+        self.config = config
+        self._complete_config()
+
     def _complete_config(self) -> None:
         folding = dict(self.root.items(_FOLDING))
         keeping = [name for _, name in self.root.items(_KEEPING)]
@@ -68,8 +74,15 @@ class Lake:
             self.root.set_once(_FOLDING + source_id, True)
             self._complete_config()
 
+    def note_read_settings(self) -> None:
+        """Remember what a reader that has no cdc.yaml needs of it."""
+        settings = ReadSettings.of(self.config)
+        if self.root.get(READ_SETTINGS) != settings:
+            self.root.update(lambda commit: commit.set(READ_SETTINGS, settings))
+
     def note_deletes(self, tables: Iterable[Table]) -> None:
         """Remember which tables keep their deleted rows, before a merge goes by that."""
+        self.note_read_settings()
         changed = {}
         for table in tables:
             keeps = self.config.table(table.name).deletes == "keep"
@@ -98,6 +111,7 @@ class Lake:
         """
         if self.root.get(_FORMAT) != documents.FORMAT:
             self.root.update(lambda commit: commit.set(_FORMAT, documents.FORMAT))
+        self.note_read_settings()
 
     @property
     def settings(self) -> Settings:

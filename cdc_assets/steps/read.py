@@ -8,7 +8,7 @@ from datetime import datetime
 import duckdb
 import pyarrow as pa
 
-from cdc_assets.catalog.duckdb import create_views
+from cdc_assets.catalog.duckdb import create_views, lists_tables
 from cdc_assets.config.base import suggest
 from cdc_assets.engines import DuckDB
 from cdc_assets.engines.sql import quote
@@ -17,6 +17,7 @@ from cdc_assets.lake import Lake, shards
 from cdc_assets.model.stream import Table
 from cdc_assets.steps.merge import merge_faults
 from cdc_assets.tables.as_of import parse_time
+from cdc_assets.tables.registry import DERIVED
 from cdc_assets.tables.relations import Relation, not_loaded
 
 log = logging.getLogger(__name__)
@@ -30,14 +31,14 @@ _SHOW = {
 
 
 def read(lake: Lake, name: str, as_of: datetime | str | None = None) -> pa.Table:
-    """A table's current rows, those that it had at a time, or all under another SQL name."""
+    """Read all that has an SQL name, as it is or as it was at a time."""
     try:
         tables = lake.tables(only=[name], retired=True)
     except ConfigError:
         database, _, table = name.partition(".")
-        if as_of is not None or not database.endswith(("_changes", "_daily", "_history")):
+        if not any(kind.suffix and database.endswith(kind.suffix) for kind in DERIVED):
             raise
-        return pa.concat_tables(sql(lake, f"SELECT * FROM {quote(database)}.{quote(table)}"))
+        return pa.concat_tables(sql(lake, f"SELECT * FROM {quote(database)}.{quote(table)}", as_of))
     joined = {str(each): each for each in shards.joined(lake, retired=True)}
     if name in joined:
         relation = Relation(joined[name], [each for each in tables if each.schema], joined=True)
@@ -56,18 +57,33 @@ def read(lake: Lake, name: str, as_of: datetime | str | None = None) -> pa.Table
         return pa.concat_tables(engine.tables(select))
 
 
-def sql(lake: Lake, query: str) -> Iterator[pa.Table]:
-    """The result in pieces, of which there is at least one."""
+def sql(lake: Lake, query: str, as_of: datetime | str | None = None) -> Iterator[pa.Table]:
+    """Yield the result in pieces, of which there is at least one."""
     if not (words := query.lower().replace(";", " ").split()):
         raise ConfigError("The query is empty. To list the tables, give: SHOW TABLES")
     query = _SHOW.get(" ".join(words), query)
+    ts = None if as_of is None else parse_time(as_of, lake.config.lake.timezone)
     with DuckDB(lake, queries=True) as engine:
-        _warn_if_stale(lake, create_views(engine, query))
+        views = create_views(engine, query, ts)
+        if ts is None:
+            _warn_if_stale(lake, views.tables.values())
+        elif views.refused and lists_tables(query):
+            for (database, name), why in views.refused.items():
+                log.warning("%s.%s is left out. %s", database, name, why)
         try:
             yield from engine.tables(query)
         except (duckdb.Error, OSError) as error:
-            missing = _MISSING.match(str(error))
-            raise CdcError(_no_table(lake, missing[1]) if missing else str(error)) from None
+            if not (missing := _MISSING.match(str(error))):
+                raise CdcError(str(error)) from None
+            for (database, name), why in views.refused.items():
+                if missing[1].lower() in (name, f"{database}.{name}"):
+                    raise why from None
+            if ts is not None:
+                raise CdcError(
+                    f"There was no table {missing[1]} at {as_of}.",
+                    "To list those of that time, give: SHOW TABLES",
+                ) from None
+            raise CdcError(_no_table(lake, missing[1])) from None
 
 
 def _no_table(lake: Lake, name: str) -> str:

@@ -25,9 +25,12 @@ def status(
     source: str | None = None,
     only: Collection[str] = (),
     jobs: Collection[JobStatus] = (),
+    *,
+    ask_sources: bool = True,
 ) -> Status:
     tables = table_statuses(lake, lake.tables(source, only, retired=True))
-    sources = [source_status(lake, name) for name in lake.config.sources if source in (None, name)]
+    of_source = source_status if ask_sources else _stored_status
+    sources = [of_source(lake, name) for name in lake.config.sources if source in (None, name)]
     sinks = [sink_status(lake, name) for name in lake.config.sinks]
     faults = [f"{each.name}: {each.fault}" for each in sources if each.fault]
     faults += [
@@ -39,14 +42,24 @@ def status(
     return Status(sources, tables, sinks, list(jobs), faults, missing_tables(lake))
 
 
-def source_status(lake: Lake, name: str) -> SourceStatus:
+def _stored_status(lake: Lake, name: str) -> SourceStatus:
+    found = source_status(lake, name, ask=False)
+    if source := lake.source(name):
+        found.position = "unknown"
+        found.fault = next((each.text for each in source.dead_letter_faults(name)), None)
+    found.warnings.append("It was not asked. Its lag and gaps, sinks and jobs need cdc.yaml.")
+    return found
+
+
+def source_status(lake: Lake, name: str, *, ask: bool = True) -> SourceStatus:
     """Ask the source. If it is out of reach, that is the fault, and the lag is not known."""
     found, source = SourceStatus(name), lake.source(name)
     if source is None or not source.checkpoint.watermark:
         return found
     found.complete_until = to_datetime(source.checkpoint.watermark)
     try:
-        source_of(lake.config, name).ask_status(source, found)
+        if ask:
+            source_of(lake.config, name).ask_status(source, found)
     except CdcError as error:
         found.fault = str(error)
     for table in source.tables():

@@ -220,9 +220,9 @@ def test_sql_helps_to_find_a_table(cdc, shop):
     assert "SHOW TABLES" in cdc("sql", " ", code=2)
 
 
-def test_export_takes_any_local_folder_and_no_url(cdc, shop):
+def test_export_takes_any_local_folder_and_no_broken_url(cdc, shop):
     cdc("sync")
-    assert "is a url" in cdc("export", "file:///out", code=2)
+    assert "is no URL" in cdc("export", "s3:/bucket/out", code=2)
     assert "2 rows" in cdc("export", "at:12")
 
 
