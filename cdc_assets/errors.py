@@ -9,6 +9,7 @@ from typing import Self
 class FaultKind(StrEnum):
     FAILED = auto()
     SETTINGS = auto()
+    SETTINGS_CHANGED = auto()
     CONFLICT = auto()
     DAMAGED_FILE = auto()
     OUT_OF_MEMORY = auto()

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from cdc_assets.api.arguments import Names, Settings, many, open_checked, unless
+from cdc_assets.api.restarting import restarting
 from cdc_assets.catalog import register
 from cdc_assets.config.base import require_known
 from cdc_assets.errors import CdcError, ConfigError, Fault
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from cdc_assets.steps.sync import SyncReport
 
 
+@restarting
 def sync(config: Settings = None, *, source: str | None = None, tables: Names = ()) -> "SyncReport":
     """Bring everything up to where the sources are now, making the lake if there is none.
 
@@ -32,6 +34,7 @@ def sync(config: Settings = None, *, source: str | None = None, tables: Names = 
     return unless(report.faults, report)
 
 
+@restarting
 def snapshot(
     config: Settings = None,
     *,
@@ -54,6 +57,7 @@ def snapshot(
     return unless([*report.faults, *register(lake).values()], report.snapshots)
 
 
+@restarting
 def capture(config: Settings = None, *, source: str | None = None) -> "list[CaptureReport]":
     """Read the sources' new changes into the lake. The arguments are those of `sync`.
 
@@ -74,6 +78,7 @@ def capture(config: Settings = None, *, source: str | None = None) -> "list[Capt
     return unless([*faults, *register(lake).values()], reports)
 
 
+@restarting
 def merge(
     config: Settings = None, *, source: str | None = None, tables: Names = ()
 ) -> "list[Outcome]":
@@ -89,6 +94,7 @@ def merge(
     return unless([*faults_of(outcomes), *register(lake).values()], outcomes)
 
 
+@restarting
 def publish(config: Settings = None, *, sinks: Names = (), tables: Names = ()) -> "PublishReport":
     """Deliver the captured changes to the sinks. The other arguments are those of `sync`.
 

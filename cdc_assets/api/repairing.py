@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal
 
 from cdc_assets.api.arguments import Names, Settings, config_of, many, open_checked, unless
+from cdc_assets.api.restarting import restarting
 from cdc_assets.lake import Lake
 from cdc_assets.model.reports import faults_of
 from cdc_assets.model.stream import Table
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from cdc_assets.steps.reencode import Reencoded
 
 
+@restarting
 def verify(
     config: Settings = None,
     *,
@@ -63,6 +65,7 @@ def unreadable(
     return found
 
 
+@restarting
 def compact(
     config: Settings = None, *, source: str | None = None, tables: Names = (), days: Names = ()
 ) -> "dict[str, list[Outcome]]":
@@ -81,6 +84,7 @@ def compact(
     return unless(faults_of(each for step in done.values() for each in step), done)
 
 
+@restarting
 def erase(
     table: str,
     keys: Names = (),

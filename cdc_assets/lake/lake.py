@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from datetime import timedelta
+from functools import partial
 
 from msgspec import Struct
 
@@ -95,6 +96,12 @@ class Lake:
 
         if changed:
             self.root.update(change)
+
+    def forget_deletes(self, tables: Iterable[Table]) -> None:
+        """Let a later table of the same name begin without the `deletes: keep` of these."""
+        for key in (_KEEPING + table.id for table in tables):
+            if self.root.get(key):
+                self.root.update(partial(Commit.set, key=key, value=None))
 
     @property
     def exists(self) -> bool:

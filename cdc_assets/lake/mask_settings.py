@@ -84,6 +84,12 @@ def check_hash_key(lake: Lake) -> None:
         )
 
 
+def has_the_lakes_masks(lake: Lake) -> bool:
+    """Tell whether the configuration's masks are those that the lake has, or is being given."""
+    stored = _remembered(lake)
+    return (stored.changing_to or stored.digest) == _of(lake.config).digest
+
+
 def check_masks(lake: Lake) -> None:
     """Stop if the masks have changed for any column that the lake has. Free if they have not.
 
@@ -117,10 +123,9 @@ def _refuse_changes(lake: Lake) -> None:
 
 def begin_change(lake: Lake, *, always: bool = False) -> None:
     """Stop the runs with other masks, or `always` all, until `remember`. May raise Conflict."""
-    stored, digest = _remembered(lake), _of(lake.config).digest
-    if always or (stored.changing_to or stored.digest) != digest:
+    if always or not has_the_lakes_masks(lake):
         with lake.root.begin() as commit:
-            commit.set(_MASKS, replace(stored, changing_to=digest))
+            commit.set(_MASKS, replace(_remembered(lake), changing_to=_of(lake.config).digest))
             lake.fence.advance(commit)
     lake.stop_older_runs()
 

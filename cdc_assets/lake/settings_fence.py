@@ -9,7 +9,7 @@ log again. So the fence costs an ordinary run no call to the store.
 import re
 from collections.abc import Callable, Iterable
 
-from cdc_assets.errors import ConfigError, DamagedFile
+from cdc_assets.errors import ConfigError, DamagedFile, FaultKind
 from cdc_assets.lake import layout
 from cdc_assets.storage.log import Commit, Key, Log
 
@@ -18,6 +18,8 @@ _GENERATION = Key("generation", int)
 
 class SettingsChanged(ConfigError):
     """Another command has changed the lake's settings since this run opened it."""
+
+    kind = FaultKind.SETTINGS_CHANGED
 
 
 class SettingsFence:

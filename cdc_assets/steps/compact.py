@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from functools import partial
 
 from cdc_assets.lake import Lake
-from cdc_assets.lake.consumer import each_day
+from cdc_assets.lake.consumer import each_day, each_table
+from cdc_assets.lake.rereading import rereading_tables
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.reports import Outcome
 from cdc_assets.model.stream import Table
 from cdc_assets.steps.derive import in_order, register_outcomes, update
-from cdc_assets.storage.retry import retry
 from cdc_assets.tables.changes import CHANGES, checked_day, release, replaced_folders
 
 
@@ -20,10 +20,14 @@ def compact(
     outcomes = update(CHANGES, lake, tables, days)
     done = {each.table.id: each.table for each in outcomes if not each.fault}
     replaced = {table_id: replaced_folders(lake, table) for table_id, table in done.items()}
+
+    def released(table: Table) -> list[Outcome]:
+        release(lake, table, replaced[table.id])
+        return []
+
     # Old files may go only once the catalog knows of the new ones.
-    for table_id in {each.table.id for each in register_outcomes(lake, outcomes) if not each.fault}:
-        retry(partial(release, lake, done[table_id], replaced[table_id]))
-    return outcomes
+    ready = {e.table.id: e.table for e in register_outcomes(lake, outcomes) if not e.fault}
+    return outcomes + rereading_tables(lake, ready.values(), partial(each_table, work=released))
 
 
 def check_days(lake: Lake, tables: Iterable[Table] | None, days: Iterable[str]) -> list[Outcome]:

@@ -39,6 +39,7 @@ def forget(lake: Lake, table: str) -> list[Table]:
         consumer = Consumer(lake, name)
         consumer.put({each.id: None for each in named if each.id in consumer.progress})
         consumer.save()
+    lake.forget_deletes(named)
     forget_scans(lake, [each.id for each in named])
     if left := [*register(lake).values(), *remove_leftovers(lake, named)]:
         raise StepFailed(left, named)

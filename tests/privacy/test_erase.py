@@ -104,6 +104,16 @@ def test_a_run_that_forget_overtakes_leaves_no_file(aged, command):
         assert list(aged.folder.glob("lake/**/*users*")) == []
 
 
+def test_a_table_that_is_made_again_after_forget_keeps_no_deleted_rows(pipeline):
+    settle(pipeline, deletes="keep")
+    pipeline.check(USERS)
+    pipeline.check("DROP TABLE users")
+    cdc_assets.forget(f"{pipeline.database}.users", pipeline.config_file)
+    settle(pipeline)
+    pipeline.check(USERS)
+    pipeline.check("DELETE FROM users WHERE id = 7")
+
+
 def test_a_row_that_mysql_still_has_is_refused(pipeline):
     pipeline.check(USERS)
     for options in ({}, {"dry_run": True}):

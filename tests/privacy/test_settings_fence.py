@@ -41,21 +41,32 @@ def test_a_column_stored_just_before_the_fence_stops_the_next_run(pipeline):
     assert files_holding(pipeline.folder, "hunter2") == []
 
 
-def test_a_sync_that_a_new_mask_overtakes_leaves_no_value(pipeline):
+@pytest.mark.parametrize("from_file", [False, True])
+def test_a_sync_that_a_new_mask_overtakes_leaves_no_value(pipeline, from_file):
     mask(pipeline, history=True)
     pipeline.check(USERS)
     pipeline.run("UPDATE users SET email = 'secret-2', city = 'Rome'")
-    before = load_config(pipeline.config_file)
+    config = pipeline.config_file if from_file else load_config(pipeline.config_file)
 
     def confirmed():
         mask(pipeline, history=True, drop=["email", "pin"])
         confirm(pipeline)
 
-    for error in at_each_write(pipeline, lambda: cdc_assets.sync(before), confirmed, step=2):
-        assert error is None or "changed while this run was under way" in str(error)
+    for error in at_each_write(pipeline, lambda: cdc_assets.sync(config), confirmed, step=3):
+        assert error is None or (not from_file and "while this run was under way" in str(error))
         assert files_holding(pipeline.folder, "secret-") == []
         pipeline.sync()
         assert pipeline.query("FROM {db}.users") == [(1, "Rome")]
+
+
+def test_a_run_whose_file_lacks_the_change_does_not_start_again(pipeline):
+    pipeline.check(USERS)
+    pipeline.run("UPDATE users SET city = 'Rome'")
+    other = pipeline.config_file.with_name("other.yaml")
+    other.write_text(pipeline.config_file.read_text())
+    mask(pipeline, drop="password", allow_missing=True)
+    error, _ = interrupted(lambda: cdc_assets.sync(other), pipeline.lake, lambda path: True)
+    assert isinstance(error, SettingsChanged)
 
 
 def test_a_snapshot_under_the_old_hash_key_is_neither_published_nor_left(pipeline):
