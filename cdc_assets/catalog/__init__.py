@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 from cdc_assets.catalog.base import Catalog
+from cdc_assets.catalog.iceberg import publish_tables
 from cdc_assets.config import Config
 from cdc_assets.errors import CdcError, ConfigError, Fault, FaultKind
 from cdc_assets.lake import Lake
@@ -15,13 +16,30 @@ logger = logging.getLogger(__name__)
 
 
 def register(
-    lake: Lake, tables: Collection[Table] | None = None, *, again: bool = False
+    lake: Lake,
+    tables: Collection[Table] | None = None,
+    *,
+    again: bool = False,
+    purge: bool = False,
 ) -> dict[str, Fault]:
-    """Catch the catalog up with these tables, or all. `again` trusts no earlier registration.
+    """Catch the Iceberg tables and the catalog up with these tables, or all.
 
+    `again` trusts no earlier registration. `purge` leaves only the current Iceberg snapshot.
     Returns faults by table id, or under "catalog" if it is out of reach. The next call makes up
     for them.
     """
+    faults = _register_in_metastore(lake, tables, again=again)
+    return publish_tables(lake, tables, again=again, purge=purge) | faults
+
+
+def expire_snapshots(lake: Lake, tables: Collection[Table]) -> dict[str, Fault]:
+    """End the Iceberg snapshots that are past `keep_replaced`, and repair damaged metadata."""
+    return publish_tables(lake, tables, again=True)
+
+
+def _register_in_metastore(
+    lake: Lake, tables: Collection[Table] | None, *, again: bool
+) -> dict[str, Fault]:
     if lake.config.catalog is None:
         return {}
     # Slow to import, and every command comes by here.

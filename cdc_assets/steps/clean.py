@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from datetime import timedelta
 from functools import partial
 
-from cdc_assets.catalog import register
+from cdc_assets.catalog import expire_snapshots, register
 from cdc_assets.lake import Lake, layout
 from cdc_assets.lake.archive import RetentionHorizon
 from cdc_assets.lake.consumer import Consumer, each_table
@@ -48,7 +48,7 @@ def clean(lake: Lake, tables: Iterable[Table] | None = None) -> list[Outcome]:
 
     outcomes = rereading_tables(lake, tables, partial(each_table, work=expire))
     # A catalog that is behind may still point at the files that would go.
-    faults = register(lake, tables)
+    faults = register(lake, tables) | expire_snapshots(lake, tables)
     settled = [table for table in tables if not faults.keys() & {table.id, "catalog"}]
     return outcomes + rereading_tables(lake, settled, partial(each_table, work=tidy))
 

@@ -106,7 +106,7 @@ def _rewrite_all(run: "_Redaction") -> None:
             consumer.put({table.id: replace(noted, rows=rows.rows)})
         if noted or kind is CHANGES:
             consumer.touch(table)
-    faults = register(lake, [table])
+    faults = register(lake, [table], purge=True)
     retry(partial(release, lake, table, replaced))
     remove_void_snapshots(lake, table)
     for kind in DERIVED:
