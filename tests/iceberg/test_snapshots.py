@@ -249,7 +249,7 @@ def test_erase_masks_and_forget_leave_nothing_in_any_snapshot(pipeline, clock, s
         INSERT INTO t2 VALUES ('forgotten', 'x', '');
     """)
     clock.advance(days=1)
-    pipeline.check("DELETE FROM t WHERE k IN ('c', 'z-erased')")
+    pipeline.check("DELETE FROM t WHERE k IN ('c', 'a-erased', 'z-erased')")
     assert files_holding(lake / "iceberg", "a-erased")
     cdc_assets.erase(f"{db}.t", ["a-erased", "z-erased"], config=config)
     assert files_holding(lake, "erased") == []

@@ -12,10 +12,11 @@ from cdc_assets.catalog.iceberg.base import IcebergCatalog, TableRefused
 from cdc_assets.catalog.iceberg.contents import NotShown, contents_of
 from cdc_assets.catalog.iceberg.relations import IcebergRelation, wanted
 from cdc_assets.catalog.iceberg.table import IcebergTable, remove_table
-from cdc_assets.errors import CdcError, Conflict, Fault, FaultKind
+from cdc_assets.errors import CdcError, Conflict, DamagedFile, Fault, FaultKind
 from cdc_assets.lake import Lake, layout
 from cdc_assets.lake.consumer import each_table
 from cdc_assets.lake.published import PUBLISHED, Published
+from cdc_assets.lake.rereading import rereading
 from cdc_assets.model.reports import Outcome
 from cdc_assets.model.stream import Table
 from cdc_assets.storage.log import Commit
@@ -61,18 +62,18 @@ class Publishing:
         self, relation: IcebergRelation, _: Table, *, again: bool, purge: bool
     ) -> list[Outcome]:
         lake, known = self._lake, self._noted(relation)
-        table = IcebergTable(lake.store, relation.path, known.version)
         try:
-            contents, not_shown = contents_of(lake, relation, table), None
+            table = rereading(lake, partial(self._update, relation, again=again, afresh=purge))
+            not_shown = None
         except NotShown as reason:
-            contents, not_shown = None, str(reason)
-        if contents is None:
+            table, not_shown = None, str(reason)
+        except DamagedFile as error:
+            table, not_shown = None, f"the lake's file {error.path} is damaged or missing"
+            logger.warning("%s has no Iceberg table, since %s.", relation.name, not_shown)
+        if table is None:
             self._remove(known)
             self._note(relation, not_shown=not_shown, oldest_read=None, registered=None)
             return []
-        if table.foreign:
-            self._report(relation, *_FOREIGN_COMMIT)
-        table.update(contents, lake.keep_replaced, again=again, afresh=purge)
         behind = False
         try:
             self._register(relation, table)
@@ -85,6 +86,17 @@ class Publishing:
                 table.sweep(purge=purge)
                 self._note(relation, version=table.version, oldest_read=table.oldest_read)
         return []
+
+    def _update(
+        self, relation: IcebergRelation, *, again: bool, afresh: bool
+    ) -> IcebergTable | None:
+        table = IcebergTable(self._lake.store, relation.path, self._noted(relation).version)
+        if (contents := contents_of(self._lake, relation, table)) is None:
+            return None
+        if table.foreign:
+            self._report(relation, *_FOREIGN_COMMIT)
+        table.update(contents, self._lake.keep_replaced, again=again, afresh=afresh)
+        return table
 
     def _register(self, relation: IcebergRelation, table: IcebergTable) -> None:
         name, earlier = relation.in_catalog, self._noted(relation).registered

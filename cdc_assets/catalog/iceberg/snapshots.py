@@ -17,12 +17,15 @@ from cdc_assets.catalog.iceberg.manifests import (
     read_records,
 )
 from cdc_assets.catalog.iceberg.metadata import IcebergSchema, IcebergSnapshot, PartitionSpec
-from cdc_assets.errors import DamagedFile
 from cdc_assets.storage.stores import Store
 
 # A key of a snapshot's summary: the names of its parent's manifests that it no longer has.
 REPLACED_MANIFESTS = "cdc-assets.replaced-manifests"
 MANIFEST_FILES = 1000
+
+
+class DamagedManifest(Exception):
+    """The manifest or manifest list at this URL is missing, or is not whole."""
 
 
 def file_name(url: str) -> str:
@@ -154,7 +157,7 @@ class SnapshotWriter:
         try:
             return read_records(self._store.read(path))
         except (FileNotFoundError, ValueError, EOFError, IndexError, zlib.error) as error:
-            raise DamagedFile(self._store.url(path), "is missing or not whole") from error
+            raise DamagedManifest(self._store.url(path)) from error
 
     def _path(self, part: str) -> str:
         return f"{self._folder}/{self._version}-{self._id:x}-{part}.avro"

@@ -24,8 +24,13 @@ from cdc_assets.catalog.iceberg.metadata import (
     TableMetadata,
     schema_among,
 )
-from cdc_assets.catalog.iceberg.snapshots import REPLACED_MANIFESTS, SnapshotWriter, file_name
-from cdc_assets.errors import Conflict, DamagedFile
+from cdc_assets.catalog.iceberg.snapshots import (
+    REPLACED_MANIFESTS,
+    DamagedManifest,
+    SnapshotWriter,
+    file_name,
+)
+from cdc_assets.errors import Conflict
 from cdc_assets.model.days import now
 from cdc_assets.storage.stores import Store
 
@@ -62,7 +67,7 @@ class Contents:
     files: Callable[[Cursors | None], Sequence[FileRecord]]
 
 
-class _State(Struct, frozen=True):
+class _OurCommit(Struct, frozen=True):
     """Our note in a table's properties. Others copy it unchanged into their own commits."""
 
     version: int
@@ -81,14 +86,14 @@ class IcebergTable:
         found = max(_versions(store.names(self._folder)), default=0)
         self.version = max(found, last_version)
         self.metadata: TableMetadata | None = None
-        self._state: _State | None = None
+        self._state: _OurCommit | None = None
         self._manifests: list[str] = []
         self._names: list[str] = []
         with suppress(FileNotFoundError, KeyError, msgspec.DecodeError, UnicodeDecodeError):
             if found:
                 data = store.read(self._file(found))
                 self.metadata = msgspec.json.decode(data, type=TableMetadata)
-                self._state = msgspec.json.decode(self.metadata.properties[STATE], type=_State)
+                self._state = msgspec.json.decode(self.metadata.properties[STATE], type=_OurCommit)
         # Someone else has made the last commit.
         self.foreign = bool(self._state and self._state.version != found)
 
@@ -115,9 +120,9 @@ class IcebergTable:
         afresh = afresh or not self._continues(contents)
         try:
             metadata = self._next(contents, keep, again=again, afresh=afresh)
-        except DamagedFile as error:
+        except DamagedManifest as error:
             self.require_latest()
-            logger.warning("%s is damaged. Writing its Iceberg table afresh.", error.path)
+            logger.warning("%s is damaged. Writing its Iceberg table afresh.", error)
             metadata = self._next(contents, keep, again=True, afresh=True)
         try:
             if metadata:
@@ -189,7 +194,7 @@ class IcebergTable:
         if same_properties and (snapshots, cursors) == (before, contents.cursors):
             return None
         schemas = tuple(each for each in {*known, schema} if each.agrees_with(schema.fields))
-        state = _State(version, contents.epoch, contents.table_ids, contents.cursors)
+        state = _OurCommit(version, contents.epoch, contents.table_ids, contents.cursors)
         return TableMetadata(
             table_uuid=contents.uuid,
             location=self._store.url(self._path),
