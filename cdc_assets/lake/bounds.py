@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import pyarrow as pa
 
-from cdc_assets.model.arrow import to_text
+from cdc_assets.model.arrow import from_numpy, to_text
 from cdc_assets.model.schema import Field
 from cdc_assets.model.stream import Bounds
 
@@ -32,7 +33,11 @@ class BoundsFinder:
 
 
 def _ends(values: pa.ChunkedArray) -> pa.Array:
-    # Capture writes files too, and does without this import.
+    if pa.types.is_integer(values.type):
+        # Arrow's own `to_numpy` would import pandas.
+        chunks = [np.from_dlpack(chunk) for chunk in values.chunks if len(chunk)]
+        return from_numpy(np.array([min(map(np.min, chunks)), max(map(np.max, chunks))]))
+    # Most keys are integers, and a small merge would notice this import.
     import pyarrow.compute as pc
 
     return pa.concat_arrays([pa.repeat(each, 1) for each in pc.min_max(values).values()])
