@@ -18,6 +18,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 pytest_plugins = [
     "tests.servers.hadoop_fixtures",
     "tests.servers.kafka_fixtures",
+    "tests.servers.object_stores",
     "tests.sinks.hudi_fixtures",
     "tests.clock_fixture",
 ]

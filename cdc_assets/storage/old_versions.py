@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from cdc_assets.errors import CdcError
 from cdc_assets.storage.stores import Store
+from cdc_assets.storage.stores.objects import VersionedStore
 
 if TYPE_CHECKING:
     from cdc_assets.storage.stores.s3 import S3Store
@@ -14,7 +15,9 @@ if TYPE_CHECKING:
 
 def remove_old_versions(store: Store, folders: Sequence[str]) -> None:
     """Remove all but the current version of each file in these folders, or raise and name them."""
-    if bucket := _bucket(store):
+    if isinstance(store, VersionedStore):
+        _require_none(store, folders, remove=True)
+    elif bucket := _bucket(store):
         with _explained(bucket, folders):
             for each in (each for folder in folders for each in _old_versions(bucket, folder)):
                 version = {"Key": each["Key"], "VersionId": each["VersionId"]}
@@ -23,10 +26,23 @@ def remove_old_versions(store: Store, folders: Sequence[str]) -> None:
 
 def require_no_old_versions(store: Store) -> None:
     """Raise if a store that others write to as well has old versions. Those may be theirs."""
-    if bucket := _bucket(store):
+    if isinstance(store, VersionedStore):
+        _require_none(store, [""], remove=False)
+    elif bucket := _bucket(store):
         with _explained(bucket, [""]):
             if any(_old_versions(bucket, "")):
                 raise _left(bucket, [""], "")
+
+
+def _require_none(store: VersionedStore, folders: Sequence[str], *, remove: bool) -> None:
+    try:
+        for folder in folders if remove else ():
+            store.remove_old_versions(folder)
+        left = list(filter(store.has_old_versions, folders))
+    except CdcError as error:
+        raise _left(store, folders, f" {error}") from None
+    if left:
+        raise _left(store, left, f" {store.soft_delete_fix}")
 
 
 def _bucket(store: Store) -> "S3Store | None":

@@ -118,14 +118,20 @@ def on_hdfs(hdfs, etl):
     return {"lake": {"url": hdfs.home(), "hdfs": {"conf_dir": str(hdfs.conf_dir)}}, "kerberos": etl}
 
 
-@pytest.fixture(params=["local", "s3", pytest.param("hdfs", marks=pytest.mark.jvm)])
+OBJECT_STORES = [pytest.param(each, marks=pytest.mark.system) for each in ("minio", "gcs", "azure")]
+REMOTE_STORES = ["s3", *OBJECT_STORES, pytest.param("hdfs", marks=pytest.mark.jvm)]
+
+
+@pytest.fixture(params=["local", *REMOTE_STORES])
 def anywhere(request, tmp_path):
     """Sections of cdc.yaml for a new lake on each kind of store."""
     if request.param == "hdfs":
         return request.getfixturevalue("on_hdfs")
     if request.param == "s3":
         return {"lake": {"url": f"{request.getfixturevalue('s3').bucket()}/some/prefix/"}}
-    return {"lake": {"url": str(tmp_path / "lake")}}
+    if request.param == "local":
+        return {"lake": {"url": str(tmp_path / "lake")}}
+    return {"lake": request.getfixturevalue(request.param).lake()}
 
 
 @pytest.fixture

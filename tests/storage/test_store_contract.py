@@ -15,6 +15,7 @@ import pytest
 
 from cdc_assets.storage.log import Log
 from cdc_assets.storage.stores.check import check_store
+from tests.servers.hadoop_fixtures import REMOTE_STORES
 from tests.storage import committer
 
 
@@ -105,9 +106,7 @@ def test_a_reader_never_sees_half_of_a_replacement(store):
     assert store.read("head") == versions[-1]
 
 
-@pytest.mark.parametrize(
-    "anywhere", ["s3", pytest.param("hdfs", marks=pytest.mark.jvm)], indirect=True
-)
+@pytest.mark.parametrize("anywhere", REMOTE_STORES, indirect=True)
 def test_duckdb_reads_parts_of_large_and_small_files(store):
     numbers = random.Random(1).choices(range(2**60), k=400_000)
     for name, count in (("large", len(numbers)), ("small", 10)):
@@ -121,6 +120,14 @@ def test_duckdb_reads_parts_of_large_and_small_files(store):
         files = [f"{root}/{path}" for path in ("dt=1/k=a%2Fb/large", "copy")]
         query = "SELECT sum(n) FROM read_parquet(?, hive_partitioning = false)"
         assert connection.execute(query, [files]).fetchall() == [(sum(numbers + numbers[:10]),)]
+
+
+def test_a_large_file_is_uploaded_whole(store, tmp_path):
+    data = random.Random(3).randbytes(9 << 20)
+    (tmp_path / "file").write_bytes(data)
+    store.write("out/file", b"older")
+    store.upload("out/file", tmp_path / "file")
+    assert store.read("out/file") == data and store.names("out") == ["file"]
 
 
 def test_killed_and_racing_writers_lose_and_double_nothing(anywhere, store):

@@ -13,7 +13,15 @@ __all__ = ["Store", "open_store", "with_aws_session", "with_s3_client"]
 
 
 # By a URL's scheme, the module of this package that has its `open_store`.
-_MODULES = {"s3": "s3", "s3a": "s3", "hdfs": "hdfs", "webhdfs": "hdfs", "swebhdfs": "hdfs"}
+_MODULES = {
+    "s3": "s3",
+    "s3a": "s3",
+    "hdfs": "hdfs",
+    "webhdfs": "hdfs",
+    "swebhdfs": "hdfs",
+    "gs": "gcs",
+    "abfss": "azure",
+}
 
 
 def open_store(url: str, config: Config) -> Store:

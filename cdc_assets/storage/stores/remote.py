@@ -20,7 +20,7 @@ class RemoteStore(Store):
         if "@" in self.authority:
             raise ConfigError(
                 f"A store's {self.scheme}:// URL is written into the catalog, so it cannot hold an "
-                "account. Give that under lake.s3 or lake.hdfs."
+                "account. Give that under lake.s3, lake.gcs or lake.hdfs."
             )
         self.root = re.sub("/+", "/", path).strip("/")
 
