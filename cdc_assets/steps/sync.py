@@ -37,10 +37,14 @@ class SyncReport:
 
 def sync(lake: Lake, source: str | None = None, only: Collection[str] = ()) -> SyncReport:
     """Bring everything up to where the sources are now. A fault stops only what it must."""
+    levels = {table.id: table.partition_by for table in lake.tables(source)}
     report = load(lake, source, only)
     for text in unmatched_entries(lake.config, [each.name for each in lake.tables(retired=True)]):
         logger.warning("%s", text)
-    report.faults += faults_of(repartition(lake, lake.tables(source, only)))
+    # Partitions that another run has changed meanwhile may go by a later cdc.yaml than ours.
+    tables = lake.tables(source, only)
+    own = [each for each in tables if levels.get(each.id) in (None, each.partition_by)]
+    report.faults += faults_of(repartition(lake, own))
     tables = lake.tables(source, only, retired=True)
     outcomes = {kind: update(kind, lake, tables) for kind in of_rows()}
     report.merges = outcomes[CURRENT]

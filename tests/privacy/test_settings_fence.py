@@ -146,3 +146,13 @@ def test_the_first_mask_reaches_the_dead_letters(source):
     confirm(topic)
     topic.sync(faults=1)
     assert files_holding(topic.config_file.parent, "secret-pin") == []
+
+
+def test_an_older_run_does_not_undo_a_change_of_partitions(pipeline):
+    pipeline.check(USERS)
+    older = pipeline.lake()
+    older.tables()
+    pipeline.configure(tables={"*.users": {"partition_by": "city"}})
+    pipeline.sync()
+    assert sync(older).faults == []
+    assert pipeline.table("users").partition_by == ("city",)
