@@ -234,5 +234,7 @@ def test_cleaning_spares_what_was_replaced_after_it_told_the_catalog(pipeline, c
         patch.setattr(cleaning, "register", compact_meanwhile)
         clean(pipeline.lake())
     assert old and data_files(pipeline, "*_changes.db/t/*/*") == old
-    clean(pipeline.lake())
+    # Iceberg holds the files until it has looked once after their release.
+    for _ in range(2):
+        clean(pipeline.lake())
     assert not data_files(pipeline, "*_changes.db/t/*/*")
