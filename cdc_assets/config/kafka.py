@@ -36,6 +36,8 @@ class MessageFormat(NamedTuple):
 FORMATS = {
     "canal-json": MessageFormat("canal", changes=True, writes=True),
     "debezium-json": MessageFormat("debezium", changes=True, writes=True),
+    "debezium-avro": MessageFormat("debezium_avro", changes=True, writes=True),
+    "maxwell-json": MessageFormat("maxwell", changes=True),
     "ogg-json": MessageFormat("ogg", changes=True),
     "json": MessageFormat("plain", writes=True),
     "avro": MessageFormat("avro", writes=True),
@@ -110,6 +112,11 @@ def _topics(given: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(found)
 
 
+def _check_registry(format: str, url: SecretStr | None) -> None:
+    if format == "debezium-avro" and url is None:
+        raise ValueError("debezium-avro needs schema_registry, such as http://registry:8081")
+
+
 def _table_name(text: str) -> str:
     if not re.fullmatch(r"[^.]+\..+", text):
         raise ValueError("write it as database.table")
@@ -121,11 +128,27 @@ TopicTemplate = Annotated[str, AfterValidator(_topic_template)]
 
 class Sasl(Section):
     mechanism: Annotated[
-        Literal["plain", "scram-sha-256", "scram-sha-512", "gssapi", "oauthbearer"],
+        Literal["plain", "scram-sha-256", "scram-sha-512", "gssapi", "oauthbearer", "aws-msk-iam"],
         _normalized("-"),
     ] = "plain"
     user: str | None = None
     password: SecretStr | None = None
+    # For oauthbearer: OAuth's client credentials grant, with `user` and `password` as the client's.
+    token_url: str | None = Field(default=None, pattern="^https?://")
+    scope: str | None = None
+    # Such as Confluent Cloud's logicalCluster and identityPoolId.
+    extensions: dict[str, str] = Field(default={})
+    # For aws-msk-iam. Left out: the one in the brokers' names, or else the AWS settings' own.
+    region: str | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        own = {"token_url", "scope", "extensions"} & self.model_fields_set
+        if own and self.mechanism != "oauthbearer":
+            raise ValueError(f"{min(own)} needs mechanism: oauthbearer")
+        if self.region and self.mechanism != "aws-msk-iam":
+            raise ValueError("region needs mechanism: aws-msk-iam")
+        return self
 
 
 class KafkaTls(Section):
@@ -199,6 +222,13 @@ class KafkaSource(KafkaClient, Selection):
     schema_registry: SecretStr | None = None
     # Debezium's decimal.handling.mode, which messages without a schema do not tell.
     decimals: Annotated[Literal["precise", "string"], LowerCase] = "precise"
+    # Debezium's binary.handling.mode, where that makes text of bytes.
+    binary: Annotated[Literal["base64", "base64-url-safe", "hex"], _normalized("-")] | None = None
+    # The producer's settings that cost rows or values by default, for `doctor` and `status`.
+    skipped_operations: Annotated[Literal["none"], LowerCase] | None = None
+    replace_null_with_default: bool = True
+    # The MySQL server's. Left out: that of `snapshot_from`, or else as the rows' names suggest.
+    lower_case_table_names: int | None = Field(None, ge=0, le=2)
     # What the error about lost messages says to set, to go on without them.
     confirm_loss: str | None = None
 
@@ -206,6 +236,7 @@ class KafkaSource(KafkaClient, Selection):
     def _check(self) -> Self:
         if self.format == "csv" and not self.columns:
             raise ValueError("csv needs columns, such as {id: int, name: text}")
+        _check_registry(self.format, self.schema_registry)
         if self.snapshot_from and not FORMATS[self.format].changes:
             raise ValueError("snapshot_from needs a format of changes, such as canal-json")
         return self
@@ -294,6 +325,7 @@ class KafkaSinkSettings(KafkaClient, Sink):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        _check_registry(self.format, self.schema_registry)
         if self.upsert and any(rule.by == "round_robin" for rule in self.partition):
             raise ValueError("upsert needs each key to stay on its partition, so not round_robin")
         return self

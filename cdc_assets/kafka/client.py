@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from cdc_assets.config.kafka import KafkaClient
-from cdc_assets.errors import CdcError, ConfigError, SourceUnavailable, missing_extra
+from cdc_assets.errors import CdcError, ConfigError, Conflict, SourceUnavailable, missing_extra
+from cdc_assets.kafka.logins import NO_KERBEROS, security
 from cdc_assets.model.kafka import Partition
 
 try:
@@ -18,7 +19,7 @@ try:
         TopicCollection,
         TopicPartition,
     )
-    from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
+    from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec  # type: ignore[attr-defined]
     from confluent_kafka.cimpl import NewTopic
 except ImportError:
     raise missing_extra("Kafka", "kafka") from None
@@ -37,11 +38,12 @@ _FIXES = {
     KafkaError.GROUP_AUTHORIZATION_FAILED: _GRANT,
     KafkaError.CLUSTER_AUTHORIZATION_FAILED: _GRANT,
     KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED: _GRANT,
-    KafkaError._FENCED: "Another run of this sink has taken over, and goes on from here.",
     KafkaError.INVALID_REPLICATION_FACTOR: "Lower replication_factor.",
     KafkaError.INVALID_CONFIG: "Correct topic_config.",
 }
 _SILENT = (KafkaError._TRANSPORT, KafkaError._TIMED_OUT, KafkaError._MSG_TIMED_OUT)
+_FENCED = (KafkaError._FENCED, KafkaError.PRODUCER_FENCED, KafkaError.INVALID_PRODUCER_EPOCH)
+_DAY_MS = 86_400_000
 _NO_TOPIC_ID = "AAAAAAAAAAAAAAAAAAAAAA"
 
 
@@ -51,8 +53,10 @@ class Cluster:
         self.timeout = settings.timeout.total_seconds()
         # Why the last connection failed. A call that then times out does not say.
         self._causes: list[KafkaError] = []
+        self._security = security(settings)
         self.admin = self.client(AdminClient, {})
         self.id = ""
+        self._has_controller = False
 
     def client(self, kind: Callable[[dict[str, Any]], T], defaults: Mapping[str, Any]) -> T:
         """Make a consumer, producer or admin client. The user's properties win over `defaults`."""
@@ -65,8 +69,10 @@ class Cluster:
         given = {name: each.get_secret_value() for name, each in self.settings.properties.items()}
         own = {"client.id": "cdc-assets", "logger": _client_log, "error_cb": note}
         try:
-            return kind({**own, **_security(self.settings), **defaults, **given})
+            return kind({**own, **self._security, **defaults, **given})
         except KafkaException as error:
+            if "No provider for SASL mechanism GSSAPI" in error.args[0].str():
+                raise ConfigError(NO_KERBEROS) from None
             raise ConfigError(
                 f"The Kafka client refuses its settings: {self._reason(error.args[0])}. "
                 "Check sasl, tls and properties, which take librdkafka's names."
@@ -84,6 +90,15 @@ class Cluster:
             self.admin.poll(0)
             error = self._causes[0] if self._causes else error
         what = f"Kafka at {self.settings.brokers}: {self._reason(error)}."
+        if error.code() in _FENCED:
+            return Conflict(f"{what} Another run of this sink has taken over.")
+        account = self.settings.account
+        if (
+            error.code() == KafkaError._AUTHENTICATION
+            and account
+            and account.mechanism == "aws-msk-iam"
+        ):
+            return CdcError(f"{what} Check the AWS credentials, their IAM policy, and the region.")
         if fix := _FIXES.get(error.code()):
             return CdcError(f"{what} {fix}")
         if error.code() not in (*_SILENT, KafkaError._RESOLVE):
@@ -107,6 +122,7 @@ class Cluster:
                     raise fault from None
             else:
                 self.id = found.cluster_id or ""
+                self._has_controller = found.controller_id in found.brokers
                 self._causes.clear()
                 return {name: len(topic.partitions) for name, topic in found.topics.items()}
 
@@ -118,6 +134,27 @@ class Cluster:
             )
             ids = {name: str(answer.result().topic_id) for name, answer in asked.items()}
         return {name: each for name, each in ids.items() if each != _NO_TOPIC_ID}
+
+    def tombstone_retention(self, topics: Collection[str]) -> dict[str, int]:
+        """Fetch for how many microseconds each of these topics that is compacted keeps a tombstone.
+
+        An account that may not ask gets Kafka's default, since the topic may be compacted.
+        """
+        if not topics or not self._has_controller:
+            return {}
+        wanted, found = [ConfigResource("topic", name) for name in topics], {}
+        for topic, answer in self.admin.describe_configs(
+            wanted, request_timeout=self.timeout
+        ).items():
+            if (error := answer.exception()) is None:
+                config = {name: entry.value for name, entry in answer.result().items()}
+                if "compact" in config.get("cleanup.policy", ""):
+                    found[topic.name] = 1000 * int(config.get("delete.retention.ms", _DAY_MS))
+            elif error.args[0].code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                found[topic.name] = 1000 * _DAY_MS
+            else:
+                raise self.fault(error.args[0])
+        return found
 
     def offsets(self, partitions: Collection[Partition], at: str | int) -> dict[Partition, int]:
         """Find the offsets at "earliest", at "latest", or at a time in microseconds.
@@ -171,20 +208,3 @@ class Cluster:
             if value.get_secret_value() and f'"{name}"' in reason:
                 reason = reason.replace(f'"{value.get_secret_value()}"', "...")
         return reason
-
-
-def _security(settings: KafkaClient) -> dict[str, str]:
-    account, tls = settings.account, settings.tls
-    found: dict[str, object] = {
-        "bootstrap.servers": settings.brokers,
-        "security.protocol": ("sasl_" if account else "") + ("ssl" if tls else "plaintext"),
-    }
-    if account:
-        found["sasl.mechanism"] = account.mechanism.upper()
-        found["sasl.username"] = account.user
-        found["sasl.password"] = account.password and account.password.get_secret_value()
-    if tls:
-        found["ssl.ca.location"] = tls.ca
-        found["ssl.certificate.location"] = tls.cert
-        found["ssl.key.location"] = tls.key
-    return {name: str(value) for name, value in found.items() if value is not None}

@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from datetime import datetime
+from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
 from cdc_assets.config.base import matches, suggest
@@ -12,13 +13,17 @@ from cdc_assets.kafka.client import Cluster
 from cdc_assets.model.days import to_micros
 from cdc_assets.model.kafka import KafkaPosition, Partition
 
+if TYPE_CHECKING:
+    from cdc_assets.kafka.messages import Messages
+
 
 class Offsets:
     def __init__(self, cluster: Cluster, name: str, stored: KafkaPosition | None) -> None:
         assert isinstance(cluster.settings, KafkaSource)
         self._name, self._settings, self._stored = name, cluster.settings, stored
         self.topics = self._choose(cluster.topics())
-        self._cluster = cluster.id
+        self._cluster, self._client = cluster.id, cluster
+        self._retention: dict[str, int | None] = {}
         self._ids = cluster.topic_ids(self.topics) if self.topics else {}
         partitions = [
             Partition(topic, n) for topic, count in self.topics.items() for n in range(count)
@@ -45,11 +50,11 @@ class Offsets:
 
     @property
     def token(self) -> str:
-        """It confirms a loss from this position alone."""
+        """The value of `confirm_loss` that confirms a loss from this position alone."""
         return "loss-" + hashlib.sha256(repr(self._stored).encode()).hexdigest()[:8]
 
     def position(self) -> KafkaPosition:
-        """A topic that is no longer read keeps its offsets, in case it comes back."""
+        """Make the position. A topic that is no longer read keeps its offsets, for its return."""
         was = self._stored or KafkaPosition("", {})
         offsets = {
             topic: [self.next[Partition(topic, number)] for number in range(count)]
@@ -57,8 +62,34 @@ class Offsets:
         }
         return KafkaPosition(self._cluster, was.offsets | offsets, was.ids | self._ids)
 
+    def advance(self, messages: "Messages") -> set[str]:
+        """Move past a batch. Returns the topics in which it has skipped offsets."""
+        skipped = set()
+        for stretch in messages.stretches():
+            each, end = messages.place(stretch.start), int(messages.offset[stretch.stop - 1]) + 1
+            if end - self.next[each] > stretch.stop - stretch.start:
+                skipped.add(each.topic)
+            self.next[each] = end
+        return skipped
+
+    def skipped_at_end(self) -> set[str]:
+        return {each.topic for each, end in self.end.items() if self.next[each] < end}
+
+    def compacted_within(self, topics: set[str], pause: int) -> list[str]:
+        """List the topics that may have lost tombstones in a pause of so many microseconds.
+
+        Each is listed once, and none on its first read.
+        """
+        new = (
+            topics & self._stored.offsets.keys() if self._stored else set()
+        ) - self._retention.keys()
+        self._retention |= dict.fromkeys(new) | self._client.tombstone_retention(new)
+        return [
+            topic for topic in new if (kept := self._retention[topic]) is not None and pause > kept
+        ]
+
     def check(self) -> None:
-        """Raises if messages are lost, unless the settings confirm this very loss."""
+        """Raise if messages are lost, unless the settings confirm this very loss."""
         if self.lost and self._settings.confirm_loss != self.token:
             then = "read again from MySQL" if self._settings.snapshot_from else "marked partial"
             more = f", and {len(self.lost) - 1} more alike" if len(self.lost) > 1 else ""

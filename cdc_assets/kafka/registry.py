@@ -2,17 +2,31 @@
 
 import base64
 import json
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.error import HTTPError
 from urllib.parse import quote, unquote, urlsplit
 from urllib.request import Request, urlopen
 
-import fastavro
+import numpy as np
+import pyarrow as pa
 from pydantic import SecretStr
 
 from cdc_assets.errors import CdcError, ConfigError, SourceUnavailable
+from cdc_assets.kafka.formats.columns import content
+from cdc_assets.kafka.messages import Ints
 
+# A zero, and the schema's id in four bytes.
+FRAME_BYTES = 5
 _SECONDS = 30
+# The API's own codes for an unknown subject, version and schema, as against a wrong address.
+_UNKNOWN = (b"40401", b"40402", b"40403")
+
+
+class Registered(NamedTuple):
+    # AVRO, JSON or PROTOBUF.
+    type: str
+    # The schemas that it refers to, each before those that use it, and then its own.
+    texts: list[str]
 
 
 class Registry:
@@ -22,23 +36,29 @@ class Registry:
             raise ConfigError("Write schema_registry as https://user:password@host:8081.")
         self._url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
         self._account = parts.username and unquote(f"{parts.username}:{parts.password or ''}")
-        self._schemas: dict[int, Any] = {}
+        self._answers: dict[str, Any] = {}
 
-    def schema(self, number: int) -> Any:
-        """Fetch the Avro schema of that number, or None if the registry has none."""
-        if number not in self._schemas:
-            found = self._call(f"schemas/ids/{number}")
-            avro = (
-                found and found.get("schemaType", "AVRO") == "AVRO" and not found.get("references")
-            )
-            self._schemas[number] = (
-                fastavro.parse_schema(json.loads(found["schema"])) if avro else None
-            )
-        return self._schemas[number]
+    def schema(self, number: int) -> Registered | None:
+        """Fetch the schema of that id, or None if the registry lacks it."""
+        texts: dict[str, str] = {}
+        seen = set()
+
+        def collect(path: str) -> Any:
+            if path not in self._answers:
+                self._answers[path] = self._call(path)
+            if (found := self._answers[path]) and path not in seen:
+                seen.add(path)
+                for each in found.get("references") or ():
+                    collect(f"{_versions(each['subject'])}/{each['version']}")
+                texts[path] = found["schema"]
+            return found
+
+        found = collect(f"schemas/ids/{number}")
+        return found and Registered(found.get("schemaType") or "AVRO", list(texts.values()))
 
     def register(self, subject: str, schema: object) -> int:
-        path = f"subjects/{quote(subject, safe='')}/versions"
-        return int(self._call(path, {"schema": json.dumps(schema)})["id"])
+        text = json.dumps(schema, separators=(",", ":"))
+        return int(self._call(_versions(subject), {"schema": text})["id"])
 
     def _call(self, path: str, body: object = None) -> Any:
         request = Request(f"{self._url}/{path}", json.dumps(body).encode() if body else None)
@@ -50,12 +70,16 @@ class Registry:
             with urlopen(request, timeout=_SECONDS) as answer:
                 return json.load(answer)
         except HTTPError as error:
-            # The API's own code for an unknown schema, as against a wrong address.
-            if error.code == 404 and b"40403" in error.read():
+            said = error.read() if error.code == 404 and not body else b""
+            if any(code in said for code in _UNKNOWN):
                 return None
+            fix = "Check schema_registry and its account."
+            if error.code == 409:
+                subject = unquote(path.split("/")[1])
+                fix = f"The table has changed in a way that the subject {subject} does not allow. "
+                fix += "Lower its compatibility level, to NONE for any change."
             raise CdcError(
-                f"The schema registry at {self._url} answered {error.code} {error.reason}. "
-                "Check schema_registry, its account, and the subject's compatibility level."
+                f"The schema registry at {self._url} answered {error.code} {error.reason}. {fix}"
             ) from None
         except (OSError, ValueError) as error:
             raise SourceUnavailable(
@@ -63,10 +87,19 @@ class Registry:
             ) from None
 
 
-def framed(number: int) -> bytes:
-    return b"\0" + number.to_bytes(4)
+def _versions(subject: str) -> str:
+    return f"subjects/{quote(subject, safe='')}/versions"
 
 
-def unframed(data: bytes) -> tuple[int | None, bytes]:
-    """Split a message into its schema's number and its record."""
-    return (int.from_bytes(data[1:5]), data[5:]) if len(data) >= 5 and not data[0] else (None, data)
+def frame(number: int) -> bytes:
+    return number.to_bytes(FRAME_BYTES)
+
+
+def schema_ids(values: pa.Array) -> Ints:
+    """Read the id in each message's frame, or -1 if it has none."""
+    data, bounds = content(values)
+    rows = np.flatnonzero(np.diff(bounds) >= FRAME_BYTES)
+    rows = rows[data[bounds[rows]] == 0]
+    found = np.full(len(values), -1)
+    found[rows] = data[bounds[rows, None] + np.arange(1, FRAME_BYTES)].view(">u4")[:, 0]
+    return found

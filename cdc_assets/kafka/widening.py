@@ -2,7 +2,14 @@
 
 from msgspec.structs import replace
 
-from cdc_assets.model.types import BINARY, INTEGER_BITS, MAX_DECIMAL_DIGITS, TEXT, ColumnType
+from cdc_assets.model.types import (
+    BINARY,
+    INTEGER_BITS,
+    MAX_DECIMAL_DIGITS,
+    TEXT,
+    ColumnType,
+    common_decimal,
+)
 
 # The types that values without a declared one are given.
 UNDECIDED = ColumnType("text", length=0)
@@ -29,11 +36,10 @@ def wider(old: ColumnType, new: ColumnType) -> ColumnType:
         return _ANY_BYTES
     was, now = _digits(old), _digits(new)
     if was and now:
-        whole, scale = max(was[0], now[0]), max(was[1], now[1])
-        if not scale and _holds(INTEGER, old) and _holds(INTEGER, new):
+        if not (was[1] or now[1]) and _holds(INTEGER, old) and _holds(INTEGER, new):
             return INTEGER
-        if whole + scale <= MAX_DECIMAL_DIGITS:
-            return ColumnType("decimal", precision=whole + scale, scale=scale)
+        if exact := common_decimal(was, now):
+            return exact
     return DOUBLE if _holds(DOUBLE, old) and _holds(DOUBLE, new) else ANY_TEXT
 
 

@@ -254,6 +254,19 @@ class StreamWriter:
     def note_skipped(self, name: TableName, skipped: Skipped) -> None:
         self._update(name, skipped=(*self.tables[name].skipped, skipped)[-_SKIPS_LISTED:])
 
+    def correct_name(self, old: TableName, new: TableName) -> None:
+        """Change the letter case of a table's name, before it has had any rows. Its id stays."""
+
+        def own(name: TableName) -> TableName:
+            return new if name == old else name
+
+        self.tables[new] = replace(self.tables.pop(old), name=new)
+        self._schemas = {(own(name), at): each for (name, at), each in self._schemas.items()}
+        self._restated = {own(name): each for name, each in self._restated.items()}
+        self._entries = [(own(name), entry) for name, entry in self._entries]
+        self._changed.discard(old)
+        self._changed.add(new)
+
     def forget(self, name: TableName) -> None:
         """Remove a table's state and schemas."""
         table = self.tables.pop(name)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from cdc_assets.model.definition import TableDefinition, TableName
 from cdc_assets.model.stream import DataFile
 
 
@@ -35,6 +36,39 @@ class KafkaState(Struct, frozen=True, omit_defaults=True):
     whole: frozenset[str] = frozenset()
     # The file of what tells a redelivered message, and of what the format's reader remembers.
     recent: str | None = None
+    # Rows have shown that the server keeps table names in lower case, whatever DDL has.
+    lower_case: bool = False
+
+
+class Place(Struct, frozen=True, array_like=True):
+    """Where a message stands in its source's order. See `kafka.ordering.Positions`."""
+
+    position: int
+    log: int
+    server: int
+    ts: int
+    sent: int
+    partition: str
+
+
+class TableOrder(Struct, frozen=True, omit_defaults=True):
+    """The places of what a table has taken in, by which a message is known to be late."""
+
+    # The table had no rows at its last reset, so that `first_row` is the earliest of them all.
+    began_empty: bool = False
+    first_row: Place | None = None
+    # This one outlives a reset: it proves that the producer sends the table's rows.
+    last_row: Place | None = None
+    # The last update or delete.
+    last_removal: Place | None = None
+    # The last TRUNCATE, CREATE, DROP or RENAME, and the table that has the earlier rows now.
+    reset: Place | None = None
+    handed_to: TableName | None = None
+    # The last change of columns, and the last one that gave a column's name to another column.
+    reshaped: Place | None = None
+    name_reused: Place | None = None
+    # The last statement, and its checksum.
+    statement: tuple[Place, int] | None = None
 
 
 class SchemaHistory(Struct, frozen=True, omit_defaults=True):
@@ -51,6 +85,10 @@ class SchemaHistory(Struct, frozen=True, omit_defaults=True):
     sparse: bool = False
     # For a table without a key: by this time of MySQL's, its snapshot had been read.
     read_by: int = 0
+    # The definition that DDL has come to, where the rows have shown other columns than that has.
+    declared: TableDefinition | None = None
+    # The lower-case names of the columns that MySQL has and the producer leaves out.
+    omitted: frozenset[str] = frozenset()
 
 
 class DeadLetters(Struct, frozen=True):

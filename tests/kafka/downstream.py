@@ -2,6 +2,9 @@
 
 import itertools
 import json
+import zlib
+
+import confluent_kafka
 
 from cdc_assets.config import load_config
 from cdc_assets.steps.open import open_lake
@@ -19,6 +22,7 @@ class Downstream:
     def __init__(self, broker, folder, format, top=(), **settings):
         self.broker, self.config_file = broker, folder / "cdc.yaml"
         folder.mkdir(parents=True)
+        self._topics = set()
         self.topic = settings.get("topics") or broker.topic()
         source = {"url": broker.url, "topics": self.topic, "format": format}
         self.settings = {"sources": {"bus": source}}
@@ -35,6 +39,18 @@ class Downstream:
 
         self.broker.send(self.topic, encoded(messages), keys and encoded(keys), partition)
 
+    def deliver(self, records):
+        """Send a producer's records to topics of their own, partitioned by their keys."""
+        producer = confluent_kafka.Producer(
+            {"bootstrap.servers": self.broker.address, "linger.ms": 0}
+        )
+        for topic, key, value in records:
+            name = f"{self.topic.rstrip('*')}{topic}"
+            if name not in self._topics:
+                self._topics.add(self.broker.topic(name=name))
+            producer.produce(name, value, key, partition_of(topic, key))
+        assert not producer.flush(60)
+
     def lake(self):
         return open_lake(load_config(self.config_file), create=True)
 
@@ -42,7 +58,7 @@ class Downstream:
         if messages:
             self.send(*messages, **how)
         report = sync(self.lake())
-        assert len(report.faults) == faults, report.faults
+        assert faults in (None, len(report.faults)), report.faults
         return report
 
     def table(self, name="shop.items"):
@@ -66,6 +82,16 @@ class Downstream:
 
     def reasons(self):
         return [each.reason for each in unreadable(self.lake(), "bus")]
+
+
+def partition_of(topic, key):
+    """Choose one of two partitions. A schema change topic, like Maxwell's, has just one."""
+    return zlib.crc32(key or b"") % 2 if "." in topic else 0
+
+
+def following(broker, folder, format, **settings):
+    """Make a lake for `deliver`."""
+    return Downstream(broker, folder, format, topics=f"{broker.name()}_*", **settings)
 
 
 def canal(kind, *data, old=None, at=0, types=None, key=("id",), table="items", **more):

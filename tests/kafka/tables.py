@@ -58,6 +58,30 @@ DELETE FROM ticks WHERE kind IS NULL LIMIT 1;
 UPDATE ticks SET n = 2 WHERE kind = 'in' LIMIT 2;
 """,
 )
+# Replaces the values that Debezium itself changes, which docs/from-debezium.md lists.
+UNCHANGED_BY_DEBEZIUM = """
+UPDATE numbers SET y = 1999 WHERE y = 0;
+UPDATE numbers SET f = 0.5 WHERE f > 1;
+UPDATE moments SET needed = '2001-01-01', d = '1000-01-01', dt = NULL, d3 = NULL WHERE id = 2;
+UPDATE moments SET ts = NULL WHERE id = 2;
+"""
+DDL = """
+CREATE TABLE n (id INT PRIMARY KEY, v INT);
+INSERT INTO n VALUES (1, 1), (2, 2);
+TRUNCATE n;
+INSERT INTO n VALUES (3, 3), (4, 4);
+ALTER TABLE n ADD w INT NOT NULL DEFAULT 4;
+UPDATE n SET v = 0 WHERE id = 3;
+ALTER TABLE n CHANGE v renamed BIGINT;
+CREATE TABLE n2 LIKE n;
+INSERT INTO n2 SELECT * FROM n WHERE id = 4;
+RENAME TABLE n TO n_old, n2 TO n;
+INSERT INTO n VALUES (5, 1 << 40, 5);
+DROP TABLE n_old, ticks;
+CREATE TABLE ticks (n INT);
+INSERT INTO ticks VALUES (1), (1), (2);
+DELETE FROM ticks WHERE n = 1 LIMIT 1;
+"""
 
 
 def publish_to(pipeline, broker, format, **settings):

@@ -167,3 +167,21 @@ def test_sasl_over_tls_on_both_sides(pipeline, broker):
     publish_to(pipeline, broker, "json", properties={"no.such.thing": "1"})
     with pytest.raises(ConfigError, match=r"no\.such\.thing"):
         check_sink(pipeline.lake(), "bus")
+
+
+def test_pause_longer_than_a_compacted_topic_keeps_tombstones_marks_its_tables(broker, tmp_path):
+    quick = {"delete_retention_ms": "100", "segment_ms": "100", "min_cleanable_dirty_ratio": "0"}
+    topic = broker.topic(cleanup_policy="compact", **quick)
+    lake = Downstream(broker, tmp_path / "lake", "json", topics=topic, table="shop.items", key="id")
+    lake.sync({"id": 1}, keys=["1"])
+    time.sleep(0.2)
+    lake.sync({"id": 2}, keys=["2"])
+    assert not lake.table().incomplete
+    lake.send(None, keys=["1"])
+    deadline = time.monotonic() + 120
+    while any(each.key() == b"1" for each in broker.read(topic)):
+        assert time.monotonic() < deadline
+        lake.send({"id": 3}, keys=["3"])
+        time.sleep(0.3)
+    lake.sync()
+    assert "delete.retention.ms" in str(lake.table().incomplete)

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from cdc_assets.steps.unreadable import unreadable
+from cdc_assets.steps.unreadable import replay, unreadable
 from tests.kafka.downstream import SECOND, debezium, ogg
 
 DECIMAL = {"type": "bytes", "name": "org.apache.kafka.connect.data.Decimal"}
@@ -104,7 +104,7 @@ def test_types_without_a_schema_do_not_depend_on_how_messages_are_batched(source
     assert (
         together.rows()
         == apart.rows()
-        == [(1, None, 1.0, "1", str(2**62)), (2, 2, 0.5, "x", "0.5")]
+        == [(1, None, 1.0, "1", str(2**62), 1), (2, 2, 0.5, "x", "0.5", None)]
     )
 
 
@@ -173,3 +173,49 @@ def test_iso_strings_and_decimals_with_a_scale_of_their_own(source):
     assert list(map(str, *lake.rows())) == [
         *("2024-03-05", "2024-03-05 10:20:30.500000", "10:20:30", "-1.50")
     ]
+
+
+def test_nanoseconds_are_kept_beside_the_value_and_the_year_0_is_a_date(lake):
+    names = {"at": "NanoTimestamp", "t": "NanoTime", "day": "Date"}
+    fields = {name: logical("int64", f"io.debezium.time.{kind}") for name, kind in names.items()}
+    fields["z"] = logical("string", "io.debezium.time.ZonedTimestamp")
+    row = {
+        "at": 1700000000123456700,
+        "t": 1500,
+        "day": -719464,
+        "z": "2024-01-01T00:00:00.1234567Z",
+    }
+    lake.sync(debezium("c", None, row, fields))
+    select = (
+        'SELECT "at", _cdc_raw_at, t, day + INTERVAL 2000 YEAR, _cdc_raw_z FROM shop_changes.items'
+    )
+    assert lake.query(select) == [
+        (
+            datetime(2023, 11, 14, 22, 13, 20, 123456),
+            "2023-11-14 22:13:20.123456700",
+            "00:00:00.0000015",
+            datetime(2000, 3, 5),
+            row["z"],
+        )
+    ]
+
+
+@pytest.mark.parametrize(
+    ("mode", "text"), [("base64", "AQL/"), ("base64-url-safe", "AQL_"), ("hex", "0102ff")]
+)
+def test_bytes_sent_as_text_wait_until_their_encoding_is_set(lake, mode, text):
+    created = {"source": {}, "databaseName": "shop", "ddl": "CREATE TABLE items (b BLOB)"}
+    lake.sync(created, debezium("c", None, {"b": text}, {"b": "string"}), faults=1)
+    assert "set binary" in lake.reasons()[0]
+    lake.configure(binary=mode)
+    replay(lake.lake(), "bus")
+    lake.sync()
+    assert lake.rows() == [(b"\1\2\xff",)]
+
+
+def test_key_in_ddl_comes_before_the_kafka_key(lake):
+    sql = "CREATE TABLE items (id INT PRIMARY KEY, cart INT)"
+    rows = [debezium("c", None, {"id": n, "cart": 7}) for n in (1, 2)]
+    lake.sync({"source": {}, "databaseName": "shop", "ddl": sql})
+    lake.sync(*rows, keys=[{"cart": 7}] * 2)
+    assert lake.rows() == [(1, 7), (2, 7)]

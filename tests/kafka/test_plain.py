@@ -1,9 +1,7 @@
 import io
 import json
-import threading
 from datetime import UTC, date, datetime
 from decimal import Decimal
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import fastavro
 import pytest
@@ -35,33 +33,6 @@ RECORD = {
     "price": Decimal("1" * 27 + ".50"),
     "data": b"\xff",
 }
-
-
-@pytest.fixture
-def registry():
-    schemas = []
-
-    class Registry(BaseHTTPRequestHandler):
-        def do_POST(self):
-            schemas.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.answer(200, {"id": len(schemas)})
-
-        def do_GET(self):
-            found = schemas[int(self.path.rpartition("/")[2]) - 1 :]
-            self.answer(*((200, found[0]) if found else (404, {"error_code": 40403})))
-
-        def answer(self, status, body):
-            self.send_response(status if self.headers["Authorization"] == "Basic dTpwQA==" else 401)
-            self.end_headers()
-            self.wfile.write(json.dumps(body).encode())
-
-        def log_message(self, *_):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Registry) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield f"http://u:p%40@127.0.0.1:{server.server_port}"
-        server.shutdown()
 
 
 def test_json_is_appended_without_a_key(source):
@@ -113,7 +84,7 @@ def test_avro_bare_or_as_a_file(source, tmp_path):
 
 @pytest.mark.parametrize("format", ["json", "avro", "registry"])
 def test_upserts_of_the_sink_read_back(pipeline, mock, registry, format):
-    framing = {"schema_registry": registry} if format == "registry" else {}
+    framing = {"schema_registry": registry.url} if format == "registry" else {}
     lake = follow(pipeline, mock, "avro" if framing else format, mode="upsert", **framing)
     lake.configure(table="shop.items", key="id", columns={"d": "decimal(30,2)"}, **framing)
     pipeline.check(

@@ -1,13 +1,15 @@
-"""Debezium's own messages, and ours with `debezium_defaults`, for the same tables."""
+"""The real producers' messages, and ours with `debezium_defaults`, for the same tables."""
 
 import json
 
 import pytest
 
-from tests.kafka.downstream import Downstream
-from tests.kafka.real_debezium import debezium_on
-from tests.kafka.tables import CHANGES, TABLES, publish_to
+from tests.kafka.downstream import Downstream, following
+from tests.kafka.tables import CHANGES, DDL, TABLES, publish_to
+from tests.kafka.verdicts import verdicts
 from tests.pipeline import assert_equals_source
+from tests.servers.debezium import Debezium, avro
+from tests.servers.maxwell import Maxwell
 
 pytestmark = pytest.mark.jvm
 # The values that Debezium itself changes, which docs/from-debezium.md lists.
@@ -15,6 +17,14 @@ REPAIRED = """
 UPDATE numbers SET y = 1999 WHERE y = 0;
 UPDATE numbers SET f = 0.5 WHERE f > 1;
 UPDATE moments SET d = '0100-01-01' WHERE d = '0001-01-01';
+"""
+ADJUSTED = {"field.name.adjustment.mode": "avro"}
+# And those that Maxwell changes, which docs/from-maxwell.md lists.
+UNCHANGED_BY_MAXWELL = """
+UPDATE numbers SET y = 1999;
+UPDATE moments SET t = '10:00:00', t4 = '23:59:59.1234', d = '1000-01-01';
+UPDATE texts SET g = ST_GeomFromText('LINESTRING(0 0, 1 1)'), j = '"text"' WHERE id = 12;
+UPDATE texts SET g = NULL WHERE id = 11;
 """
 
 
@@ -37,15 +47,16 @@ def comparable(key, value):
 def test_its_messages_load_and_ours_match_them(pipeline, mock):
     publish_to(pipeline, mock, "debezium-json", debezium_defaults=True, partition=0)
     pipeline.run(TABLES + REPAIRED)
-    with debezium_on(pipeline) as (theirs, since):
+    with Debezium(pipeline) as debezium:
+        theirs = debezium.records()["json"]
         pipeline.sync()
         pipeline.run("".join(CHANGES))
-        theirs += since()
+        theirs += debezium.records()["json"]
     pipeline.sync()
     names = [name for (name,) in pipeline.run("SHOW TABLES")]
     for name in names:
         topic = f"{pipeline.database}.{name}"
-        own = [(key, value) for to, key, value in theirs if to == f"main.{topic}".encode()]
+        own = [(key, value) for to, key, value in theirs if to == f"main.{topic}"]
         expected = [comparable(key, value) for key, value in own if key or value]
         actual = [comparable(each.key(), each.value()) for each in mock.read(topic)]
         if name in ("ticks", "pairs"):
@@ -59,3 +70,47 @@ def test_its_messages_load_and_ours_match_them(pipeline, mock):
     for name in names:
         rows = downstream.read(f"{pipeline.database}.{name}")
         assert_equals_source(rows, pipeline.server, pipeline.database, name)
+
+
+def test_our_avro_has_the_rows_and_row_schemas_of_its_own(pipeline, mock, registry):
+    own = {"debezium_defaults": True, "partition": 0, "schema_registry": registry.url}
+    publish_to(pipeline, mock, "debezium-avro", **own)
+    pipeline.run(TABLES + REPAIRED)
+    with Debezium(pipeline, encodings={"avro": avro(registry)}, settings=ADJUSTED) as debezium:
+        theirs = debezium.records()["avro"]
+        pipeline.sync()
+        pipeline.run("".join(CHANGES))
+        theirs += debezium.records()["avro"]
+    pipeline.sync()
+
+    def comparable(key, value):
+        if value is None:
+            return registry.decoded(key)[1], None
+        schema, message = registry.decoded(value)
+        rows = [message[part] for part in ("before", "after", "op")]
+        return registry.decoded(key)[1], rows, schema["fields"][0]["type"][1]["fields"]
+
+    for name in ("numbers", "moments", "seats"):
+        topic = f"{pipeline.database}.{name}"
+        expected = [comparable(key, value) for to, key, value in theirs if to == f"main.{topic}"]
+        assert [comparable(each.key(), each.value()) for each in mock.read(topic)] == expected
+
+
+@pytest.mark.parametrize("positions", ["true", "false"])
+def test_maxwells_rows_bootstraps_and_ddl(pipeline_on, server_of, mock, positions):
+    pipeline = pipeline_on(server_of("5.7"))
+    pipeline.run(
+        "CREATE TABLE older (id INT PRIMARY KEY, s TEXT);\nINSERT INTO older VALUES (1, 'a');"
+    )
+    lake = following(mock, pipeline.folder / "lake2", "maxwell-json")
+    with Maxwell(pipeline, output_ddl="true", output_binlog_position=positions) as maxwell:
+        records = maxwell.bootstrap("older")
+        pipeline.run(TABLES + "".join(CHANGES) + UNCHANGED_BY_MAXWELL)
+        pipeline.run(DDL.replace("TRUNCATE n", "DELETE FROM n"))
+        pipeline.run("RENAME TABLE n TO tmp, seats TO n, tmp TO seats;")
+        records += maxwell.records()
+    lake.deliver(records)
+    lake.sync()
+    found = verdicts(lake, pipeline.server, [pipeline.database])
+    assert found.pop(f"{pipeline.database}.zz") == "flagged"
+    assert found == dict.fromkeys(found, "equal")

@@ -93,3 +93,19 @@ def test_keyless_changes_that_a_snapshot_has_seen_count_once(pipeline, mock):
     pipeline.run("INSERT INTO t VALUES (2);")
     downstream.sync()
     assert_mirrored(pipeline, downstream)
+
+
+@pytest.mark.parametrize("topic", ["{database}.{table}", "{database}.all"])
+def test_debezium_avro_arrives_with_its_keys_and_ddl(pipeline, mock, registry, topic):
+    own = {"schema_registry": registry.url, "schema_topic": f"{pipeline.database}.ddl"}
+    downstream = follow(pipeline, mock, "debezium-avro", topic=topic, mode="upsert", **own)
+    downstream.configure(schema_registry=registry.url)
+    odd = "ALTER TABLE seats ADD `é 1` INT DEFAULT 1, ADD `1st` INT;\nUPDATE seats SET `1st` = id;"
+    for script in (TABLES, *CHANGES, odd):
+        pipeline.run(script)
+        assert_mirrored(pipeline, downstream)
+    for message in mock.read(topic.format(database=pipeline.database, table="texts")):
+        for part in filter(None, (message.key(), message.value())):
+            registry.decoded(part)
+    subjects = {name.removeprefix(pipeline.database) for name in registry.subjects}
+    assert ({".seats-key", ".seats-value"} <= subjects) == ("table" in topic)

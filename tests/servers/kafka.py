@@ -31,12 +31,17 @@ offsets.topic.num.partitions=1
 transaction.state.log.replication.factor=1
 transaction.state.log.min.isr=1
 transaction.state.log.num.partitions=1
-log.cleaner.enable=false
+log.cleaner.backoff.ms=200
+log.cleaner.dedupe.buffer.size=2000000
 log.retention.ms=-1
 log.index.size.max.bytes=1000000
 ssl.keystore.type=PEM
 ssl.keystore.location={folder}/server.pem
-sasl.enabled.mechanisms=PLAIN
+sasl.enabled.mechanisms=PLAIN,OAUTHBEARER
+listener.name.sasl_ssl.oauthbearer.sasl.server.callback.handler.class=TokenCheck
+listener.name.sasl_ssl.oauthbearer.sasl.jaas.config=\
+org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required \
+unsecuredLoginStringClaim_sub="broker";
 listener.name.sasl_ssl.plain.sasl.jaas.config=\
 org.apache.kafka.common.security.plain.PlainLoginModule required user_{user}="{password}";
 """
@@ -55,7 +60,11 @@ class Broker:
         ports = {"port": self.port, "secure": secure, "controller": controller}
         settings = SETTINGS.format(folder=folder, user=USER, password=PASSWORD, **ports)
         (folder / "server.properties").write_text(settings)
-        self._java = ["java", *jvm, QUIET, "-cp", maven.classpath(*JARS)]
+        jars, check = maven.classpath(*JARS), Path(__file__).with_name("TokenCheck.java")
+        subprocess.run(
+            ["javac", "-proc:none", "-cp", jars, "-d", folder / "classes", check], check=True
+        )
+        self._java = ["java", *jvm, QUIET, "-cp", f"{jars}:{folder / 'classes'}"]
         command = ["kafka.tools.StorageTool", "format", "-c", "server.properties"]
         command += ["-t", "q1Sh-9_ISia_zwGINzRvyQ"]
         subprocess.run([*self._java, *command], cwd=folder, check=True, stdout=subprocess.DEVNULL)

@@ -4,6 +4,7 @@ from cdc_assets.kafka import consumer
 from cdc_assets.kafka.client import Cluster
 from tests.kafka.downstream import Downstream
 from tests.servers.kafka import Broker, MockBroker
+from tests.servers.registry import SchemaRegistry
 
 
 @pytest.fixture(scope="session")
@@ -27,6 +28,12 @@ def mock(monkeypatch):
         # Nor do its transactions' markers have a checksum.
         monkeypatch.setitem(consumer._PROPERTIES, "check.crcs", False)
         yield broker
+
+
+@pytest.fixture
+def registry():
+    with SchemaRegistry() as registry:
+        yield registry
 
 
 @pytest.fixture

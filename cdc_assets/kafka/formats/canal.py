@@ -27,7 +27,8 @@ from cdc_assets.kafka.formats.values import Wire, as_text, decode
 from cdc_assets.kafka.formats.writing import at, literal, members, numbers, quoted, sparse, words
 from cdc_assets.kafka.limits import MAX_COLUMNS
 from cdc_assets.kafka.messages import Ints, Mask, Messages, grouped, ints, mask
-from cdc_assets.kafka.redelivery import marks_of
+from cdc_assets.kafka.ordering import OFFSET_BITS
+from cdc_assets.kafka.redelivery import hashes, marks_of
 from cdc_assets.kafka.widening import ANY_TEXT
 from cdc_assets.model.days import now
 from cdc_assets.model.rows import DELETE, INSERT, UPDATE_AFTER
@@ -41,10 +42,11 @@ _FIELDS = {
     **dict.fromkeys(("mysqlType", "pkNames"), "shared"),
     **dict.fromkeys(("data", "old", "_tidb"), "json"),
 }
+_ROLLBACK = 20
 _TRUE = {"true": 1, "1": 1}
 _TYPES = {"insert": INSERT, "init": INSERT, "update": UPDATE_AFTER, "delete": DELETE}
-_TYPES |= {"truncate": TRUNCATE}
-_TYPES |= dict.fromkeys(("query", "xacommit", "xarollback", "tidb_watermark", "mheartbeat"), IDLE)
+_TYPES |= {"truncate": TRUNCATE, "xarollback": _ROLLBACK}
+_TYPES |= dict.fromkeys(("query", "xacommit", "tidb_watermark", "mheartbeat"), IDLE)
 # java.sql.Types, as Canal gives them for a value that is not null.
 _SQL_TYPES = {
     "tinyint": -6,
@@ -80,14 +82,18 @@ class Reader(FormatReader):
             _key_only(found["_tidb"]), "TiCDC found its row too large, and sent only its key"
         )
         parsed.take_times(found["es"])
-        parsed.order = [ints(found["id"]), ints(found["ts"])]
+        # A batch's id counts up until Canal restarts, as a binlog file's number does until a reset.
+        ids, sent_at = ints(found["id"]), np.clip(ints(found["ts"]), 0, 2**42) * 1000
+        position = np.where((ids > 0) & (ids < 2**27), ids << OFFSET_BITS, 0)
+        parsed.positions.set(position, hashes([found["database"]]), sent_at)
+        parsed.order = [ids, sent_at]
         parsed.gtid = pc.if_else(pc.equal(found["gtid"], ""), None, found["gtid"])
         # Sent again after a restart, a message has a new id and ts, but the same GTIDs.
         digits = {name: found[name].cast(pa.string()) for name in ("id", "ts", "es")}
         batch = pc.coalesce(parsed.gtid, join(digits["id"], " ", digits["ts"]))
         content = [found[name] for name in ("database", "table", "type", "sql", "data", "old")]
         known = mask(batch.is_valid())
-        parsed.marks = marks_of(known, [batch, *content, digits["es"]], batched=True)
+        parsed.marks = marks_of(known, [*content, digits["es"]], run=[batch], stream=content[:1])
 
         op, ddl = operations(found["type"], _TYPES), operations(found["isDdl"], _TRUE) > 0
         items = _Rows(found)
@@ -103,10 +109,14 @@ class Reader(FormatReader):
         def name_of(message: int) -> list[str | None]:
             return [found["database"][message].as_py(), found["table"][message].as_py()]
 
-        for message in np.flatnonzero((stated & ddl) | (op == TRUNCATE)).tolist():
+        for message in np.flatnonzero(
+            (stated & ddl & (op != _ROLLBACK)) | (op == TRUNCATE)
+        ).tolist():
             name = self.table(messages.topic(message), *name_of(message))
             said = Notice(message, name.database, found["sql"][message].as_py())
             parsed.notices.append(said if stated[message] else truncation(message, name))
+        for message in np.flatnonzero(op == _ROLLBACK).tolist():
+            parsed.notices.append(Notice(message, "", "XA ROLLBACK", rolls_back=True))
         shape = [found[name] for name in ("database", "table", "mysqlType", "pkNames")]
         named = not found["table"].null_count
         for group in grouped(rows, *shape, *([] if named else [messages.topics()])):
@@ -131,6 +141,7 @@ class Reader(FormatReader):
             parsed.images.append(
                 Images(name, wires, key, holder, ops, cells, lists_all=bool(declared))
             )
+            parsed.images[-1].captured = bool(declared and (ops == INSERT).any())
         return parsed
 
 

@@ -1,8 +1,6 @@
 """Conversions of whole Arrow columns that Arrow itself does not have."""
 
-import binascii
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +8,9 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cdc_assets.kafka.kernels import codings
 from cdc_assets.kafka.messages import Mask, ints, mask
+from cdc_assets.model.arrow import allocate
 
 Conversion = Callable[[pa.Array], pa.Array]
 # What a conversion raises for a value that it cannot take. Arrow's own error is a ValueError.
@@ -77,12 +77,65 @@ def utf8(values: pa.Array) -> pa.Array:
     return pc.utf8_ltrim(text, "\ufeff") if marked else text
 
 
+def written(kernel: Callable[..., int], given: list[Any], count: int, room: int) -> pa.Array:
+    """Run a kernel of `codings`, for binary values of at most `room` bytes in all."""
+    ends, out = np.zeros(count + 1, np.int32), allocate((room,), np.uint8)
+    if kernel(*given, ends, out) < 0:
+        raise ValueError("a value is malformed")
+    return pa.Array.from_buffers(pa.binary(), count, [None, pa.py_buffer(ends), pa.py_buffer(out)])
+
+
+def _recoded(kernel: Callable[..., int], values: pa.Array, growth: int) -> pa.Array:
+    data, bounds = content(values)
+    found = written(kernel, [data, bounds], len(values), growth * (len(data) + len(values)))
+    return only(found, mask(values.is_valid()))
+
+
+def fixed_width(values: npt.NDArray[Any]) -> pa.Array:
+    """Make a binary value of the bytes of each item, or of each row of a matrix."""
+    width = values.nbytes // max(len(values), 1)
+    ends = np.arange(len(values) + 1, dtype=np.int32) * width
+    buffers = [None, pa.py_buffer(ends), pa.py_buffer(values.tobytes())]
+    return pa.Array.from_buffers(pa.binary(), len(values), buffers)
+
+
+def leading(values: pa.Array, width: int) -> npt.NDArray[np.uint8]:
+    """Copy each binary value's first bytes into a row of a matrix, with zeros past its end."""
+    padded = pc.binary_join_element_wise(values.fill_null(b""), bytes(width), b"")
+    return content(pc.binary_slice(padded, 0, width))[0].reshape(len(values), width)
+
+
 def from_base64(text: pa.Array) -> pa.Array:
-    return each(partial(binascii.a2b_base64, strict_mode=True), text, pa.binary())
+    return _recoded(codings.decode_base64, text, 1)
 
 
 def to_base64(values: pa.Array) -> pa.Array:
-    return each(partial(binascii.b2a_base64, newline=False), values, pa.string())
+    return _recoded(codings.encode_base64, values, 2).view(pa.string())
+
+
+def spaced_json(text: pa.Array) -> pa.Array:
+    return _recoded(codings.space_json, text, 2).view(pa.string())
+
+
+def to_unscaled(decimals: pa.Array) -> pa.Array:
+    """Encode each decimal's digits as an integer, as Java's BigInteger.toByteArray does."""
+    width, count = decimals.type.byte_width, len(decimals)
+    data = np.frombuffer(decimals.buffers()[1] or b"", "u1", count * width, decimals.offset * width)
+    found = written(codings.shorten_integers, [data, width], count, len(data))
+    return only(found, mask(decimals.is_valid()))
+
+
+def from_unscaled(values: pa.Array, scale: int) -> pa.Array:
+    """Undo `to_unscaled`, for up to 74 digits."""
+    sizes = pc.min_max(pc.binary_length(values)).as_py()
+    if sizes["min"] == 0 or (sizes["max"] or 0) > 31:
+        raise ValueError("not a decimal")
+    small = (sizes["max"] or 0) < 16 and scale <= 38
+    kind = pa.decimal128(38, scale) if small else pa.decimal256(76, scale)
+    out = allocate((len(values) * kind.byte_width,), np.uint8)
+    codings.widen_integers(*content(values), kind.byte_width, out)
+    found = pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(out)])
+    return only(found, mask(values.is_valid()))
 
 
 def from_latin1(text: pa.Array) -> pa.Array:

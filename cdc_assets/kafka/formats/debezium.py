@@ -1,7 +1,7 @@
-"""Debezium's change events in JSON, with or without their schemas."""
+"""Debezium's change events: in JSON with or without their schemas, or in a registry's formats."""
 
-import json
-from functools import cached_property, lru_cache
+import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cdc_assets.kafka.formats import debezium_types as types
-from cdc_assets.kafka.formats import writing
 from cdc_assets.kafka.formats.cells import Cells
-from cdc_assets.kafka.formats.columns import UNFIT, join, only, utf8
-from cdc_assets.kafka.formats.debezium_types import schema_of
+from cdc_assets.kafka.formats.columns import only
+from cdc_assets.kafka.formats.converters import Payloads
+from cdc_assets.kafka.formats.debezium_types import OWN_VERSION, TABLE_IN_KEY
+from cdc_assets.kafka.formats.debezium_writer import JsonWriter as Writer
 from cdc_assets.kafka.formats.documents import Documents
 from cdc_assets.kafka.formats.reading import (
     IDLE,
-    KEY_ONLY,
     TRUNCATE,
     FormatReader,
     Images,
@@ -28,70 +28,71 @@ from cdc_assets.kafka.formats.reading import (
     row_images,
     truncation,
 )
-from cdc_assets.kafka.formats.values import Wire
-from cdc_assets.kafka.formats.writing import at, literal, members, numbers, quoted, words
-from cdc_assets.kafka.limits import MAX_COLUMNS
 from cdc_assets.kafka.messages import Mask, Messages, grouped, ints, mask
-from cdc_assets.kafka.redelivery import marks_of
-from cdc_assets.model.arrow import arrow_type, typed
-from cdc_assets.model.days import now
+from cdc_assets.kafka.ordering import binlog_positions
+from cdc_assets.kafka.redelivery import hashes, marks_of
 from cdc_assets.model.definition import TableName
 from cdc_assets.model.rows import DELETE, INSERT, UPDATE_AFTER
-from cdc_assets.model.schema import FILE, GTID, POS, SEQ, SOURCE_TS, Column
-from cdc_assets.model.types import MOMENTS, ColumnType
+from cdc_assets.model.types import ColumnType
 
-_OWN_VERSION = "cdc-assets"
-# What Debezium's topic routing adds to a key.
-_TABLE_IN_KEY = "__dbz__physicalTableIdentifier"
+__all__ = ["Reader", "Writer"]
+
 _UNAVAILABLE = ["__debezium_unavailable_value", "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="]
 _OPS = {"c": INSERT, "r": INSERT, "u": UPDATE_AFTER, "d": DELETE, "t": TRUNCATE, "m": IDLE}
 _SOURCE = {
-    **dict.fromkeys(("db", "schema", "table", "version", "snapshot"), "text"),
-    **dict.fromkeys(("gtid", "file", "sequence"), "text"),
+    **dict.fromkeys(("db", "schema", "table", "version", "snapshot", "name"), "text"),
+    **dict.fromkeys(("gtid", "file", "sequence", "server_id"), "text"),
     **dict.fromkeys(("ts_ms", "pos", "row"), "integer"),
 }
 _PAYLOAD = {
     **dict.fromkeys(("op", "ddl", "databaseName", "status"), "text"),
     **dict.fromkeys(("before", "after", "source"), "json"),
-    "ts_ms": "integer",
+    **dict.fromkeys(("ts_ms", "ts_ns"), "integer"),
 }
-_WRAPPER = {"schema": "shared", "payload": "json"}
-# Tombstones, as older converters of Kafka Connect wrote them.
-_NOTHING = ["null", '{"schema":null,"payload":null}']
+_RENAME = re.compile(r"RENAME TABLE (.*)", re.DOTALL)
 
 
 class Reader(FormatReader):
     remembers = True
 
     def coding(self, kind: ColumnType) -> str:
-        as_string = kind.name == "decimal" and self.source.decimals == "string"
-        return "text" if as_string else types.coding(kind)
+        if kind.name == "decimal" and self.source.decimals == "string":
+            return "text"
+        coding = types.coding(kind)
+        return self.source.binary if coding == "base64" and self.source.binary else coding
 
     def parse(self, messages: Messages) -> Parsed:
-        text, parsed = utf8(messages.value), Parsed.of(messages)
-        sent = mask(messages.value.is_valid()) & ~mask(pc.is_in(text, pa.array(_NOTHING)))
-        documents = Documents(text)
-        parsed.require_objects(documents, sent)
-        outer = documents.fields(_WRAPPER)
-        if outer["payload"].null_count < len(text):
-            documents = Documents(pc.coalesce(outer["payload"], text))
-        found = documents.fields(_PAYLOAD)
+        parsed = Parsed.of(messages)
+        values, keys = (self.converter.payloads(each) for each in (messages.value, messages.key))
+        parsed.take_faults(values, keys)
+        sent = mask(messages.value.is_valid()) & ~values.nulls
+        parsed.require_objects(values.documents, sent)
+        found = values.documents.fields(_PAYLOAD)
         source, op = Documents(found["source"]).fields(_SOURCE), operations(found["op"], _OPS)
-        flagged = pc.invert(
-            pc.is_in(source["snapshot"].fill_null("false"), pa.array(["false", ""]))
+        state = source["snapshot"].fill_null("")
+        snapshot = mask(pc.equal(found["op"], "r")) | ~mask(
+            pc.is_in(state, pa.array(["false", ""]))
         )
-        snapshot = mask(pc.equal(found["op"], "r")) | mask(flagged)
-        self._place(parsed, found, source, snapshot)
+        initial = snapshot & mask(pc.not_equal(state, "incremental"))
+        own = mask(pc.equal(source["version"], OWN_VERSION))
+        key_text = only(keys.text, keys.documents.objects)
+        _place(parsed, found, source, op, key_text, snapshot, own)
+        parsed.logs_cascades = bool(own.any())
+        parsed.positions.restarts = initial & ~own
 
         row = pc.if_else(op == DELETE, found["before"], found["after"])
-        keys, key_names = self._keys(messages)
-        row = pc.coalesce(row, only(keys, op == DELETE))
+        if row.null_count:
+            row = pc.coalesce(row, only(key_text, op == DELETE))
         rows = (op >= 0) & (op <= DELETE) & mask(row.is_valid())
         stated = mask(found["ddl"].is_valid())
         parsed.refuse(
-            sent & ~rows & ~stated & (op <= DELETE) & ~_idle(documents, found),
-            "it is no debezium-json: it lacks its row, or an op of c, r, u, d or t",
+            sent & ~rows & ~stated & (op <= DELETE) & ~_idle(values.documents, found),
+            f"it is no {self.source.format}: it lacks its row, or an op of c, r, u, d or t. "
+            "Flattened records are format json or avro",
         )
+        # Debezium itself writes every column that it captures, and DDL for tables that it does not.
+        genuine = mask(source["version"].is_valid()) & ~own
+        self._note_producer(source["version"], genuine, op, stated)
 
         def table_of(message: int) -> TableName:
             names = source["db"][message].as_py(), source["table"][message].as_py()
@@ -104,68 +105,47 @@ class Reader(FormatReader):
             return name if first else TableName(name.database, f"{schema}_{name.table}")
 
         for message in np.flatnonzero(stated | (op == TRUNCATE)).tolist():
-            database = found["databaseName"][message].as_py() or table_of(message).database
-            said = Notice(message, database, found["ddl"][message].as_py(), bool(snapshot[message]))
-            parsed.notices.append(
-                said if stated[message] else truncation(message, table_of(message))
-            )
-        # Debezium itself writes every column, so one that its rows lack is gone.
-        genuine = mask(source["version"].is_valid()) & ~_own(source)
+            notice = truncation(message, table_of(message))
+            if stated[message]:
+                database = found["databaseName"][message].as_py() or notice.database
+                sql = found["ddl"][message].as_py()
+                notice = Notice(
+                    message, database, sql, bool(snapshot[message]), bool(genuine[message])
+                )
+            _add_notice(parsed, notice)
         new, old = Documents(row), Documents(found["before"])
-        bare = genuine & mask(outer["schema"].is_null())
-        columns = only(new.names(), bare) if bare.any() else pa.nulls(len(text), pa.string())
+        bare = genuine & mask(values.schema.is_null()) & mask(found["after"].is_valid())
+        columns = only(new.names(), bare) if bare.any() else pa.nulls(len(op), pa.string())
+        key_names = keys.documents.names()
         names = source["db"], source["schema"], source["table"], messages.topics()
-        for group in grouped(rows, *names, outer["schema"], columns, key_names):
+        for group in grouped(rows, *names, values.schema, columns, key_names):
             first, topic = group[0], messages.topic(group[0])
-            name = table_of(first)
-            self.memory.tables[topic] = (
-                name if self.memory.tables.get(topic, name) == name else None
-            )
+            name, schema = table_of(first), values.schema[first].as_py()
+            known = self.memory.tables.get(topic, name)
+            self.memory.tables[topic] = name if known == name else None
             if not self.source.selects(name):
                 continue
-            if (declared := _wires(outer["schema"][first].as_py())) is None:
+            if (declared := types.row_wires(schema, envelope=True)) is None:
                 parsed.refuse(group, "its schema does not describe a row")
                 continue
             objects = (new, group), (old, group[op[group] == UPDATE_AFTER])
             holder, ops, cells = row_images(parsed, group, op[group], *objects)
             wires, cells = described(_available(cells), declared, len(ops))
+            self.note_defaults(name, wires, cells, own=own[first])
             key = _key(key_names[first].as_py())
-            listed = bool(declared) or columns[first].is_valid
-            images = Images(name, wires, key, holder, ops, cells, listed, listed)
-            images.begins = (
-                bool(snapshot[first]) and source["snapshot"][first].as_py() != "incremental"
-            )
-            parsed.images.append(images)
-        self._tombstones(parsed, messages, only(keys, ~sent & ~self._after_delete(messages, op)))
+            images = Images(name, wires, key, holder, ops, cells, bool(declared), bool(declared))
+            images.begins = bool(initial[first])
+            images.captured = bool(genuine[first] and (declared or bare[first]))
+            parsed.images.append(images.renamed(types.column_names(schema, envelope=True)))
+        orphans = ~sent & ~self._after_delete(messages, op) & keys.documents.objects
+        self._tombstones(parsed, messages, keys, orphans)
         return parsed
 
-    def _place(
-        self, parsed: Parsed, found: dict[str, Any], source: dict[str, Any], snapshot: Mask
-    ) -> None:
-        parsed.take_times(found["ts_ms"])
-        parsed.take_times(source["ts_ms"])
-        parsed.gtid = source["gtid"]
-        file, pos = source["file"].fill_null(""), ints(source["pos"])
-        own = _own(source)
-        sequence = pc.utf8_lpad(only(source["sequence"], own).fill_null(""), 20, "0")
-        ranks = (ints(pc.rank(each, tiebreaker="dense")) for each in (sequence, file))
-        parsed.order = [*ranks, pos, ints(source["row"])]
-        # A snapshot's rows all have one position, and may be equal without being the same.
-        placed = mask(pc.not_equal(file, "")) & (pos > 0) & ~snapshot & ~own
-        content = [found[name] for name in ("op", "before", "after", "ddl")]
-        content += [source[name] for name in ("db", "table", "ts_ms", "file", "pos", "row", "gtid")]
-        parsed.marks = marks_of(placed, [each.cast(pa.string()) for each in content])
-
-    def _keys(self, messages: Messages) -> tuple[pa.Array, pa.Array]:
-        """Read each Kafka key as an object, and list its names."""
-        text = utf8(messages.key)
-        if text.null_count == len(text):
-            return text, text
-        found = Documents(text).fields(_WRAPPER)
-        wrapped = mask(pc.starts_with(found["schema"].dictionary_decode(), "{"))
-        text = pc.if_else(wrapped, found["payload"], text)
-        keys = Documents(text)
-        return only(text, keys.objects), keys.names()
+    def _note_producer(self, versions: pa.Array, genuine: Mask, op: Any, stated: Mask) -> None:
+        if genuine.any():
+            self.memory.version = versions[int(np.flatnonzero(genuine)[-1])].as_py()[:40]
+        self.memory.sends_ddl |= bool(stated.any())
+        self.memory.sends_truncates |= bool((op == TRUNCATE).any())
 
     def _after_delete(self, messages: Messages, op: npt.NDArray[np.int8]) -> Mask:
         after: Mask = np.roll(op == DELETE, 1)
@@ -177,24 +157,72 @@ class Reader(FormatReader):
                 self.memory.deleting.add(name)
         return after
 
-    def _tombstones(self, parsed: Parsed, messages: Messages, keys: pa.Array) -> None:
+    def _tombstones(self, parsed: Parsed, messages: Messages, keys: Payloads, among: Mask) -> None:
         """Add the deletes that only a tombstone tells of, as after compaction."""
-        if keys.null_count == len(keys):
+        if not among.any():
             return
-        documents = Documents(keys)
-        named = documents.fields({_TABLE_IN_KEY: "text"})[_TABLE_IN_KEY]
-        for group in grouped(mask(keys.is_valid()), messages.topics(), named):
-            topic = messages.topic(group[0])
+        named = keys.documents.fields({TABLE_IN_KEY: "text"})[TABLE_IN_KEY]
+        for group in grouped(among, messages.topics(), named, keys.schema):
+            topic, schema = messages.topic(group[0]), keys.schema[group[0]].as_py()
             said = (named[group[0]].as_py() or "").split(".")
             name = TableName(*said[-2:]) if len(said) > 2 else self.memory.tables.get(topic)
             if name and self.source.selects(name):
-                cells = documents.cells(group)[0]
-                cells.pop(_TABLE_IN_KEY, None)
-                wires = dict.fromkeys(cells, KEY_ONLY)
+                cells = keys.documents.cells(group)[0]
+                cells.pop(TABLE_IN_KEY, None)
                 ops = np.full(len(group), DELETE, np.int8)
-                parsed.images.append(Images(name, wires, tuple(cells), group, ops, cells))
+                images = Images(name, types.key_wires(cells, schema), (), group, ops, cells)
+                images.tombstones = True
+                parsed.images.append(images.renamed(types.column_names(schema, envelope=False)))
             elif not name and topic in self.memory.tables:
                 parsed.refuse(group, "it is a tombstone that names none of its topic's tables")
+
+
+def _place(
+    parsed: Parsed,
+    found: dict[str, Any],
+    source: dict[str, Any],
+    op: npt.NDArray[np.int8],
+    keys: pa.Array,
+    snapshot: Mask,
+    own: Mask,
+) -> None:
+    parsed.take_times(found["ts_ms"])
+    parsed.take_times(source["ts_ms"])
+    parsed.gtid = source["gtid"]
+    positions, logs = binlog_positions(source["file"], ints(source["pos"]))
+    if own.any():
+        digits = own & mask(pc.match_substring_regex(source["sequence"], r"^\d{1,18}$"))
+        positions = np.where(own, (ints(only(source["sequence"], digits), -1) + 1), positions)
+        logs = only(logs, ~own)
+    # An incremental snapshot's rows are read at some point near the position that they name.
+    positions = np.where(mask(pc.equal(source["snapshot"], "incremental")), 0, positions)
+    sent = np.clip(ints(found["ts_ms"]), 0, 2**42)
+    parsed.positions.set(positions, hashes([source["name"], logs]), sent * 1000)
+    parsed.positions.server = hashes([source["server_id"]]) * ~(snapshot | own)
+    # A snapshot's DDL comes before its rows. A key's change is a delete and then an insert.
+    row = np.where(mask(found["ddl"].is_valid()) | (op == TRUNCATE), -1, ints(source["row"]))
+    parsed.order = [~snapshot * 1, row, (op != DELETE) * (positions > 0)]
+    # A snapshot's rows all have one position, and may be equal without being the same.
+    placed = (positions > 0) & ~snapshot & ~own
+    content = [found[name] for name in ("op", "before", "after", "ddl")]
+    content += [source[name] for name in ("db", "table", "ts_ms", "row", "gtid")]
+    # All the changes of a compressed transaction have one position.
+    run = [source["name"], source["file"], source["pos"]]
+    sent = ints(found["ts_ns"], sent * 10**6)
+    parsed.marks = marks_of(placed, content, run=run, key=keys, sent=sent)
+
+
+def _add_notice(parsed: Parsed, notice: Notice) -> None:
+    """Add a notice. Debezium splits a RENAME of several tables, which is put together again."""
+    if parsed.notices and (rest := _RENAME.fullmatch(notice.sql)):
+        last, positions = parsed.notices[-1], parsed.positions.position
+        together = positions[last.message] == positions[notice.message] != 0
+        # An equal piece is a redelivery.
+        if together and _RENAME.match(last.sql) and last.database == notice.database:
+            if f" {rest[1]}," not in f"{last.sql},":
+                parsed.notices[-1] = replace(last, sql=f"{last.sql}, {rest[1]}")
+            return
+    parsed.notices.append(notice)
 
 
 def _idle(documents: Documents, found: dict[str, Any]) -> Mask:
@@ -210,12 +238,8 @@ def _idle(documents: Documents, found: dict[str, Any]) -> Mask:
     return empty & (mask(pc.equal(documents.names(), "ts_ms")) | marker | schema)
 
 
-def _own(source: dict[str, Any]) -> Mask:
-    return mask(pc.equal(source["version"], _OWN_VERSION))
-
-
 def _key(names: str | None) -> tuple[str, ...]:
-    return tuple(name for name in (names or "").split("\0") if name not in ("", _TABLE_IN_KEY))
+    return tuple(name for name in (names or "").split("\0") if name not in ("", TABLE_IN_KEY))
 
 
 def _available(cells: Cells) -> Cells:
@@ -224,132 +248,3 @@ def _available(cells: Cells) -> Cells:
         if (unknown := mask(pc.is_in(cell.text, pa.array(_UNAVAILABLE)))).any():
             cell.text, cell.absent = only(cell.text, ~unknown), cell.absent | unknown
     return cells
-
-
-@lru_cache(4096)
-def _wires(schema: str | None) -> dict[str, Wire] | None:
-    if schema is None:
-        return {}
-    try:
-        parts = {each["field"]: each for each in json.loads(schema)["fields"]}
-        fields = (parts.get("after") or parts["before"])["fields"]
-        wires = {each["field"]: types.wire(each) for each in fields}
-        distinct = len({name.lower() for name in wires}) == len(fields) <= MAX_COLUMNS
-    except (*UNFIT, AttributeError):
-        return None
-    return wires if distinct else None
-
-
-class Writer(writing.FormatWriter):
-    @cached_property
-    def _server(self) -> str:
-        return self.sink.server_name or self.target.source
-
-    @cached_property
-    def _prefix(self) -> str:
-        return f"{self._server}.{self.target.name}"
-
-    def literals(self, images: writing.ChangeRows, column: Column) -> pa.Array:
-        return self._literals(column, images.values(column))
-
-    def keys(self, images: writing.ChangeRows) -> pa.Array:
-        key = self.target.schema.key
-        fields: dict[str, Any] = {column.name: self.literals(images, column) for column in key}
-        # As Debezium's own, byte for byte, since its partition is a hash of these bytes.
-        described = [self._field(column, plain=True) for column in key]
-        if self.target.shared and self.sink.upsert:
-            fields[_TABLE_IN_KEY] = literal(self._prefix)
-            described.append(schema_of("string", False, _TABLE_IN_KEY))
-        schema = schema_of("struct", False, fields=described, name=f"{self._prefix}.Key")
-        return join(*self._wrapped(schema, members(fields)))
-
-    def values(self, changes: writing.MessageChanges) -> pa.Array:
-        images, image = changes.images, changes.image
-        objects = self.objects(images)
-        micros = ints(images[SOURCE_TS.name])[image]
-        source = self._source(
-            ts_ms=numbers(micros // 1000),
-            snapshot='"true"' if changes.snapshot else '"false"',
-            sequence=['"', numbers(ints(images[SEQ.name])[image]), '"'],
-            ts_us=numbers(micros),
-            ts_ns=numbers(micros * 1000),
-            gtid=at(quoted(images[GTID.name]), image),
-            file=at(quoted(images[FILE.name].fill_null("")), image),
-            pos=numbers(ints(images[POS.name])[image]),
-            row=numbers(changes.row),
-        )
-        sent = now()
-        payload = {
-            "before": at(objects, changes.before),
-            "after": at(objects, changes.after),
-            "source": source,
-            "transaction": "null",
-            "op": words(changes.kind, "r" if changes.snapshot else "c", "d", "c", "d", "u"),
-            "ts_ms": str(sent // 1000),
-            "ts_us": str(sent),
-            "ts_ns": str(sent * 1000),
-        }
-        return join(*self._wrapped(self._envelope, members(payload)))
-
-    def statement_topic(self) -> str | None:
-        return self.sink.schema_topic
-
-    def statement(self, sql: str, created: bool, seq: int, ts: int) -> tuple[str, str]:
-        source = self._source(ts_ms=str(ts // 1000), sequence=f'"{seq}"')
-        database = {"databaseName": literal(self.target.name.database)}
-        payload = {"source": source, "ts_ms": str(now() // 1000), **database, "ddl": literal(sql)}
-        name = "io.debezium.connector.mysql.SchemaChange"
-        named, ddl = (schema_of("string", True, each) for each in ("databaseName", "ddl"))
-        fields = [types.SOURCE_SCHEMA, schema_of("int64", False, "ts_ms"), named, ddl]
-        key = schema_of("struct", False, fields=[named], name=f"{name}Key")
-        value = schema_of("struct", False, fields=fields, name=f"{name}Value")
-        pieces = self._wrapped(key, members(database)), self._wrapped(value, members(payload))
-        return "".join(pieces[0]), "".join(pieces[1])
-
-    def _source(self, **given: Any) -> list[Any]:
-        fields = {each["field"]: "null" for each in types.SOURCE_FIELDS}
-        fields |= {"version": literal(_OWN_VERSION), "connector": '"mysql"', "snapshot": '"false"'}
-        names = map(literal, (self._server, *self.target.name))
-        fields |= dict(zip(("name", "db", "table"), names, strict=True))
-        return members(fields | {"server_id": "0", "file": '""', "pos": "0", "row": "0"} | given)
-
-    def _wrapped(self, schema: types.Field, payload: list[Any]) -> list[Any]:
-        if not self.sink.schemas:
-            return payload
-        return members({"schema": literal(schema), "payload": payload})
-
-    @cached_property
-    def _envelope(self) -> types.Field:
-        row = [self._field(each, plain=self.sink.debezium_defaults) for each in self.target.columns]
-        fields = [
-            schema_of("struct", True, name, fields=row, name=f"{self._prefix}.Value")
-            for name in ("before", "after")
-        ]
-        block: types.Field = {"fields": types.TRANSACTION_FIELDS, "name": "event.block"}
-        fields += [
-            types.SOURCE_SCHEMA,
-            schema_of("struct", True, "transaction", **block, version=1),
-            schema_of("string", False, "op"),
-            *(schema_of("int64", True, name) for name in ("ts_ms", "ts_us", "ts_ns")),
-        ]
-        return schema_of("struct", False, fields=fields, name=f"{self._prefix}.Envelope", version=2)
-
-    def _field(self, column: Column, *, plain: bool) -> types.Field:
-        """Describe a column. Only a plain one has a default, which Connect would put for NULL."""
-        kind, lossy = self.target.type(column), self.sink.debezium_defaults
-        defined = self.target.schema.definition.columns[self.target.schema.columns.index(column)]
-        optional = defined.nullable or (not plain and kind.name in MOMENTS)
-        found = types.field(kind, optional, lossy=lossy, declared=not plain)
-        if plain and defined.default is not None and not defined.implicit:
-            # A zero date is no value of its type.
-            value = typed(defined, defined.default) or pa.nulls(1, arrow_type(kind.lake))
-            if (default := json.loads(self._literals(column, value)[0].as_py())) is not None:
-                found["default"] = default
-        return found | {"field": column.name}
-
-    def _literals(self, column: Column, values: pa.Array) -> pa.Array:
-        kind, lossy = self.target.type(column), self.sink.debezium_defaults
-        defined = self.target.schema.definition.columns[self.target.schema.columns.index(column)]
-        if lossy and kind.name in MOMENTS and not defined.nullable:
-            values = values.fill_null(pa.scalar(0, values.type))
-        return types.literals(values, kind, lossy)

@@ -1,27 +1,34 @@
 """MySQL's types as the fields of Debezium's schemas, in both directions."""
 
-import base64
+import dataclasses
+import json
 import re
-import struct
-from decimal import Decimal
+from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import replace
 
-from cdc_assets.kafka.formats.columns import each, join, to_base64
+from cdc_assets.kafka.formats.columns import UNFIT, fixed_width, join, leading, only, to_unscaled
+from cdc_assets.kafka.formats.connect_schemas import COLUMN_NAME, DECIMAL, PRECISION, Field
 from cdc_assets.kafka.formats.statements import sizes
 from cdc_assets.kafka.formats.values import Wire, as_text, escaped
-from cdc_assets.kafka.formats.writing import literal, numbers, quoted
-from cdc_assets.kafka.widening import ANY_TEXT, BOOLEAN, DOUBLE
+from cdc_assets.kafka.formats.writing import literal
+from cdc_assets.kafka.limits import MAX_COLUMNS
+from cdc_assets.kafka.messages import ints, mask
+from cdc_assets.kafka.widening import ANY_TEXT, BOOLEAN, DOUBLE, UNDECIDED
+from cdc_assets.model.arrow import from_numpy
 from cdc_assets.model.types import BINARY, GEOMETRY, TEXT, ColumnType
 from cdc_assets.mysql.ddl import parse_column_type
 
-Field = dict[str, Any]
-_DECIMAL = "org.apache.kafka.connect.data.Decimal"
+OWN_VERSION = "cdc-assets"
+# What Debezium's topic routing adds to a key.
+TABLE_IN_KEY = "__dbz__physicalTableIdentifier"
 _DECLARED = "__debezium.source.column."
-_STRINGS = {*TEXT, "decimal", "enum", "set", "json", "uuid", "inet4", "inet6"}
+_STRINGS = {*TEXT, *BINARY, "decimal", "enum", "set", "json", "uuid", "inet4", "inet6"}
 # By Kafka Connect's type: ours, and the others that Debezium sends as it.
 _PLAIN = {
     "int8": (ColumnType("tinyint"), {"tinyint"}),
@@ -107,16 +114,60 @@ def coding(kind: ColumnType) -> str:
     )
 
 
+@lru_cache(4096)
+def row_wires(schema: str | None, *, envelope: bool) -> dict[str, Wire] | None:
+    """Read the columns in the schema of a row, or of an envelope. None if it describes neither."""
+    if schema is None:
+        return {}
+    try:
+        fields = _row_fields(schema, envelope)
+        wires = {each["field"]: wire(each) for each in fields}
+        distinct = len({name.lower() for name in wires}) == len(fields) <= MAX_COLUMNS
+    except (*UNFIT, AttributeError):
+        return None
+    return wires if distinct else None
+
+
+@lru_cache(4096)
+def column_names(schema: str | None, *, envelope: bool) -> dict[str, str]:
+    """Map adjusted field names to their columns' own, where a valid schema tells those."""
+    if not schema or not row_wires(schema, envelope=envelope):
+        return {}
+    names = {
+        each["field"]: str((each.get("parameters") or {}).get(COLUMN_NAME) or each["field"])
+        for each in _row_fields(schema, envelope)
+    }
+    distinct = len({name.lower() for name in names.values()}) == len(names)
+    return {field: name for field, name in names.items() if distinct and field != name}
+
+
+def key_wires(names: Iterable[str], schema: str | None) -> dict[str, Wire]:
+    """Describe a tombstone's key. It is read as the table's type, and never widens that."""
+    declared = row_wires(schema, envelope=False) or {}
+    codings = {name: declared[name].coding if name in declared else "text" for name in names}
+    return {name: Wire(UNDECIDED, coding, inferred=True) for name, coding in codings.items()}
+
+
+def _row_fields(schema: str, envelope: bool) -> list[Field]:
+    fields: list[Field] = json.loads(schema)["fields"]
+    if not envelope:
+        return fields
+    parts = {each["field"]: each for each in fields}
+    return list((parts.get("after") or parts["before"])["fields"])
+
+
 def wire(field: Field) -> Wire:
     """Read a field of a schema. One that is malformed raises what `columns.UNFIT` lists."""
-    found = _wire(field)
+    default = None if field.get("default") is None else literal(field["default"])
+    found = dataclasses.replace(_wire(field), nullable=field.get("optional", True), default=default)
     given = field.get("parameters") or {}
     name, *attributes = str(given.get(_DECLARED + "type", "")).split() or [""]
     size = [str(given[key]) for key in (_DECLARED + "length", _DECLARED + "scale") if key in given]
     sql = f"{name}({','.join(size)})" if size else name
     kind = parse_column_type(" ".join([sql, *attributes])) if name else None
     if kind and kind.name in found.also and (size or kind.name != "decimal"):
-        return Wire(replace(kind, labels=found.type.labels), found.coding)
+        kind = replace(kind, labels=found.type.labels)
+        return dataclasses.replace(found, type=kind, also=frozenset())
     return found
 
 
@@ -126,7 +177,7 @@ def _wire(field: Field) -> Wire:
     if logical == "Decimal":
         # BIGINT UNSIGNED is the only one without a precision.
         scale = int(given.get("scale", 0))
-        precision = int(given.get("connect.decimal.precision", 38 if scale else 20))
+        precision = int(given.get(PRECISION, 38 if scale else 20))
         if not 0 <= scale <= precision <= 100 or not precision:
             raise ValueError("not a decimal")
         kind = ColumnType("decimal", precision=precision, scale=scale)
@@ -157,7 +208,7 @@ def field(kind: ColumnType, optional: bool, *, lossy: bool, declared: bool) -> F
         found["fields"] = [dict(zip(("type", "optional", "field"), p, strict=True)) for p in parts]
     found["optional"] = optional
     if name:
-        found |= {"name": name if name == _DECIMAL else f"io.debezium.{name}", "version": 1}
+        found |= {"name": name if name == DECIMAL else f"io.debezium.{name}", "version": 1}
     if connect == "struct":
         found["doc"] = "Geometry (POINT)" if kind.name == "point" else "Geometry"
     if declared and kind != BOOLEAN:
@@ -173,10 +224,10 @@ def _connect_type(kind: ColumnType, lossy: bool) -> tuple[str, str | None, dict[
         return f"int{_INTEGERS[name][kind.unsigned]}", None, {}
     if name == "bigint":
         precise = kind.unsigned and not lossy
-        return ("bytes", _DECIMAL, {"scale": "0"}) if precise else ("int64", None, {})
+        return ("bytes", DECIMAL, {"scale": "0"}) if precise else ("int64", None, {})
     if name == "decimal":
-        given = {"scale": str(kind.scale or 0), "connect.decimal.precision": str(kind.precision)}
-        return "bytes", _DECIMAL, given
+        given = {"scale": str(kind.scale or 0), PRECISION: str(kind.precision)}
+        return "bytes", DECIMAL, given
     if coded == "bits":
         return "bytes", "data.Bits", {"length": str(kind.length)}
     if coded == "geometry":
@@ -201,49 +252,49 @@ def _connect_type(kind: ColumnType, lossy: bool) -> tuple[str, str | None, dict[
     return connect, logical, {}
 
 
-def literals(values: pa.Array, kind: ColumnType, lossy: bool) -> pa.Array:
-    """Encode values as JSON."""
+def values(stored: pa.Array, kind: ColumnType, lossy: bool) -> pa.Array:
+    """Convert the lake's values to those of the type that `field` gives."""
     coded = coding(kind)
     if coded == "unscaled" and lossy and kind.name == "bigint":
-        return numbers(values.cast(pa.uint64()).view(pa.int64()))
+        return stored.cast(pa.uint64()).view(pa.int64())
     if coded == "unscaled":
-        digits = values.cast(pa.string())
-        values = each(lambda number: _unscaled(number, kind.scale or 0), digits, pa.binary())
-    elif coded == "bits":
-        size = ((kind.length or 1) + 7) // 8
-        values = each(lambda n: n.to_bytes(size, "little"), values.cast(pa.uint64()), pa.binary())
-    elif coded == "geometry":
-        return each(lambda data: _geometry(data, kind), values, pa.string()).fill_null("null")
-    elif kind.name == "time":
-        return numbers(each(_micros, values, pa.int64()))
-    elif kind.name == "timestamp":
-        return quoted(join(pc.replace_substring(as_text(values, kind.scale), " ", "T"), "Z"))
-    elif kind.name == "bit":
-        values = values.cast(pa.bool_())
-    elif kind.name == "date":
-        values = values.view(pa.int32())
-    elif kind.name == "datetime":
-        values = pc.divide(values.view(pa.int64()), 1000 if coded == "millis" else 1)
-    if values.type == pa.binary():
-        return quoted(to_base64(values))
-    return quoted(values) if values.type == pa.string() else numbers(values)
+        wide = stored.type == pa.string()
+        return to_unscaled(stored.cast(pa.decimal256(76, kind.scale or 0)) if wide else stored)
+    if coded == "bits":
+        numbers = stored.cast(pa.uint64()).fill_null(0).to_numpy()
+        data = numbers.view(np.uint8).reshape(-1, 8)[:, : ((kind.length or 1) + 7) // 8]
+        return only(fixed_width(data), mask(stored.is_valid()))
+    if coded == "geometry":
+        return _geometry(stored, kind)
+    if kind.name == "time":
+        return _micros(stored)
+    if kind.name == "timestamp":
+        return join(pc.replace_substring(as_text(stored, kind.scale), " ", "T"), "Z")
+    if kind.name == "bit":
+        return stored.cast(pa.bool_())
+    if kind.name == "date":
+        return stored.view(pa.int32())
+    if kind.name == "datetime":
+        return pc.divide(stored.view(pa.int64()), 1000 if coded == "millis" else 1)
+    return stored
 
 
-def _unscaled(digits: str, scale: int) -> bytes:
-    numerator, denominator = Decimal(digits).as_integer_ratio()
-    number: int = numerator * 10**scale // denominator
-    return number.to_bytes((number + (number < 0)).bit_length() // 8 + 1, signed=True)
+def _micros(times: pa.Array) -> pa.Array:
+    pattern = r"(?P<hours>\d+):(?P<minutes>\d+):(?P<seconds>\d+)\.?(?P<fraction>\d{0,6})"
+    *parts, fraction = pc.extract_regex(times, pattern).flatten()
+    hours, minutes, seconds = map(ints, parts)
+    micros = (hours * 3600 + minutes * 60 + seconds) * 10**6 + ints(pc.utf8_rpad(fraction, 6, "0"))
+    signed = np.where(mask(pc.starts_with(times, "-")), -micros, micros)
+    return only(from_numpy(signed), mask(times.is_valid()))
 
 
-def _micros(time: str) -> int:
-    hours, minutes, seconds = time.lstrip("-").split(":")
-    micros = int((int(hours) * 3600 + int(minutes) * 60 + Decimal(seconds)) * 1_000_000)
-    return -micros if time.startswith("-") else micros
-
-
-def _geometry(data: bytes, kind: ColumnType) -> str:
-    shape: Field = {}
-    if kind.name == "point" and len(data) == 25:
-        shape["x"], shape["y"] = struct.unpack("<dd", data[9:])
-    shape["wkb"] = base64.b64encode(data[4:]).decode()
-    return literal(shape | {"srid": int.from_bytes(data[:4], "little") or None})
+def _geometry(stored: pa.Array, kind: ColumnType) -> pa.Array:
+    """Split MySQL's SRID and WKB. A point's coordinates follow its byte order and its type."""
+    head, parts = leading(stored, 25), {}
+    if kind.name == "point":
+        axes = head[:, 9:].copy().view("<f8")
+        parts = {"x": from_numpy(axes[:, 0]), "y": from_numpy(axes[:, 1])}
+    srid = head[:, :4].copy().view("<i4")[:, 0]
+    parts["wkb"] = pc.binary_replace_slice(stored, 0, 4, b"")
+    parts["srid"] = only(from_numpy(srid), srid != 0)
+    return pa.StructArray.from_arrays(list(parts.values()), list(parts), mask=stored.is_null())

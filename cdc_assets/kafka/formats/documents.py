@@ -3,7 +3,7 @@
 Kernels do this, since DuckDB and Arrow round a number's digits, and take twice as long.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -59,11 +59,15 @@ class Documents:
         That is JSON which many documents have in common, such as a schema, as a dictionary.
         One that is missing or of another type is null.
         """
-        slots = ints(pc.index_in(self._met, from_strings(wanted)), -1).astype(np.int32)
-        rows = np.where(self.objects, np.arange(len(self.objects)), len(self.objects))
-        places = self._places(rows, np.arange(len(slots), dtype=np.int32), slots, len(wanted))[0]
-        pairs = zip(wanted.items(), places, strict=True)
+        pairs = zip(wanted.items(), self._named(wanted), strict=True)
         return {name: self._field(kind, members) for (name, kind), members in pairs}
+
+    def objects_of(self, names: Collection[str]) -> Mask:
+        """Mark the objects that have these members and no others."""
+        found: Mask = self.objects & (self._counts == len(names))
+        if not found.any():
+            return found
+        return found & (self._named(names) >= 0).all(axis=0)
 
     def items(self) -> tuple[pa.Array, Ints]:
         """Get the JSON of all the arrays' items, and how many each document has."""
@@ -120,6 +124,12 @@ class Documents:
         first: dict[str, int] = {}
         codes = [first.setdefault(name.lower(), n) for n, name in enumerate(self._names.distinct)]
         return np.array(codes, np.int32)[self._names.codes]
+
+    def _named(self, names: Collection[str]) -> Int32s:
+        """Find, by name and document, the member of that name or else -1."""
+        slots = ints(pc.index_in(self._met, from_strings(names)), -1).astype(np.int32)
+        rows = np.where(self.objects, np.arange(len(self.objects)), len(self.objects))
+        return self._places(rows, np.arange(len(slots), dtype=np.int32), slots, len(names))[0]
 
     def _members(self, counts: Any) -> Int32s:
         before = np.cumsum(counts) - counts

@@ -12,20 +12,20 @@ from msgspec import Struct
 from cdc_assets.config import Config
 from cdc_assets.config.kafka import KafkaSource
 from cdc_assets.kafka.formats.cells import Cell, Cells
+from cdc_assets.kafka.formats.converters import Converter, Payloads
 from cdc_assets.kafka.formats.documents import Documents
 from cdc_assets.kafka.formats.values import Wire
 from cdc_assets.kafka.limits import MAX_COLUMNS, TOO_DEEP, TOO_LARGE, TooMuch
 from cdc_assets.kafka.messages import Ints, Mask, Messages, ints
-from cdc_assets.kafka.redelivery import Marks
-from cdc_assets.kafka.widening import UNDECIDED
+from cdc_assets.kafka.ordering import Positions
+from cdc_assets.kafka.redelivery import MARK, Marks
 from cdc_assets.model.definition import TableName
+from cdc_assets.model.names import backticks
 from cdc_assets.model.rows import UPDATE_AFTER, UPDATE_BEFORE
 from cdc_assets.model.types import ColumnType
 
 NOT_JSON = "it is not a JSON object in UTF-8"
 NOT_A_ROW = f"its row is no JSON object, names a column twice, or has over {MAX_COLUMNS} columns"
-# A tombstone's key is read as the table's type, and never widens it.
-KEY_ONLY = Wire(UNDECIDED, inferred=True)
 # What a message may be beside a change of a row.
 TRUNCATE, IDLE = 10, 11
 _LAST_MILLISECOND = 253_402_300_799_999
@@ -44,10 +44,21 @@ class Images:
     cells: Cells
     # A column that an image leaves out is NULL. Otherwise that holds only for an insert.
     whole: bool = False
-    # A column that `wires` lacks is gone from the table, if a whole row lacks it.
+    # `wires` is the messages' own schema. A column that it lacks is gone, if a whole row lacks it.
     lists_all: bool = False
     # The table's rows are all to come: these begin a snapshot.
     begins: bool = False
+    # `wires` has each column that the producer captures, which may be fewer than the table has.
+    captured: bool = False
+    # They are deletes that hold only a Kafka key, and mean nothing to a table without a key.
+    tombstones: bool = False
+
+    def renamed(self, names: Mapping[str, str]) -> "Images":
+        """Give some columns other names."""
+        wires = {names.get(name, name): wire for name, wire in self.wires.items()}
+        cells = {names.get(name, name): cell for name, cell in self.cells.items()}
+        key = tuple(names.get(name, name) for name in self.key)
+        return replace(self, wires=wires, cells=cells, key=key)
 
     def __getitem__(self, which: slice | Mask | Ints) -> "Images":
         cells = {name: cell[which] for name, cell in self.cells.items()}
@@ -63,6 +74,19 @@ class Notice:
     sql: str
     # It describes a table as a snapshot found it, and did not run at this point.
     restated: bool = False
+    # Its producer also sends the DDL of tables whose rows it leaves out.
+    unfiltered: bool = False
+    # It undoes a prepared XA transaction, whose rows have been sent.
+    rolls_back: bool = False
+
+
+@dataclass(frozen=True)
+class Bootstrap:
+    """The start or the end of Maxwell's read of a whole table."""
+
+    message: int
+    table: TableName
+    finished: bool
 
 
 @dataclass
@@ -71,17 +95,21 @@ class Parsed:
     source_ts: Ints
     marks: Marks
     gtid: pa.Array
-    # The source's order among messages of one time, as far as they tell it. The first counts most.
+    positions: Positions
+    # The source's order among messages of one position, or else time. The first counts most.
     order: list[Ints] = field(default_factory=list)
     images: list[Images] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
+    bootstraps: list[Bootstrap] = field(default_factory=list)
     # By message, why it cannot be read. A reason never quotes a value.
     faults: dict[int, str] = field(default_factory=dict)
+    # The producer sends the rows that a foreign key's cascade changes, which the binlog lacks.
+    logs_cascades: bool = False
 
     @classmethod
     def of(cls, messages: Messages) -> "Parsed":
-        marks = np.zeros((len(messages), 3), np.uint64)
-        parsed = cls(messages.timestamp, marks, pa.nulls(len(messages), pa.string()))
+        marks, gtid = np.zeros(len(messages), MARK), pa.nulls(len(messages), pa.string())
+        parsed = cls(messages.timestamp, marks, gtid, Positions.unknown(len(messages)))
         parsed.refuse(messages.oversized, TOO_LARGE)
         return parsed
 
@@ -89,6 +117,12 @@ class Parsed:
         chosen = np.flatnonzero(messages) if messages.dtype == np.bool_ else messages
         for message in chosen.tolist():
             self.faults.setdefault(message, reason)
+
+    def take_faults(self, *decoded: Payloads) -> None:
+        """Refuse the messages whose values, and then those whose keys, could not be decoded."""
+        for payloads, subject in zip(decoded, ("", "its key cannot be read: "), strict=False):
+            for messages, reason in payloads.faults:
+                self.refuse(messages, subject + reason)
 
     def require_objects(self, documents: Documents, sent: Mask) -> None:
         self.refuse(documents.too_deep, TOO_DEEP)
@@ -118,6 +152,16 @@ class Memory(Struct, omit_defaults=True):
     schemas: dict[str, str] = {}
     # The partitions whose last message was a delete.
     deleting: set[str] = set()
+    # Debezium's latest version, and what the producer has been seen to send.
+    version: str | None = None
+    sends_ddl: bool = False
+    sends_truncates: bool = False
+    sends_nulls: bool = False
+    # A column whose NULL the converter may have replaced with its default.
+    defaulted: str | None = None
+    # The tables that Maxwell is reading, and its last statement with the tables it has come for.
+    bootstrapping: set[str] = set()
+    statement: tuple[int, set[str]] | None = None
 
 
 class FormatReader(ABC):
@@ -131,6 +175,7 @@ class FormatReader(ABC):
         self.name = name
         self.source = source
         self.memory = memory
+        self.converter = Converter(source.schema_registry)
 
     def read(self, messages: Messages) -> Iterator[tuple[Messages, Parsed]]:
         """Parse messages in as few pieces as fit in memory."""
@@ -154,6 +199,21 @@ class FormatReader(ABC):
     def coding(self, kind: ColumnType) -> str:
         """Name the encoding of a type's values, where the message does not."""
         return "base64" if kind.lake.name == "binary" else "text"
+
+    def note_defaults(
+        self, table: TableName, wires: Mapping[str, Wire], cells: Cells, *, own: bool = False
+    ) -> None:
+        """Watch for Kafka Connect's habit of sending a column's default in the place of NULL."""
+        for name, wire in wires.items():
+            if (
+                wire.nullable
+                and wire.default is not None
+                and not own
+                and not self.memory.sends_nulls
+            ):
+                cell = cells[name]
+                self.memory.sends_nulls = bool(cell.text.null_count > cell.absent.sum())
+                self.memory.defaulted = self.memory.defaulted or f"{table}.{name}"
 
     def table(self, topic: str, database: str | None = None, table: str | None = None) -> TableName:
         """Name the table that a message goes to, given what it says."""
@@ -224,4 +284,4 @@ def operations(words: pa.Array, known: Mapping[str, int]) -> npt.NDArray[np.int8
 
 
 def truncation(message: int, name: TableName) -> Notice:
-    return Notice(message, name.database, f"TRUNCATE TABLE `{name.table.replace('`', '``')}`")
+    return Notice(message, name.database, f"TRUNCATE TABLE {backticks(name.table)}")

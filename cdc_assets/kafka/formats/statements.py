@@ -1,6 +1,7 @@
 """A type as MySQL's SQL has it, and the DDL that leads from one schema to the next."""
 
 from cdc_assets.kafka.formats.writing import Target
+from cdc_assets.model.names import backticks
 from cdc_assets.model.schema import Column, TableSchema
 from cdc_assets.model.types import BINARY, INTEGER_BITS, ColumnType
 
@@ -29,8 +30,8 @@ def sizes(kind: ColumnType) -> list[int]:
 
 def statement(target: Target, previous: TableSchema | None) -> str | None:
     """Make the DDL between two schemas, since the lake keeps none. None if they agree."""
-    table = f"{_name(target.name.database)}.{_name(target.name.table)}"
-    key = ", ".join(_name(column.name) for column in target.schema.key)
+    table = f"{backticks(target.name.database)}.{backticks(target.name.table)}"
+    key = ", ".join(backticks(column.name) for column in target.schema.key)
     if previous is None:
         clauses = [_column(target, column) for column in target.columns]
         clauses += [f"PRIMARY KEY ({key})"] if key else []
@@ -40,11 +41,11 @@ def statement(target: Target, previous: TableSchema | None) -> str | None:
     for index, column in enumerate(target.columns):
         old = before.pop(column.id, None) or before.pop(column.replaces or 0, None)
         if old is None:
-            place = f"AFTER {_name(target.columns[index - 1].name)}" if index else "FIRST"
+            place = f"AFTER {backticks(target.columns[index - 1].name)}" if index else "FIRST"
             clauses.append(f"ADD COLUMN {_column(target, column)}{_default(column)} {place}")
         elif _column(target, old) != _column(target, column):
-            clauses.append(f"CHANGE COLUMN {_name(old.name)} {_column(target, column)}")
-    clauses = [f"DROP COLUMN {_name(column.name)}" for column in before.values()] + clauses
+            clauses.append(f"CHANGE COLUMN {backticks(old.name)} {_column(target, column)}")
+    clauses = [f"DROP COLUMN {backticks(column.name)}" for column in before.values()] + clauses
     was = [column.id for column in previous.key]
     now = target.schema.key
     if len(was) != len(now) or any(
@@ -56,7 +57,7 @@ def statement(target: Target, previous: TableSchema | None) -> str | None:
 
 
 def _column(target: Target, column: Column) -> str:
-    return f"{_name(column.name)} {sql_type(target.type(column))}"
+    return f"{backticks(column.name)} {sql_type(target.type(column))}"
 
 
 def _default(column: Column) -> str:
@@ -65,10 +66,6 @@ def _default(column: Column) -> str:
     if column.type.name in BINARY:
         return f" DEFAULT x'{column.fill}'"
     return f" DEFAULT {column.fill if column.type.name == 'bit' else _string(column.fill)}"
-
-
-def _name(name: str) -> str:
-    return "`" + name.replace("`", "``") + "`"
 
 
 def _string(text: str) -> str:

@@ -7,28 +7,34 @@ from dataclasses import dataclass
 from decimal import Context, Decimal, Inexact, InvalidOperation
 from functools import partial
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from cdc_assets.kafka.formats.cells import Cell
 from cdc_assets.kafka.formats.columns import (
+    Conversion,
     checked,
     each,
+    fixed_width,
     from_base64,
     from_latin1,
+    from_unscaled,
     join,
+    leading,
     only,
+    spaced_json,
 )
-from cdc_assets.kafka.messages import Mask, mask
-from cdc_assets.model.arrow import arrow_type
+from cdc_assets.kafka.formats.documents import Documents
+from cdc_assets.kafka.messages import Mask, ints, mask
+from cdc_assets.model.arrow import arrow_type, from_numpy
 from cdc_assets.model.types import MAX_DECIMAL_DIGITS, MOMENTS, ColumnType
 
 MICROS = {"days": 86_400_000_000, "millis": 1000, "micros": 1}
 _EXACT = Context(prec=200, traps=[Inexact, InvalidOperation])
 _DATE_SHAPE = r"^\d{4}-[01]\d-[0-3]\d( [0-2]\d:[0-5]\d:[0-5]\d(\.\d{1,6})?)?$"
-_MOMENT_RANGE = (-62_135_596_800_000_000, 253_402_300_799_999_999)
+_NANOSECONDS = r"\.\d{6}\d*[1-9]"
+_MOMENT_RANGE = (-62_167_219_200_000_000, 253_402_300_799_999_999)
 
 
 @dataclass(frozen=True)
@@ -42,12 +48,15 @@ class Wire:
     also: frozenset[str] = frozenset()
     # The message says nothing, and the type is a guess from the values.
     inferred: bool = False
+    # Of Debezium's schemas. The default is JSON.
+    nullable: bool = True
+    default: str | None = None
 
 
 @dataclass
 class Values:
     values: pa.Array
-    # The text of zero and impossible dates.
+    # The text of zero and impossible dates, and of times that have more than microseconds.
     raw: pa.Array | None
     # The values that are none of this type.
     bad: Mask | None
@@ -61,14 +70,26 @@ def decode(cell: Cell, kind: ColumnType, coding: str, zone: str) -> Values:
         coded = cell.quoted & ~mask(pc.match_substring(text, "."))
         digits, unfit = checked(partial(_unscaled, kind.scale or 0), only(text, coded))
         text, coding = pc.if_else(coded, digits, text), "text"
+    if coding == "document":
+        # Maxwell sends a JSON column's value as part of the message.
+        strings = each(partial(json.dumps, ensure_ascii=False), only(text, cell.quoted), text.type)
+        text, coding = pc.coalesce(strings, text), "json"
     if coding == "iso":
         # Debezium ends even a date or a wall clock with Z.
         text, coding = pc.ascii_rtrim(text, "Z"), "text"
+    if coding == "nanos" and kind.name in MOMENTS:
+        text, unfit = checked(_nanoseconds, text)
+        coding, zone = "text", "UTC"
+    raw = None
+    if kind.name in MOMENTS and (pc.max(pc.binary_length(text)).as_py() or 0) > 26:
+        raw = only(text, mask(pc.match_substring_regex(text, _NANOSECONDS)))
+        text = pc.replace_substring_regex(text, r"(\.\d{6})\d+", r"\1")
     values, bad = checked(partial(_convert, kind, coding, zone), text)
     if bad is not None and kind.name in MOMENTS:
         impossible = bad & mask(pc.match_substring_regex(text, _DATE_SHAPE))
-        return Values(values, only(text, impossible), bad & ~impossible)
-    return Values(values, None, either(unfit, bad))
+        raw = pc.if_else(impossible, cell.text, raw or pa.nulls(len(text), pa.string()))
+        bad = bad & ~impossible
+    return Values(values, raw if raw and raw.null_count < len(raw) else None, either(unfit, bad))
 
 
 def recast(values: pa.Array, kind: ColumnType) -> Values:
@@ -103,8 +124,8 @@ def as_text(values: pa.Array, scale: int | None = None) -> pa.Array:
 
 def _convert(kind: ColumnType, coding: str, zone: str, text: pa.Array) -> pa.Array:
     target = arrow_type(kind.lake)
-    if coding in ("latin1", "base64"):
-        data = from_latin1(text) if coding == "latin1" else from_base64(text)
+    if coding in _BYTES:
+        data = _BYTES[coding](text)
         return _padded(data, kind.length or 1) if kind.name == "binary" else data
     if coding in MICROS or coding == "nanos":
         return _counted(text, kind, coding)
@@ -115,19 +136,30 @@ def _convert(kind: ColumnType, coding: str, zone: str, text: pa.Array) -> pa.Arr
         labels = {escaped(each): each for each in kind.labels if escaped(each) not in kind.labels}
         return each(lambda label: labels.get(label, label), text, target)
     if coding == "json":
-        return each(_spaced, text, target)
+        # From the binlog, Debezium leaves out the spaces that MySQL prints.
+        documents = Documents(text)
+        return pc.if_else(documents.objects | documents.arrays, spaced_json(text), text)
+    if coding == "members":
+        return each(_members, text, target)
     if coding == "bits":
-        numbers = each(lambda data: int.from_bytes(data, "little"), from_base64(text), pa.uint64())
-        return numbers.cast(target)
+        data = from_base64(text)
+        if (pc.max(pc.binary_length(data)).as_py() or 0) > 8:
+            raise ValueError("over 64 bits")
+        numbers = from_numpy(leading(data, 8).view("<u8")[:, 0])
+        return only(numbers, mask(text.is_valid())).cast(target)
     if coding == "geometry":
-        return each(_geometry, text, target)
+        return _geometry(text)
+    if coding == "wkt":
+        return _from_wkt(text)
+    if coding == "signed":
+        return _wrapped(text).cast(target)
     if coding == "scaled":
         return each(_scaled, text, target)
     if kind.name in MOMENTS:
         return _in_range(_moments(text, kind, zone))
     if kind.name == "bigint" and kind.unsigned and pc.any(pc.starts_with(text, "-")).as_py():
         # By default Debezium sends these in a signed integer's bits.
-        return each(lambda digits: int(digits) % 2**64, text, pa.uint64()).cast(target)
+        return _wrapped(text).cast(target)
     if kind.name == "decimal" or pa.types.is_decimal(target):
         return _decimals(text, kind)
     try:
@@ -142,12 +174,25 @@ def escaped(label: str) -> str:
     return re.sub(r"[,\\]", r"\\\g<0>", label)
 
 
-def _spaced(document: str) -> str:
-    """Format JSON as MySQL does. From the binlog, Debezium leaves out the spaces."""
-    try:
-        return msgspec.json.format(document, indent=0)
-    except msgspec.DecodeError:
-        return document
+def _members(text: str) -> str:
+    """Join a SET's members, which Maxwell sends as an array."""
+    return ",".join(json.loads(text)) if text.startswith("[") else text
+
+
+def _from_url_safe(text: pa.Array) -> pa.Array:
+    return from_base64(pc.replace_substring(pc.replace_substring(text, "-", "+"), "_", "/"))
+
+
+_BYTES: dict[str, Conversion] = {
+    "latin1": from_latin1,
+    "base64": from_base64,
+    "base64-url-safe": _from_url_safe,
+    "hex": lambda text: each(bytes.fromhex, text, pa.binary()),
+}
+
+
+def _nanoseconds(text: pa.Array) -> pa.Array:
+    return text.cast(pa.int64()).view(pa.timestamp("ns")).cast(pa.string())
 
 
 def _padded(data: pa.Array, length: int) -> pa.Array:
@@ -166,10 +211,33 @@ def _labels(kind: ColumnType, coding: str, text: str) -> str:
     return ",".join(label for bit, label in enumerate(kind.labels) if bits >> bit & 1)
 
 
-def _geometry(text: str) -> bytes:
-    shape = dict(json.loads(text))
-    srid = int.to_bytes(shape.get("srid") or 0, 4, "little")
-    return srid + base64.b64decode(shape["wkb"], validate=True)
+def _geometry(text: pa.Array) -> pa.Array:
+    shape = Documents(text).fields({"wkb": "text", "srid": "integer"})
+    srid = ints(shape["srid"])
+    if shape["wkb"].null_count > text.null_count or (srid >> 32).any():
+        raise ValueError("not a geometry")
+    parts = fixed_width(srid.astype("<u4")), from_base64(shape["wkb"])
+    return pc.binary_join_element_wise(*parts, b"")
+
+
+def _wrapped(text: pa.Array) -> pa.Array:
+    """Read unsigned integers of 64 bits, of which the largest may come as negative ones."""
+    negative = mask(pc.starts_with(text, "-"))
+    wrapped = only(text, negative).cast(pa.int64()).view(pa.uint64())
+    return pc.coalesce(wrapped, only(text, ~negative).cast(pa.uint64()))
+
+
+def _from_wkt(text: pa.Array) -> pa.Array:
+    """Convert geometries to MySQL's bytes. Their text has no SRID, so that is 0."""
+    import duckdb
+
+    try:
+        with duckdb.connect() as engine:
+            shapes = engine.from_arrow(pa.table({"wkt": text})).project("ST_AsWKB(wkt::GEOMETRY)")
+            data = shapes.to_arrow_table().column(0).combine_chunks().cast(pa.binary())
+    except duckdb.Error:
+        raise ValueError("not a geometry") from None
+    return pc.binary_join_element_wise(bytes(4), data, b"")
 
 
 def _scaled(text: str) -> str:
@@ -179,7 +247,11 @@ def _scaled(text: str) -> str:
 
 
 def _unscaled(scale: int, text: pa.Array) -> pa.Array:
-    return each(partial(_digits, scale), from_base64(text), pa.string())
+    data = from_base64(text)
+    try:
+        return as_text(from_unscaled(data, scale))
+    except ValueError:
+        return each(partial(_digits, scale), data, pa.string())
 
 
 def _digits(scale: int, data: bytes) -> str:
@@ -215,9 +287,9 @@ def _moments(text: pa.Array, kind: ColumnType, zone: str) -> pa.Array:
     try:
         values = text.cast(parsed)
     except pa.ArrowInvalid:
-        # GoldenGate puts a colon after the date, and nine digits after the seconds.
+        # GoldenGate puts a colon after the date, and a time after a DATE.
         text = pc.replace_substring_regex(text, r"^(.{10}):", r"\1 ")
-        text = pc.replace_substring_regex(text, r"(\.\d{6})0+(\D|$)|^(.{10}) 00:00:00$", r"\1\2\3")
+        text = pc.replace_substring_regex(text, r"^(.{10}) 00:00:00$", r"\1")
         values = text.cast(parsed)
     if values.type == target or zone == "UTC":
         return values.cast(target)
@@ -227,9 +299,11 @@ def _moments(text: pa.Array, kind: ColumnType, zone: str) -> pa.Array:
 def _counted(text: pa.Array, kind: ColumnType, unit: str) -> pa.Array:
     count = text.cast(pa.int64())
     if unit == "nanos":
-        micros = count.view(pa.timestamp("ns")).cast(pa.timestamp("us")).view(pa.int64())
-    else:
-        micros = pc.multiply_checked(count, MICROS[unit])
+        micros = pc.divide(count, 1000)
+        rest = pc.utf8_lpad(from_numpy(np.abs(ints(count)) % 1000).cast(pa.string()), 3, "0")
+        longer = join(_times(micros, 6), pc.utf8_rtrim(rest, "0"))
+        return pc.if_else(pc.equal(rest, "000"), _times(micros, kind.scale), longer)
+    micros = pc.multiply_checked(count, MICROS[unit])
     if kind.name == "time":
         return _times(micros, kind.scale)
     return _in_range(micros.view(pa.timestamp("us"))).cast(arrow_type(kind.lake))
@@ -238,7 +312,7 @@ def _counted(text: pa.Array, kind: ColumnType, unit: str) -> pa.Array:
 def _in_range(values: pa.Array) -> pa.Array:
     ends = pc.min_max(values.cast(pa.timestamp("us")).view(pa.int64())).as_py()
     if not _MOMENT_RANGE[0] <= (ends["min"] or 0) <= (ends["max"] or 0) <= _MOMENT_RANGE[1]:
-        raise ValueError("not in the years 1 to 9999")
+        raise ValueError("not in the years 0 to 9999")
     return values
 
 

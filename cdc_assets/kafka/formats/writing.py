@@ -93,6 +93,13 @@ class MessageChanges:
         return np.where(self.after < 0, self.before, self.after)
 
 
+@dataclass(frozen=True)
+class Encoded:
+    """A part of each message that is in its format already, or null."""
+
+    rows: pa.Array
+
+
 class FormatWriter(ABC):
     # Whether a delete has a message of its own before its tombstone.
     sends_deletes = True
@@ -120,7 +127,7 @@ class FormatWriter(ABC):
 
     def statement(
         self, sql: str, created: bool, seq: int, ts: int
-    ) -> tuple[str | None, str] | None:
+    ) -> tuple[str | bytes | None, str | bytes] | None:
         """Encode the key and value of the message for DDL, if the format has one."""
         return None
 

@@ -8,10 +8,11 @@ from itertools import chain
 from msgspec import Struct
 
 from cdc_assets.config.kafka import KafkaSinkSettings
-from cdc_assets.errors import CdcError, Conflict
+from cdc_assets.errors import Conflict
 from cdc_assets.lake import Lake
 from cdc_assets.sinks.base import POSITIONS, Feed, Position
 from cdc_assets.storage.log import Key
+from cdc_assets.storage.retry import retry
 
 _NAME = Key("name", str)
 # Well below the time after which a broker aborts a transaction.
@@ -57,6 +58,35 @@ def check(lake: Lake, name: str) -> None:
 
 
 def publish(feed: Feed) -> None:
+    def attempt() -> None:
+        try:
+            _deliver(feed)
+        except Conflict:
+            # A new attempt would fence the other run off in its turn, so that one goes first.
+            if not _other_run_finishes(feed):
+                raise
+
+    retry(attempt)
+
+
+def _other_run_finishes(feed: Feed) -> bool:
+    """Wait for as long as the run that has taken over goes on. Tell whether it sent everything."""
+    from cdc_assets.sinks.batches import batches
+
+    assert isinstance(feed.settings, KafkaSinkSettings)
+    seen, deadline = None, 0.0
+    while True:
+        feed.log.refresh()
+        if (positions := dict(feed.log.items(POSITIONS))) != seen:
+            if next(batches(feed, dict(positions), snapshot=feed.settings.snapshot), None) is None:
+                return True
+            seen, deadline = positions, time.monotonic() + 2 * _TRANSACTION_SECONDS
+        elif time.monotonic() > deadline:
+            return False
+        time.sleep(0.1)
+
+
+def _deliver(feed: Feed) -> None:
     from cdc_assets.kafka.client import Cluster
     from cdc_assets.kafka.producer import Transactions
     from cdc_assets.model.kafka import Partition
@@ -100,14 +130,11 @@ def _settle(feed: Feed, sending: _Sending, committed: bool) -> None:
 
 
 def _log(feed: Feed, sending: _Sending | None, reached: dict[str, Position]) -> None:
-    try:
-        with feed.log.begin() as commit:
-            commit.set(_SENDING, sending)
-            for table_id, position in reached.items():
-                commit.set(POSITIONS + table_id, position)
-            commit.commit()
-    except Conflict:
-        raise CdcError("Another run of this sink has taken over, and goes on from here.") from None
+    with feed.log.begin() as commit:
+        commit.set(_SENDING, sending)
+        for table_id, position in reached.items():
+            commit.set(POSITIONS + table_id, position)
+        commit.commit()
 
 
 def _transactional_id(feed: Feed) -> str:

@@ -1,22 +1,26 @@
 """Writing a batch of parsed messages to the streams, in the source's order."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from cdc_assets.kafka.formats.reading import FormatReader, Images, Notice, Parsed
+from cdc_assets.kafka.formats.reading import Bootstrap, FormatReader, Images, Notice, Parsed
 from cdc_assets.kafka.limits import MAX_COLUMNS
 from cdc_assets.kafka.messages import Ints, Mask, Messages, runs
+from cdc_assets.kafka.ordering import Timeline
 from cdc_assets.model.days import now
 from cdc_assets.model.definition import TableName
 from cdc_assets.model.rows import Block, Changes
 from cdc_assets.model.stream import Cause
+from cdc_assets.sources.kafka.cascades import mark_cascades
+from cdc_assets.sources.kafka.columns import matched, names_of
+from cdc_assets.sources.kafka.late_rows import LateRows
 from cdc_assets.sources.kafka.rows import convert, merged, taken
 from cdc_assets.sources.kafka.statements import TopicDdl
-from cdc_assets.sources.kafka.tables import TopicTables
+from cdc_assets.sources.kafka.tables import TopicTables, is_partial
 
 
 @dataclass(eq=False)
@@ -39,40 +43,63 @@ class MessageBatch:
     # Picks the changes that are still wanted, when old messages are replayed.
     wanted: Callable[[Changes], Mask] | None = None
 
-    def write(self, skipped: Mask) -> None:
-        """Write all but these messages. Those that do not fit are added to `parsed.faults`."""
-        self._order = _source_order(self.messages, self.parsed)
+    def write(self, skipped: Mask, unsure: Mask | None = None) -> None:
+        """Write all but these messages. Those that do not fit are added to `parsed.faults`.
+
+        `unsure` are the skipped ones that may not be repeats after all.
+        """
+        parsed = self.parsed
+        self._timeline = Timeline(self.messages, parsed.source_ts, parsed.positions)
+        self._late = LateRows(self.tables, self._timeline)
+        self._order = self._timeline.sorted(parsed.order)
         self._place = np.argsort(self._order)
         self._waiting: dict[_Group, None] = {}
         self._flushed = 0
         skipped = skipped | self._refused()
-        notices = [notice for notice in self.parsed.notices if not skipped[notice.message]]
-        steps: list[tuple[int, Notice | tuple[_Group, int]]] = [
-            (int(self._place[notice.message]), notice) for notice in notices
+        events: list[Notice | Bootstrap] = [*parsed.notices, *parsed.bootstraps]
+        steps: list[tuple[int, Notice | Bootstrap | tuple[_Group, int]]] = [
+            (int(self._place[each.message]), each) for each in events if not skipped[each.message]
         ]
         steps += self._runs(skipped, np.sort([place for place, _ in steps]))
         # The groups that are known to fit their tables.
         fitting: set[_Group] = set()
+        coming = {images.table for images in parsed.images}
         for place, step in sorted(steps, key=lambda step: step[0]):
-            if isinstance(step, Notice):
-                ts = int(self.parsed.source_ts[step.message])
-                ddl = TopicDdl(self.tables, ts)
-                if found := ddl.effects(step):
-                    self._flush(place)
-                    self.tables.writer.advance(min(ts, now()))
+            if isinstance(step, Bootstrap):
+                self._flush(place)
+                self._bootstrap(step)
+            elif isinstance(step, Notice):
+                # Whether a statement is late goes by the rows that have been written.
+                self._flush(place)
+                ddl = TopicDdl(self.tables, step, self._timeline)
+                if found := ddl.effects(coming):
+                    self.tables.writer.advance(min(int(parsed.source_ts[step.message]), now()))
                     ddl.apply(found)
                     fitting.clear()
-                continue
-            group, ts = step
-            self._waiting[group] = None
-            if group not in fitting:
-                version = self._version(group.images.table)
-                fits = self._admit(group.images, ts, place)
-                if version and version != self._version(group.images.table):
-                    fitting.clear()
-                if fits:
-                    fitting.add(group)
+            else:
+                group, newest = step
+                self._waiting[group] = None
+                if group not in fitting:
+                    version = self._version(group.images.table)
+                    fits = self._admit(group.images, newest, place)
+                    if version and version != self._version(group.images.table):
+                        fitting.clear()
+                    if fits:
+                        fitting.add(group)
         self._flush(len(self.messages))
+        if unsure is not None and unsure.any():
+            names = {each.table for each in parsed.images if unsure[each.message].any()}
+            why = "it has no key, and equal rows came at one position: a repeat, or two changes"
+            self.tables.invalidate([name for name in names if not self._has_key(name)], why)
+
+    def _bootstrap(self, step: Bootstrap) -> None:
+        tables, name = self.tables, step.table
+        if not (table := tables.followed(name)):
+            return
+        if step.finished and is_partial(table, Cause.BEGINNING_UNSEEN):
+            tables.writer.set_incomplete(name, None)
+        elif not step.finished and not tables.definition(name).key and not tables.is_empty(name):
+            tables.invalidate([name], "it has no key, so a bootstrap has doubled its rows")
 
     def _version(self, name: TableName) -> int:
         table = self.tables.followed(name)
@@ -84,7 +111,7 @@ class MessageBatch:
         return refused
 
     def _runs(self, skipped: Mask, notices: Ints) -> Iterator[tuple[int, tuple[_Group, int]]]:
-        """Yield each table's runs of alike messages: where each begins, and its newest time."""
+        """Yield each table's runs of alike messages: where each begins, and its last message."""
         by_table: dict[TableName, list[_Group]] = defaultdict(list)
         for images in self.parsed.images:
             kept = np.flatnonzero(~skipped[images.message])
@@ -93,7 +120,6 @@ class MessageBatch:
                 images = images[kept]
             if len(kept):
                 by_table[images.table].append(_Group(images, self._place[images.message]))
-        times = self.parsed.source_ts[self._order]
         for groups in by_table.values():
             place = np.concatenate([group.place for group in groups])
             index = np.repeat(np.arange(len(groups)), [len(group.place) for group in groups])
@@ -102,18 +128,24 @@ class MessageBatch:
             starts = [
                 run.start for run in runs(np.searchsorted(notices, place) * len(groups) + index)
             ]
-            newest = np.maximum.reduceat(times[place], starts).tolist()
-            for at, which, ts in zip(
+            newest = self._order[np.maximum.reduceat(place, starts)].tolist()
+            for at, which, last in zip(
                 place[starts].tolist(), index[starts].tolist(), newest, strict=True
             ):
-                yield at, (groups[which], ts)
+                yield at, (groups[which], last)
 
-    def _admit(self, images: Images, ts: int, place: int) -> bool:
-        name, names = images.table, {name.lower() for name in images.wires}
-        key = self.tables.chosen_key(name) or images.key
-        if self.tables.followed(name):
-            names |= {column.name.lower() for column in self.tables.definition(name).columns}
-            names |= self.tables.history(name).renamed.keys()
+    def _admit(self, images: Images, newest: int, place: int) -> bool:
+        name, tables = images.table, self.tables
+        tables.take_over_twin(name)
+        if not self.wanted and self._late.outdated(name, np.array([newest])).all():
+            return False
+        if images.tombstones and not self._has_key(name):
+            return False
+        names, key = {name.lower() for name in images.wires}, tables.key_for(images)
+        if tables.followed(name):
+            definition, history = tables.definition(name), tables.history(name)
+            names |= names_of(definition) | matched(names, definition, history).keys()
+            names |= history.renamed.keys()
         if not 0 < len(names) <= MAX_COLUMNS:
             reason = f"it would give {name} no columns, or over {MAX_COLUMNS}"
         elif not all(each and "\0" not in each for each in (*names, *name)):
@@ -124,7 +156,8 @@ class MessageBatch:
             topic = self.messages.topic(images.message[0])
             return self.tables.admit(
                 images,
-                ts,
+                self._timeline,
+                newest,
                 ordered=topic in self.ordered,
                 first=topic in self.whole,
                 flush=partial(self._flush, place),
@@ -132,34 +165,68 @@ class MessageBatch:
         self.parsed.refuse(images.message, reason)
         return True
 
+    def _has_key(self, name: TableName) -> bool:
+        tables = self.tables
+        return bool(
+            tables.chosen_key(name) or (tables.followed(name) and tables.definition(name).key)
+        )
+
     def _flush(self, end: int) -> None:
         """Write the rows of the messages before this place."""
         start, self._flushed = self._flushed, end
-        pieces = []
+        pieces, unkeyed = [], set()
+        problems: dict[TableName, str] = {}
         for group in [group for group in self._waiting if group.place[group.written] < end]:
             rows = slice(group.written, int(np.searchsorted(group.place, end)))
             name, group.written = group.images.table, rows.stop
             if rows.stop == len(group.place):
                 del self._waiting[group]
+            images = group.images[rows]
+            if images.tombstones and not self._has_key(name):
+                continue
+            if not self.wanted:
+                problems |= self._late.problems(images)
             if self.tables.followed(name):
-                schema, history = self.tables.writer.schema(name), self.tables.history(name)
-                pieces.append(
-                    convert(group.images[rows], schema, history, self.reader, self.parsed)
-                )
+                if (
+                    not self.wanted
+                    and (outdated := self._late.outdated(name, images.message)).any()
+                ):
+                    images = images[~outdated]
+                if len(images.op):
+                    schema, history = self.tables.writer.schema(name), self.tables.history(name)
+                    pieces.append(convert(images, schema, history, self.reader, self.parsed))
+                    unkeyed |= set() if self._late.by_key(images) else {name}
             elif (table := self.tables.writer.tables.get(name)) and not (
                 table.retired and table.retired.cause is Cause.DROPPED
             ):
-                reason = f"it came after {name} was {table.retired}"
-                self.parsed.refuse(group.images.message[rows], reason)
+                self.parsed.refuse(images.message, f"it came after {name} was {table.retired}")
         if self.parsed.faults:
             refused = self._refused()
             pieces = [taken(piece, ~refused[piece.event]) for piece in pieces]
         if self.wanted:
             pieces = [taken(piece, self.wanted(piece)) for piece in pieces]
         if pieces := [piece for piece in pieces if len(piece.op)]:
-            self._append(pieces, self._order[start:end], start)
+            messages = self._order[start:end]
+            for changes in self._append(pieces, messages, start):
+                by_key = changes.table not in unkeyed or bool(self.wanted)
+                if why := self._late.record(changes, messages[changes.event], by_key=by_key):
+                    problems[changes.table] = why
+                if not self.parsed.logs_cascades:
+                    mark_cascades(self.tables, changes)
+        for name, why in problems.items():
+            self.tables.invalidate(list(filter(self.tables.followed, [self._current(name)])), why)
 
-    def _append(self, pieces: list[Changes], messages: Ints, start: int) -> None:
+    def _current(self, name: TableName) -> TableName:
+        """Follow the renames of a table."""
+        seen = set()
+        while (
+            name not in seen and (table := self.tables.writer.tables.get(name)) and table.renamed_to
+        ):
+            seen.add(name)
+            name = table.renamed_to
+        return name
+
+    def _append(self, pieces: list[Changes], messages: Ints, start: int) -> Sequence[Changes]:
         # A message's images are all in one piece, where they are neighbours.
         counts = np.zeros(len(messages), np.int64)
         for piece in pieces:
@@ -188,14 +255,4 @@ class MessageBatch:
                 self.tables.invalidate(
                     [changes.table], "it has no key, and was read ahead of the topic"
                 )
-
-
-def _source_order(messages: Messages, parsed: Parsed) -> Ints:
-    """Order by the source's time and position, but never against the order of a partition."""
-    stretches = messages.stretches()
-    if len(stretches) < 2:
-        return np.arange(len(messages))
-    rank = np.argsort(np.lexsort([*reversed(parsed.order), parsed.source_ts]))
-    for stretch in stretches:
-        np.maximum.accumulate(rank[stretch], out=rank[stretch])
-    return np.argsort(rank, kind="stable")
+        return block.tables

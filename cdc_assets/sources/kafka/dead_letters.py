@@ -128,8 +128,9 @@ def replay_file(tables: TopicTables, entry: str, file: DeadLetterFile) -> None:
     stored = _stored(lake, file)[0]
     if file.masked:
         stored = _fetched(Cluster(settings), settings.group_of(tables.name), stored)
-    memory = load_recent(lake, load_state(writer.source)).memory
+    memory = load_recent(lake.store, load_state(writer.source)).memory
     memory.deleting = set()
+    tables.unfiltered = memory.version is not None
     reader = format_module(settings.format).Reader(lake.config, tables.name, memory)
     for messages, parsed in reader.read(stored):
         wanted = partial(_not_overtaken, writer, messages, parsed.source_ts, file.seq)

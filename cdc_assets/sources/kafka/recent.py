@@ -6,20 +6,21 @@ from msgspec import Struct
 
 from cdc_assets.errors import DamagedFile
 from cdc_assets.kafka.formats.reading import Memory
-from cdc_assets.lake import Lake
+from cdc_assets.kafka.redelivery import Window
 from cdc_assets.model.kafka import KafkaState
 from cdc_assets.storage import documents
+from cdc_assets.storage.stores import Store
 
 
 class Recent(Struct):
     memory: Memory
-    # By partition, the marks that tell a redelivered message.
-    windows: dict[str, bytes]
+    # By partition, what tells a redelivered message.
+    deliveries: dict[str, Window] = {}
 
 
-def load_recent(lake: Lake, state: KafkaState) -> Recent:
+def load_recent(store: Store, state: KafkaState) -> Recent:
     # Without it a redelivered message is applied again, which a table with a key survives.
     with suppress(DamagedFile):
         if state.recent:
-            return documents.require(lake.store, state.recent, Recent)
-    return Recent(Memory(), {})
+            return documents.require(store, state.recent, Recent)
+    return Recent(Memory())

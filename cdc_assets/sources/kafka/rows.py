@@ -9,14 +9,14 @@ from cdc_assets.kafka.formats.cells import Cell
 from cdc_assets.kafka.formats.reading import FormatReader, Images, Parsed
 from cdc_assets.kafka.formats.statements import sql_type
 from cdc_assets.kafka.formats.values import Values, Wire, decode, either, recast
-from cdc_assets.kafka.messages import Ints, Mask, pick
+from cdc_assets.kafka.messages import Ints, Mask, mask, pick
 from cdc_assets.model.arrow import arrow_type, typed
 from cdc_assets.model.definition import ColumnDefinition
 from cdc_assets.model.kafka import SchemaHistory
 from cdc_assets.model.rows import INSERT, UPDATE_BEFORE, Changes, Rows
 from cdc_assets.model.schema import Column, TableSchema
 from cdc_assets.model.types import ColumnType
-from cdc_assets.sources.kafka.tables import stands_for
+from cdc_assets.sources.kafka.columns import matched, stands_for
 
 
 def convert(
@@ -26,8 +26,8 @@ def convert(
     reader: FormatReader,
     parsed: Parsed,
 ) -> Changes:
-    """Its `event` is each image's message. Messages that do not fit are refused in `parsed`."""
-    names = {history.renamed.get(name.lower(), name.lower()): name for name in images.wires}
+    """Make change rows whose `event` is their message, and refuse those that do not fit."""
+    names = matched(images.wires, schema.definition, history)
     count, key, inserts = len(images.op), schema.definition.key, images.op == INSERT
     rows, missing = Rows([]), np.zeros((count, len(schema.columns)), np.bool_)
     for index, column in enumerate(schema.columns):
@@ -38,6 +38,12 @@ def convert(
         cell, wire = images.cells[name], images.wires[name]
         if column.name in key and cell.absent.any():
             cell = _from_other_image(cell, images)
+        if _is_text_of_bytes(wire, column.type):
+            if not reader.source.binary:
+                reason = f"it has the bytes of {images.table}.{name} as text, so set binary to "
+                reason += "Debezium's binary.handling.mode: base64, base64-url-safe or hex"
+                parsed.refuse(images.message[mask(cell.text.is_valid())], reason)
+            wire = Wire(column.type, reader.source.binary or "base64")
         found = _decode(cell, wire, column.type, history, reader)
         rows.columns.append(found.values)
         if found.raw is not None:
@@ -64,12 +70,19 @@ def convert(
     return changes
 
 
+def _is_text_of_bytes(wire: Wire, kind: ColumnType) -> bool:
+    sent_as_text = wire.coding == "text" and not wire.inferred and kind.lake.name == "binary"
+    return sent_as_text and (kind.name in wire.also or wire.type.lake == kind.lake)
+
+
 def _decode(
     cell: Cell, wire: Wire, kind: ColumnType, history: SchemaHistory, reader: FormatReader
 ) -> Values:
     zone = reader.source.timezone
     if wire.inferred:
-        return decode(cell, kind, reader.coding(kind), zone)
+        return decode(
+            cell, kind, reader.coding(kind) if wire.coding == "text" else wire.coding, zone
+        )
     as_sent = kind.lake.name == "text" and wire.coding == "text" and wire.type.name != "decimal"
     if stands_for(wire, kind, history) or (as_sent and kind.name != "decimal"):
         return decode(cell, kind, wire.coding, zone)
@@ -81,7 +94,7 @@ def _decode(
 
 
 def _filled(column: Column, count: int) -> pa.Array:
-    """A column in a message from before it was added."""
+    """Fill a column in a message from before it was added."""
     defined = ColumnDefinition(column.name, column.type)
     fill = typed(defined, column.fill) if column.fill is not None and not column.mask else None
     return (
@@ -90,7 +103,7 @@ def _filled(column: Column, count: int) -> pa.Array:
 
 
 def _from_other_image(cell: Cell, images: Images) -> Cell:
-    """A key that one of an update's images leaves out has not changed."""
+    """Fill in a key that one of an update's images leaves out, which has not changed."""
     source, before = np.arange(len(images.op)), np.flatnonzero(images.op == UPDATE_BEFORE)
     source[before] += cell.absent[before]
     source[before + 1] -= cell.absent[before + 1]
@@ -114,7 +127,7 @@ def taken(changes: Changes, which: Mask | Ints) -> Changes:
 
 
 def merged(pieces: Sequence[Changes]) -> Changes:
-    """One table's pieces as one, in the order of their ordinals."""
+    """Join one table's pieces, in the order of their ordinals."""
     if len(pieces) == 1:
         return pieces[0]
     columns = zip(*(piece.rows.columns for piece in pieces), strict=True)

@@ -1,12 +1,12 @@
 """One capture of a Kafka source: the reading of its topics for the loop."""
 
 import logging
-from collections import deque
 from collections.abc import Generator, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from copy import deepcopy
 from functools import partial
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -17,7 +17,7 @@ from cdc_assets.kafka.formats import format_module
 from cdc_assets.kafka.formats.reading import FormatReader, Memory, Parsed
 from cdc_assets.kafka.messages import Messages
 from cdc_assets.kafka.offsets import Offsets
-from cdc_assets.kafka.redelivery import Redeliveries
+from cdc_assets.kafka.redelivery import Redeliveries, Window, with_secret
 from cdc_assets.lake import Lake, layout
 from cdc_assets.lake.source_log import SourceLog
 from cdc_assets.lake.stream import Stream
@@ -31,11 +31,13 @@ from cdc_assets.mysql.server import server_clock
 from cdc_assets.sources.base import Source
 from cdc_assets.sources.kafka.batch import MessageBatch
 from cdc_assets.sources.kafka.dead_letters import set_aside
+from cdc_assets.sources.kafka.producers import sample
 from cdc_assets.sources.kafka.recent import Recent, load_recent
 from cdc_assets.sources.kafka.state import STATE, load_state, settings_of
-from cdc_assets.sources.kafka.tables import TopicTables, has_masks
+from cdc_assets.sources.kafka.tables import NO_ROWS_YET, TopicTables, has_masks
 from cdc_assets.sources.loop import CaptureLoop
 from cdc_assets.storage import documents
+from cdc_assets.storage.futures import InFlight
 from cdc_assets.storage.retry import retry
 
 logger = logging.getLogger(__name__)
@@ -74,9 +76,14 @@ class TopicCapture:
         self._reader = self._exits.enter_context(
             TopicReader(self._cluster, settings.group_of(self._name))
         )
+        recent = load_recent(self._lake.store, self._state)
+        tables.unfiltered = recent.memory.version is not None
+        self._paused = began - writer.watermark
         self._prepare(tables)
         if offsets.lag:
-            yield from self._write_messages(tables)
+            yield from self._write_messages(tables, recent)
+        self._check_compaction(tables, offsets.skipped_at_end())
+        self._follow_settings(tables)
         offsets.next |= {each: max(end, offsets.next[each]) for each, end in offsets.end.items()}
         writer.advance(began)
         # A snapshot that this run asked for will show all its messages, so none is replayed.
@@ -88,11 +95,12 @@ class TopicCapture:
     def save(self, tables: TopicTables) -> None:
         attempt = tables.writer.attempt
         if self._memory is not None:
-            recent, self._memory = Recent(self._memory, self._redeliveries.stored()), None
+            recent, self._memory = Recent(self._memory, self._windows()), None
             path = f"{layout.source_log(self._log.id)}/recent/{attempt.unique()}.json"
             self._lake.store.write(attempt.stage(path), documents.encode(recent))
             attempt.delete_after_grace(filter(None, [self._state.recent]))
             self._state = replace(self._state, recent=path)
+        self._state = replace(self._state, lower_case=tables.lower_case)
         if self._state != load_state(self._log):
             attempt.set(STATE, self._state)
         tables.writer.position = self._offsets.position()
@@ -127,7 +135,7 @@ class TopicCapture:
 
     def _prepare(self, tables: TopicTables) -> None:
         """Take in what has happened since the last run, other than messages."""
-        settings, mysql = self._settings, self._settings.snapshot_from
+        settings = self._settings
         live = [table for table in tables.live() if table.described]
         if self._offsets.lost:
             tables.invalidate(
@@ -136,42 +144,85 @@ class TopicCapture:
             self._state = replace(self._state, whole=frozenset())
         waiting = [table.name for table in live if table.repairs and not table.snapshot_request]
         tables.invalidate(waiting, "rows of it awaited repair")
-        if self._state.settings == settings_of(settings):
+        if self._state.settings and self._state.settings != settings_of(settings):
+            tables.deselect(settings.selects)
+            self._state = replace(self._state, whole=frozenset())
+
+    def _follow_settings(self, tables: TopicTables) -> None:
+        """Ask for the snapshots that new settings call for.
+
+        This comes after the messages, which tell the tables and columns that are captured.
+        """
+        settings, mysql, was = self._settings, self._settings.snapshot_from, self._state.settings
+        if was == settings_of(settings):
             return
-        tables.deselect(settings.selects)
         if mysql:
-            had = bool(self._state.settings and self._state.settings[2])
-            names = {table.name for table in live if not had and settings.selects(table.name)}
+            if not tables.unfiltered and settings.format.startswith("debezium"):
+                ends = self._offsets.end
+                tables.unfiltered = bool(
+                    sample(self._lake.config, self._name, self._cluster, ends).version
+                )
+            live = [
+                table for table in tables.live() if table.described and not table.snapshot_request
+            ]
+            names = set() if was and was[2] else {table.name for table in live}
             # The topic may be about only some of the server's tables, and quiet ones never show.
             if any("include" in each.model_fields_set for each in (settings, mysql)):
                 with connect(mysql) as conn:
                     listed = filter(settings.selects, filter(mysql.selects, list_tables(conn)))
                 names |= {name for name in listed if not tables.followed(name)}
+            names |= {table.name for table in live if table.incomplete}
             tables.mirror(names, NEW)
-        whole = self._state.whole if self._state.settings is None else frozenset()
-        self._state = replace(self._state, settings=settings_of(settings), whole=whole)
+        self._state = replace(self._state, settings=settings_of(settings))
 
-    def _write_messages(self, tables: TopicTables) -> Iterator[None]:
-        offsets, recent = self._offsets, load_recent(self._lake, self._state)
-        self._redeliveries = Redeliveries(recent.windows)
+    def _check_compaction(self, tables: TopicTables, topics: set[str]) -> None:
+        """Invalidate the tables of topics whose missing offsets may have been deletes."""
+        for topic in self._offsets.compacted_within(topics, self._paused):
+            places = ((table.name, tables.order(table.name).last_row) for table in tables.live())
+            names = [
+                name
+                for name, place in places
+                if tables.has_had_rows(name)
+                and (not place or place.partition.startswith(f"{topic}:"))
+            ]
+            why = f"{topic} is compacted, and was not read for longer than its delete.retention.ms"
+            tables.invalidate(list(filter(tables.followed, names)), why)
+
+    def _windows(self) -> dict[str, Window]:
+        # A masked value could be guessed from the hash of its message, unless that has a key.
+        guessable = has_masks(self._lake) and not self._lake.config.hash_key
+        return {} if guessable else self._redeliveries.windows
+
+    def _write_messages(self, tables: TopicTables, recent: Recent) -> Iterator[None]:
+        offsets, config = self._offsets, self._lake.config
+        self._redeliveries = Redeliveries(recent.deliveries)
         kind: type[FormatReader] = format_module(self._settings.format).Reader
-        format = kind(self._lake.config, self._name, recent.memory)
+        format = kind(config, self._name, recent.memory)
         with ThreadPoolExecutor(1) as fetching, ThreadPoolExecutor(2) as parsing:
             fetched = _ahead(self._reader.read(dict(offsets.next), offsets.end), fetching)
             for messages, parsed, memory in _parsed(format, fetched, parsing):
                 self._reader.expect(len(parsed.images))
-                if has_masks(self._lake):
-                    # A masked value could be guessed from the hash of its message.
-                    parsed.marks[:] = 0
-                repeats = self._redeliveries.find(messages, parsed.marks, parsed.telling())
+                if memory.version and not tables.unfiltered:
+                    _meet_debezium(tables)
+                marks = parsed.marks
+                if has_masks(self._lake) and config.hash_key:
+                    marks = with_secret(marks, config.hash_key.get_secret_value().encode())
+                repeats, unsure = self._redeliveries.find(messages, marks, parsed.telling())
                 seq, whole = tables.writer.seq, self._state.whole
-                MessageBatch(tables, format, messages, parsed, offsets.ordered, whole).write(
-                    repeats
-                )
+                batch = MessageBatch(tables, format, messages, parsed, offsets.ordered, whole)
+                batch.write(repeats, unsure)
                 set_aside(tables.writer, messages, parsed.faults, seq)
-                offsets.next |= messages.ends()
+                self._check_compaction(tables, offsets.advance(messages))
                 self._memory = memory
                 yield
+
+
+def _meet_debezium(tables: TopicTables) -> None:
+    """Mark the tables that were read from MySQL before the producer was known, and have no rows."""
+    tables.unfiltered = True
+    for table in tables.live():
+        if tables.settings.snapshot_from and not tables.may_load(table.name):
+            tables.writer.set_incomplete(table.name, table.incomplete or NO_ROWS_YET)
 
 
 def _parsed(
@@ -183,18 +234,17 @@ def _parsed(
         # The reader runs ahead of the offsets that its memory is committed with.
         return [(*each, deepcopy(reader.memory)) for each in reader.read(batch)]
 
-    coming: deque[Future[list[_Parsed]]] = deque()
+    coming: InFlight[list[_Parsed]] = InFlight()
     for batch in fetched:
-        full = len(coming) == (1 if reader.remembers else 2)
-        done = coming.popleft().result() if full else []
-        coming.append(pool.submit(parse, batch))
-        yield from done
-    while coming:
-        yield from coming.popleft().result()
+        done = list(coming.take(0 if reader.remembers else 1))
+        coming.add(pool.submit(parse, batch))
+        yield from chain(*done)
+    for each in coming.take():
+        yield from each
 
 
 def _ahead(batches: Iterator[Messages], pool: ThreadPoolExecutor) -> Iterator[Messages]:
-    """Fetches each batch while those before are parsed."""
+    """Fetch each batch while those before are parsed."""
     coming = pool.submit(next, batches, None)
     while (batch := coming.result()) is not None:
         coming = pool.submit(next, batches, None)

@@ -56,22 +56,21 @@ class TopicSource(Source):
             found.backlog = self._offsets(position).lag
             behind = max(0, now() - log.checkpoint.watermark) / 1e6
             found.lag_seconds = behind if found.backlog else 0.0
+        found.warnings = self._blind_spots(log)
         if count := sum(each.count for each in log.dead_letters()):
             found.fault = f"{count} messages could not be read. Run: cdc-assets unreadable"
 
     def check(self, config: Config) -> Findings:
         from cdc_assets.kafka.client import Cluster
-        from cdc_assets.kafka.consumer import TopicReader
         from cdc_assets.mysql.connection import connect
+        from cdc_assets.sources.kafka.producers import blind_spots, sample
 
-        cluster, ends = Cluster(self.settings), self._offsets(None).end
-        earliest = cluster.offsets(ends, "earliest")
-        last = {each: max(earliest[each], ends[each] - 1) for each in ends}
-        with TopicReader(cluster, self.settings.group_of(self.name)) as reader:
-            list(reader.read(last, ends))
+        memory = sample(config, self.name, Cluster(self.settings), self._offsets(None).end)
         if self.server:
             connect(self.server).close()
         yield "ok", "Its topics can be read."
+        for text in blind_spots(self.name, self.settings, memory):
+            yield "warning", text
 
     def verify(
         self, lake: Lake, tables: list[Table], report: VerifyReport, repair: bool, turn: int | None
@@ -87,6 +86,13 @@ class TopicSource(Source):
             else Verdict(table, fault=f"Verifying {table.name} needs snapshot_from in its source.")
             for table in tables
         ]
+
+    def _blind_spots(self, log: SourceLog) -> list[str]:
+        from cdc_assets.sources.kafka.producers import blind_spots
+        from cdc_assets.sources.kafka.recent import load_recent
+
+        memory = load_recent(log.log.store, load_state(log)).memory
+        return list(blind_spots(self.name, self.settings, memory))
 
     def _offsets(self, position: KafkaPosition | None) -> "Offsets":
         from cdc_assets.kafka.client import Cluster

@@ -1,57 +1,69 @@
 """Following each table's definition, from its messages, from DDL, or from MySQL."""
 
 import logging
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from msgspec.structs import replace
 
 from cdc_assets.config.kafka import FORMATS, KafkaSource
 from cdc_assets.kafka.formats.reading import Images
-from cdc_assets.kafka.formats.values import Wire
-from cdc_assets.kafka.widening import INFERRED, UNDECIDED, wider
+from cdc_assets.kafka.ordering import Order, Timeline, is_exact
+from cdc_assets.kafka.widening import UNDECIDED
 from cdc_assets.lake import Lake
 from cdc_assets.lake.source_log import DEAD_LETTERS
 from cdc_assets.lake.writer import StreamWriter
-from cdc_assets.model.definition import ColumnDefinition, Lineage, TableDefinition, TableName
-from cdc_assets.model.kafka import SchemaHistory
-from cdc_assets.model.rows import INSERT
+from cdc_assets.model.definition import Lineage, TableDefinition, TableName
+from cdc_assets.model.kafka import Place, SchemaHistory, TableOrder
+from cdc_assets.model.schema import Mask
 from cdc_assets.model.stream import NEW, Cause, Reason, Table
-from cdc_assets.model.types import ColumnType
 from cdc_assets.mysql.catalog import describe
 from cdc_assets.mysql.connection import connect
 from cdc_assets.mysql.server import server_clock
+from cdc_assets.privacy.masks import configured
+from cdc_assets.sources.kafka.columns import default_of, fitted, is_complete, matched, names_of
+from cdc_assets.sources.kafka.early_masks import early_masks
+from cdc_assets.sources.kafka.state import load_state
 from cdc_assets.sources.tables import SourceTables
 from cdc_assets.storage.log import Key
 
 logger = logging.getLogger(__name__)
 UNSEEN = Reason(Cause.BEGINNING_UNSEEN, "its beginning was not in the topic")
+NO_ROWS_YET = Reason(
+    Cause.NEW,
+    "no row of it has come yet, and Debezium sends DDL also for tables that it leaves out",
+)
 _HISTORIES = Key("schema-history/", SchemaHistory)
+_ORDERS = Key("table-order/", TableOrder)
 
 
 def has_masks(lake: Lake) -> bool:
     return any(each.drop or each.hash for each in lake.config.tables.values())
 
 
-def is_unseen(table: Table) -> bool:
-    return bool(table.incomplete and table.incomplete.cause is Cause.BEGINNING_UNSEEN)
-
-
-def stands_for(wire: Wire, kind: ColumnType, history: SchemaHistory) -> bool:
-    """Whether values on this wire are simply those of the column's type."""
-    if wire.inferred:
-        return kind not in INFERRED
-    scaled = wire.coding != "unscaled" or (wire.type.scale or 0) == (kind.scale or 0)
-    return history.exact and kind.name in wire.also and scaled
+def is_partial(table: Table, cause: Cause) -> bool:
+    return bool(table.incomplete and table.incomplete.cause is cause)
 
 
 class TopicTables(SourceTables):
-    """A Kafka source's tables, each with the history of its columns."""
+    """A Kafka source's tables, each with the history of its columns and the order of its messages.
+
+    A partial table's cause says what would make it whole: for NEW a row, for BEGINNING_UNSEEN its
+    CREATE or snapshot, for ALTERED the DDL that its rows are ahead of, and for UNLOGGED a reset.
+    """
 
     def __init__(self, writer: StreamWriter, name: str, settings: KafkaSource) -> None:
         super().__init__(writer)
         self.name, self.settings = name, settings
         self._histories: dict[TableName, SchemaHistory] = {}
+        self._orders: dict[TableName, TableOrder] = {}
+        state = load_state(writer.source)
+        self.lower_case = state.lower_case
+        # Until this run there was no snapshot_from.
+        self._adopting = bool(state.settings and not state.settings[2])
+        # The producer is Debezium, whose DDL says nothing of which tables it captures.
+        self.unfiltered = False
 
     def replay_dead_letters(self, entry: str) -> None:
         from cdc_assets.sources.kafka.dead_letters import replay_file
@@ -70,102 +82,241 @@ class TopicTables(SourceTables):
         self._histories[name] = replace(self.history(name), **fields)
         self.writer.attempt.set(_HISTORIES + self.writer.tables[name].id, self._histories[name])
 
+    def order(self, name: TableName) -> TableOrder:
+        if name not in self._orders:
+            table = self.writer.tables.get(name)
+            stored = self.writer.source.log.get(_ORDERS + table.id) if table else None
+            self._orders[name] = stored or TableOrder()
+        return self._orders[name]
+
+    def note(self, name: TableName, **fields: Any) -> None:
+        self._orders[name] = replace(self.order(name), **fields)
+        self.writer.attempt.set(_ORDERS + self.writer.tables[name].id, self._orders[name])
+
+    def has_had_rows(self, name: TableName) -> bool:
+        table = self.writer.tables.get(name)
+        return bool(table and (table.changes or self.order(name).last_row))
+
+    def is_empty(self, name: TableName) -> bool:
+        return self.order(name).began_empty and not self.order(name).first_row
+
     def mirrors(self, name: TableName) -> bool:
         """Whether MySQL has the last word on a table's definition."""
-        return bool(
-            self.settings.snapshot_from and self.followed(name) and self.history(name).exact
-        )
+        exact = self.followed(name) and self.history(name).exact
+        return bool(self.settings.snapshot_from and exact and self.may_load(name))
+
+    def may_load(self, name: TableName) -> bool:
+        """Tell whether the producer is known to capture a table, or `include` names it."""
+        mysql = self.settings.snapshot_from
+        named = (*self.settings.include, *(mysql.include if mysql else ()))
+        return not self.unfiltered or self.has_had_rows(name) or str(name) in named
+
+    @cached_property
+    def case_rule(self) -> int | None:
+        """MySQL's lower_case_table_names, if the settings or the server tell it."""
+        rule, mysql = self.settings.lower_case_table_names, self.settings.snapshot_from
+        if rule is not None or not mysql:
+            return rule
+        with connect(mysql) as conn:
+            return int(conn.query("SELECT @@lower_case_table_names")[0][0])
 
     def chosen_key(self, name: TableName) -> tuple[str, ...]:
         return self.writer.lake.config.table(name).key or self.settings.key
 
+    def key_for(self, images: Images, *, newer: bool = True) -> tuple[str, ...]:
+        """Choose a table's key. Kafka's may be any columns, so the one in DDL comes before it."""
+        name = images.table
+        old = self.definition(name).key if self.followed(name) else ()
+        if self.followed(name) and self.history(name).exact and (old or self.unfiltered):
+            return self.chosen_key(name) or old
+        said = self.chosen_key(name) or images.key
+        return said if said and newer else old or said
+
     def admit(
-        self, images: Images, ts: int, *, ordered: bool, first: bool, flush: Callable[[], None]
+        self,
+        images: Images,
+        timeline: Timeline,
+        newest: int,
+        *,
+        ordered: bool,
+        first: bool,
+        flush: Callable[[], None],
     ) -> bool:
-        """Make the table fit some of these images, the newest of which is of `ts`.
+        """Make the table fit some of these images, up to that of the message `newest`.
 
         `ordered`: messages of the same time come in the source's order. `first`: nothing of the
         topic was missed. `flush` writes the rows before them. False if later ones need asking too.
         """
-        name, history = images.table, self.history(images.table)
+        name, place, order = images.table, timeline.place(newest), self.order(images.table)
+        changed = order.reshaped if self.followed(name) else order.reset
+        known = timeline.order(newest, changed)
 
         def later(moment: int) -> bool:
-            return ts > moment or (ts == moment and ordered) or self.mirrors(name)
+            if changed and is_exact(changed) and changed.log == place.log:
+                return known is not Order.BEFORE
+            return place.ts > moment or (place.ts == moment and ordered)
 
+        gone = name in self.writer.tables and not self.followed(name)
+        if gone and not later(self.history(name).since):
+            return False
+        mirrored = self._admit_from_mysql(images, place, current=known is not Order.BEFORE)
+        if mirrored is not None:
+            return mirrored
         if not self.followed(name):
-            if name in self.writer.tables and not later(history.since):
-                return False
-            if not self.settings.snapshot_from or not self.mirror([name], NEW):
-                self._begin(images, ts, whole=first and images.begins)
-                return True
-            history = self.history(name)
-        table = self.writer.tables[name]
-        if first and images.begins and is_unseen(table) and not table.changes:
-            self.writer.set_incomplete(name, None)
-        old = self.definition(name)
-        new, settled = self._fitted(images, old, history, later)
-        if new == old:
-            return settled
-        if self.mirrors(name):
-            # Only MySQL knows what the change did to the rows that were there.
-            self.mirror([name], Reason(Cause.ALTERED, "its columns changed"), if_changed=True)
+            self._begin(images, place, whole=first and images.begins)
             return True
-        was, now = ({column.name.lower() for column in each.columns} for each in (old, new))
-        if was - now or new.key != old.key:
+        table, old, history = self.writer.tables[name], self.definition(name), self.history(name)
+        begins = first and images.begins and not table.changes and not order.last_row
+        if is_partial(table, Cause.NEW) or (begins and is_partial(table, Cause.BEGINNING_UNSEEN)):
+            self.writer.set_incomplete(name, None)
+        key = self.key_for(images, newer=later(history.since))
+        if images.captured and not images.lists_all and self.is_empty(name):
+            # The rows of earlier messages may be waiting still.
             flush()
-        lineage = [Lineage(each.name if each.name.lower() in was else None) for each in new.columns]
-        self.alter(name, new, lineage, ts, guessed=True)
-        return False
+        drops = images.lists_all or (images.captured and self.is_empty(name))
+        new, settled = fitted(images, old, history, key, later, drops=drops)
+        if new != old:
+            flush()
+            self._guess(images, new, place)
+            return False
+        lacking = names_of(old) - matched(images.wires, old, history).keys()
+        stated = images.captured and not drops and is_complete(images, True)
+        if lacking and stated and later(history.since):
+            self.await_ddl(name, f"its rows lack {min(lacking)}, which no DDL has dropped")
+        return settled
+
+    def _admit_from_mysql(self, images: Images, place: Place, *, current: bool) -> bool | None:
+        """Admit images as `admit` does, or return None if MySQL has no say in their table."""
+        name, table = images.table, self.followed(images.table)
+        if not self.settings.snapshot_from:
+            return None
+        sent = images if images.captured and current and is_complete(images, True) else None
+        if not table or (table.incomplete and not self.has_had_rows(name)):
+            if not self.mirror([name], NEW, sent=sent, proven=True):
+                return None
+        elif not self.mirrors(name):
+            return None
+        else:
+            old, history = self.definition(name), self.history(name)
+            new, _ = fitted(images, old, history, old.key, lambda _: True, drops=bool(sent))
+            if new == old:
+                return True
+            # Only MySQL knows what the change did to the rows that were there.
+            reason = Reason(Cause.ALTERED, "its columns changed")
+            if not self.mirror([name], reason, if_changed=True, sent=sent):
+                return None
+        if sent:
+            self.note(name, reshaped=place)
+        return True
+
+    def _guess(self, images: Images, new: TableDefinition, place: Place) -> None:
+        """Change a table's columns by its rows alone."""
+        name, schema = images.table, self.writer.schema(images.table)
+        old, history = schema.definition, self.history(name)
+        added, gone = names_of(new) - names_of(old), names_of(old) - names_of(new)
+        sent, lineage, unknown = matched(images.wires, new, history), [], []
+        for column in new.columns:
+            if column.name.lower() not in added:
+                lineage.append(Lineage(column.name))
+                continue
+            # Only Debezium's own schemas tell a default.
+            fill, told = default_of(images.wires[sent[column.name.lower()]])
+            lineage.append(Lineage(fill=fill if images.captured else None))
+            unknown += [] if told and images.captured and images.whole else [column.name]
+        withheld = early_masks(self.writer, name, names_of(new), sent) if added else {}
+        back = added & history.dropped.keys()
+        self.alter(name, new, lineage, place, withheld=withheld, guessed=True)
+        if added or gone:
+            self.remember(name, declared=history.declared or old)
+        if self.is_empty(name) and not back:
+            return
+        if back:
+            self.remember(name, sparse=True)
+            why = f"rows left out its column {min(back)}, whose earlier values are lost"
+            self.invalidate([name], why)
+        elif added and gone:
+            self.invalidate([name], f"{min(gone)} may have been renamed, and its values are lost")
+        elif unknown and FORMATS[self.settings.format].changes:
+            self.await_ddl(name, f"no DDL has told what its older rows hold in {unknown[0]}")
+
+    def await_ddl(self, name: TableName, why: str) -> None:
+        if not self.writer.tables[name].incomplete:
+            logger.warning("%s is partial: %s.", name, why)
+            self.writer.set_incomplete(name, Reason(Cause.ALTERED, why))
 
     def alter(
         self,
         name: TableName,
         new: TableDefinition,
         lineage: Sequence[Lineage],
-        ts: int,
+        place: Place,
         *,
+        withheld: dict[str, Mask] | None = None,
         guessed: bool = False,
     ) -> None:
         """Give a table its next definition. It is `guessed` if no DDL says so."""
-        history, before = self.history(name), self.writer.schema(name)
+        history, before, ts = self.history(name), self.writer.schema(name), place.ts
         pairs = list(zip(lineage, new.columns, strict=True))
         moved = {origin.was.lower(): column.name.lower() for origin, column in pairs if origin.was}
         added = {column.name.lower() for origin, column in pairs if not origin.was}
-        gone = {
-            column.name.lower(): ts for column in before.columns if column.name.lower() not in moved
-        }
+        gone = dict.fromkeys(names_of(before.definition) - moved.keys(), ts)
         renamed = {was: moved.get(now, now) for was, now in history.renamed.items()} | moved
-        names = {column.name.lower() for column in new.columns}
-        self.define(name, new, lineage, lossless=True)
+        names = names_of(new)
+        self._define(name, new, lineage, withheld or {})
+        dropped = history.dropped | gone
         self.remember(
             name,
             since=max(history.since, ts) if added or not guessed else history.since,
-            dropped={
-                each: at for each, at in (history.dropped | gone).items() if each not in names
-            },
+            dropped={each: at for each, at in dropped.items() if each not in names},
             renamed={was: now for was, now in renamed.items() if was not in names and now in names},
         )
-        if guessed and (back := added & history.dropped.keys()):
-            self.remember(name, sparse=True)
-            self.invalidate(
-                [name], f"rows left out its column {min(back)}, whose earlier values are lost"
-            )
+        if added or gone or any(was != now for was, now in moved.items()):
+            self.note(name, reshaped=self._latest(self.order(name).reshaped, place))
+        taken = added | {now for was, now in moved.items() if was != now}
+        if not guessed and taken & {*dropped, *renamed}:
+            self.note(name, name_reused=place)
         after = self.writer.schema(name)
         carried = {column.replaces or column.id for column in after.columns} | after.ids
         for column in before.columns:
-            if (
-                column.name.lower() in moved
-                and column.id not in carried
-                and column.type != UNDECIDED
-            ):
-                self.invalidate(
-                    [name], f"the earlier values of {column.name} do not fit its new type"
-                )
+            kept = column.name.lower() in moved
+            if kept and column.id not in carried and column.type != UNDECIDED:
+                why = f"the earlier values of {column.name} do not fit its new type"
+                self.invalidate([name], why)
 
-    def create(self, name: TableName, definition: TableDefinition, ts: int) -> None:
-        self.define(name, self.keyed(name, definition))
+    @staticmethod
+    def _latest(stored: Place | None, new: Place) -> Place:
+        ahead = (
+            stored and is_exact(new) and stored.log == new.log and stored.position > new.position
+        )
+        return stored if stored and ahead else new
+
+    def create(
+        self,
+        name: TableName,
+        definition: TableDefinition,
+        place: Place,
+        withheld: dict[str, Mask] | None = None,
+    ) -> None:
+        self._define(name, self.keyed(name, definition), None, withheld or {})
         self._histories[name] = SchemaHistory()
-        self.remember(name, since=ts)
+        self.remember(name, since=place.ts)
+        self.note(name, reshaped=place, name_reused=None)
+
+    def take_over_twin(self, name: TableName) -> None:
+        """Give a table that DDL named with capitals the lower-case name that its rows have."""
+        if name in self.writer.tables or self.case_rule is not None:
+            return
+        for twin in [each.name for each in self.live() if lowered(each.name) == name]:
+            if self.followed(twin) and not self.has_had_rows(twin):
+                self.lower_case = True
+                self._histories[name], self._orders[name] = self.history(twin), self.order(twin)
+                del self._histories[twin], self._orders[twin]
+                self.writer.correct_name(twin, name)
+                # The masks of cdc.yaml may be for this name only.
+                definition = self.definition(name)
+                lineage = [Lineage(column.name) for column in definition.columns]
+                self.define(name, self.keyed(name, definition), lineage, lossless=True)
+                return
 
     def keyed(self, name: TableName, definition: TableDefinition) -> TableDefinition:
         """Give a definition the key of cdc.yaml, if it has those columns."""
@@ -173,81 +324,117 @@ class TopicTables(SourceTables):
         key = [named.get(column.lower(), "") for column in self.chosen_key(name)]
         return replace(definition, key=tuple(key)) if key and all(key) else definition
 
+    def empty(self, name: TableName, reason: Reason, renamed_to: TableName | None = None) -> None:
+        super().empty(name, reason, renamed_to)
+        self.note(name, began_empty=True, first_row=None, last_removal=None)
+
+    def resnapshot(
+        self, name: TableName, reason: Reason, renamed_from: TableName | None = None
+    ) -> None:
+        super().resnapshot(name, reason, renamed_from)
+        self.note(name, began_empty=False, last_removal=None)
+
     def invalidate(self, names: Collection[TableName], why: str) -> None:
         """Read tables again, or mark them incomplete: the messages do not tell all their rows."""
         reason = Reason(Cause.UNLOGGED, why)
         read = self.mirror(names, reason) if self.settings.snapshot_from else set()
         for name in names:
-            if name not in read and (table := self.followed(name)) and not table.incomplete:
+            table = self.followed(name)
+            if name not in read and table and not is_partial(table, Cause.UNLOGGED):
                 logger.warning("%s is partial: %s.", name, reason)
                 self.writer.set_incomplete(name, reason)
 
     def mirror(
-        self, names: Collection[TableName], reason: Reason, *, if_changed: bool = False
+        self,
+        names: Collection[TableName],
+        reason: Reason,
+        *,
+        if_changed: bool = False,
+        sent: Images | None = None,
+        proven: bool = False,
     ) -> set[TableName]:
-        """Take the tables as MySQL has them now, and ask for snapshots. Returns those it has."""
+        """Take the tables as MySQL has them now, and ask for snapshots. Returns those it has.
+
+        `sent` has just the columns that the producer captures. `proven`: rows of them have come.
+        """
         assert self.settings.snapshot_from
-        if not names:
+        if not (names := [name for name in names if proven or self.may_load(name)]):
             return set()
         with connect(self.settings.snapshot_from) as conn:
             found, clock = describe(conn, names), server_clock(conn)
-        for name, described in found.items():
-            definition = self.keyed(name, described)
+        config = self.writer.lake.config
+        # The masked tables come first, since the others may be copies of them.
+        for name in sorted(found, key=lambda name: not configured(config, name)):
+            whole, omitted = self.keyed(name, found[name]), self.history(name).omitted
+            if sent:
+                omitted = frozenset(
+                    names_of(whole) - matched(sent.wires, whole, SchemaHistory()).keys()
+                )
+            elif self._has_captured_columns(name):
+                had = matched(names_of(self.definition(name)), whole, SchemaHistory())
+                omitted = frozenset(names_of(whole) - had.keys())
+            omitted &= names_of(whole) - {column.lower() for column in whole.key}
+            definition = _without(whole, omitted)
             same = self.followed(name) and _columns(self.definition(name)) == _columns(definition)
             if not (same and if_changed):
+                told = reason.cause is Cause.CREATED or name in self.mask_origins
+                withheld = {} if told else early_masks(self.writer, name, names_of(definition))
                 self.resnapshot(name, reason)
-                self.define(name, definition)
+                self._define(name, definition, None, withheld)
             self.remember(name, since=clock, exact=True, dropped={}, renamed={})
+            self.remember(name, omitted=omitted, declared=whole if omitted else None)
         return set(found)
 
-    def _begin(self, images: Images, ts: int, *, whole: bool) -> None:
+    def _has_captured_columns(self, name: TableName) -> bool:
+        """Tell whether Debezium's rows alone have given a table its columns so far."""
+        table = self.followed(name) if self._adopting and self.unfiltered else None
+        return bool(table and table.changes and not table.snapshot_request)
+
+    def _define(
+        self,
+        name: TableName,
+        definition: TableDefinition,
+        lineage: Sequence[Lineage] | None,
+        withheld: Mapping[str, Mask],
+    ) -> None:
+        """Define a table, with masks for the columns that may be copies of masked ones."""
+        self.writer.define(
+            name,
+            definition,
+            lineage,
+            masks_from=self.mask_origins.pop(name, name),
+            arriving=self.arriving.get(name),
+            lossless=lineage is not None,
+            confirmed=withheld,
+        )
+
+    def _begin(self, images: Images, place: Place, *, whole: bool) -> None:
         name, known = images.table, self.writer.tables.get(images.table)
-        definition, _ = self._fitted(images, TableDefinition(()), SchemaHistory(), lambda _: True)
-        self.create(name, definition, ts)
-        if not known or not known.schema:
-            self.writer.empty(name, NEW)
+        nothing = TableDefinition(()), SchemaHistory()
+        definition, _ = fitted(images, *nothing, self.key_for(images), lambda _: True, drops=False)
         plain = not FORMATS[self.settings.format].changes
+        # A table that is in the producer's first snapshot was there before any DDL.
+        told = plain or whole or name in self.mask_origins
+        withheld = {} if told else early_masks(self.writer, name, names_of(definition))
+        self.create(name, definition, place, withheld)
+        if not known or not known.schema:
+            self.empty(name, NEW)
         if known or not (whole or plain):
             self.writer.set_incomplete(name, UNSEEN)
 
-    def _fitted(
-        self,
-        images: Images,
-        old: TableDefinition,
-        history: SchemaHistory,
-        later: Callable[[int], bool],
-    ) -> tuple[TableDefinition, bool]:
-        """Find the definition that images ask for, and whether newer ones would ask the same."""
-        wires = {
-            history.renamed.get(name.lower(), name.lower()): (name, wire)
-            for name, wire in images.wires.items()
-        }
-        outdated = any(name.lower() in history.renamed for name in images.wires)
-        said = self.chosen_key(images.table) or images.key
-        key = [
-            name.lower() for name in (said if said and later(history.since) else old.key or said)
-        ]
-        # A row that has a key may be a part of itself, but for an insert.
-        complete = images.whole or not key or bool((images.op == INSERT).any())
-        drops = images.lists_all and complete and not history.sparse and not outdated
-        columns, settled = [], True
-        for column in old.columns:
-            _, wire = wires.pop(column.name.lower(), ("", None))
-            if wire and not stands_for(wire, column.type, history):
-                column = replace(column, type=wider(column.type, wire.type))
-            if not wire and drops and column.name.lower() not in key:
-                if later(history.since):
-                    continue
-                settled = False
-            columns.append(column)
-        for lower, (name, wire) in wires.items():
-            if lower not in history.dropped or later(history.dropped[lower]):
-                columns.append(ColumnDefinition(name, wire.type))
-            else:
-                settled = False
-        named = {column.name.lower(): column.name for column in columns}
-        found = tuple(named.get(history.renamed.get(name, name), "") for name in key)
-        return replace(old, columns=tuple(columns), key=found if all(found) else old.key), settled
+
+def lowered(name: TableName) -> TableName:
+    return TableName(name.database.lower(), name.table.lower())
+
+
+def _without(definition: TableDefinition, omitted: frozenset[str]) -> TableDefinition:
+    if not omitted:
+        return definition
+    columns = tuple(each for each in definition.columns if each.name.lower() not in omitted)
+    indexes = (
+        each for each in definition.indexes if omitted.isdisjoint(map(str.lower, each.columns))
+    )
+    return replace(definition, columns=columns, indexes=tuple(indexes))
 
 
 def _columns(definition: TableDefinition) -> object:

@@ -69,14 +69,14 @@ def test_what_is_applied_after_any_replay_ends_as_the_original_did(seed, monkeyp
     stored, applied = {}, []
     for batch in np.array_split(np.array(sent), rng.randrange(1, 9)):
         zeros, nulls = np.zeros(len(batch), np.int64), pa.nulls(len(batch), pa.binary())
-        marks = np.array([(original[index], 0, 0) for index in batch], np.uint64)
+        marks = np.array([(original[index], 0, 0, 0, 0) for index in batch], redelivery.MARK)
         windows = redelivery.Redeliveries(stored)
-        repeats = windows.find(
+        repeats, _ = windows.find(
             Messages([Partition("t", 0)], zeros, zeros, zeros, nulls, nulls, zeros > 0),
             marks,
             zeros == 0,
         )
-        stored, applied = windows.stored(), [*applied, *batch[~repeats]]
+        stored, applied = windows.windows, [*applied, *batch[~repeats]]
     again = applied[29:]
     assert applied[:29] == [*range(29)] and again == [*range(29 - len(again), 29)]
 
