@@ -1,4 +1,4 @@
-"""canal-json out of the lake and into it, beside plain loops on the same client and messages.
+"""Messages out of the lake and into it, beside plain loops on the same client and messages.
 
 The product's whole process is timed. The peers run for a few seconds, without their start-up.
 """
@@ -11,8 +11,8 @@ from benchmarks.harness import Peer, Result, benchmark
 from benchmarks.workloads import Workload
 from cdc_assets.config import load_config
 from cdc_assets.lake import Lake
-from tests.kafka.downstream import canal
 from tests.servers.kafka import Broker
+from tests.servers.registry import SchemaRegistry
 
 ORDERS = Workload("kafka", 3_000_000)
 # For each direction, what is compared with and the target.
@@ -24,6 +24,11 @@ READING = (
     ("store", "a loop with json and pyarrow", 5),
     ("parse", "a loop with json, rows discarded", None),
     ("read", "the client, with no parsing", 0.8),
+)
+PUBLISHING_AVRO = (("build_avro", "a loop with confluent-kafka's AvroSerializer", 5),)
+READING_AVRO = (
+    ("store_avro", "a loop with confluent-kafka's AvroDeserializer and pyarrow", 5),
+    ("read", "the client, with no parsing", None),
 )
 
 
@@ -41,6 +46,17 @@ def prepare(bench):
 @benchmark("kafka", prepare=prepare)
 def kafka(bench):
     """Of each direction's two targets, one is to be met."""
+    yield from both_ways(bench, "canal-json", PUBLISHING, READING, {})
+
+
+@benchmark("kafka-avro", prepare=prepare)
+def kafka_avro(bench):
+    with SchemaRegistry() as registry:
+        own = {"schema_registry": registry.url}
+        yield from both_ways(bench, "debezium-avro", PUBLISHING_AVRO, READING_AVRO, own)
+
+
+def both_ways(bench, format, publishing, reading, settings):
     prepared = prepare(bench)
     count = json.loads((prepared / "changes.json").read_text())
     with (
@@ -51,7 +67,7 @@ def kafka(bench):
 
         def compared(work, timing, peers, folder):
             for loop, name, times in peers:
-                arguments = [folder] * (loop not in ("read", "parse"))
+                arguments = [] if loop in ("read", "parse") else [folder, *settings.values()]
                 peer = bench.python(
                     "benchmarks.peers.kafka_loops", loop, broker.address, topic, *arguments
                 )
@@ -61,20 +77,18 @@ def kafka(bench):
 
         topic = broker.topic()
         broker.topic(name=f"{topic}-peer")
-        sink = {"type": "kafka", "url": broker.url, "format": "canal-json", "partition": 0}
-        # A first run warms the broker's JVM, as one in production is.
+        sink = {"type": "kafka", "url": broker.url, "format": format, "partition": 0} | settings
+        # A first run warms the broker's JVM, as one in production is, and compiles the kernels.
         sinks = {"warm": sink | {"topic": "warm"}, "out": sink | {"topic": topic}}
         for name in sinks:
             bench.configure(first, "mysql://unused", sinks={name: sinks[name]})
             timing = bench.cdc(first, "publish")
-        yield from compared("publish canal-json", timing, PUBLISHING, first / "lake")
+        yield from compared(f"publish {format}", timing, publishing, first / "lake")
 
-        with bench.folder() as compiling:
-            broker.send(small := broker.topic(), [json.dumps(canal("INSERT", {"id": 1}))])
-            bench.configure(compiling, broker.url, {"topics": small})
-            bench.cdc(compiling, "capture")
-        bench.configure(second, broker.url, {"topics": topic, "format": "canal-json"})
-        timing = bench.cdc(second, "capture")
+        for folder, name in ((first / "compiling", "warm"), (second, topic)):
+            folder.mkdir(exist_ok=True)
+            bench.configure(folder, broker.url, {"topics": name, "format": format} | settings)
+            timing = bench.cdc(folder, "capture")
         lakes = (Lake(load_config(folder / "cdc.yaml")) for folder in (first, second))
         assert len({table.changes for lake in lakes for table in lake.tables()}) == 1
-        yield from compared("capture canal-json", timing, READING, second)
+        yield from compared(f"capture {format}", timing, reading, second)
