@@ -270,3 +270,14 @@ def test_a_topic_with_no_server_to_ask_is_erased_as_told(source):
     topic.sync()
     assert topic.rows() == [(2, "new@")]
     assert files_holding(topic.config_file.parent, "gone@") == []
+
+
+def test_a_sync_that_erase_overtakes_leaves_the_key_in_no_bound(pipeline):
+    pipeline.run("CREATE TABLE users (email VARCHAR(20) PRIMARY KEY)")
+    pipeline.check("INSERT INTO users VALUES ('a-gone@'), ('b@')")
+    pipeline.run("INSERT INTO users VALUES ('c@');\nDELETE FROM users WHERE email = 'a-gone@'")
+    command = partial(cdc_assets.sync, pipeline.config_file)
+    for error in at_each_write(pipeline, command, partial(erasing, pipeline, "a-gone@"), step=2):
+        assert error is None
+        assert files_holding(pipeline.folder, "a-gone@") == []
+    pipeline.check()
