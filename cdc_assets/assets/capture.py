@@ -1,6 +1,6 @@
 """An asset for each source. It reads the log once, and reports on each table's `changes`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any
 
@@ -75,11 +75,9 @@ def captured(
     before = _last_metadata(context.instance, [key, *keys.values()])
     lag = round(max(float(report.lag) for report in reports), 1)
     shared = {"position": last.position, "lag_seconds": lag}
-    metadata = {
-        "rows": sum(rows for rows, _ in batches.values()),
-        "bytes": sum(size for _, size in batches.values()),
-        **_throughput(lake, name, tables.values(), before.get((key, None), {})),
-    }
+    rows = sum(rows for rows, _ in batches.values())
+    metadata: Metadata = {"rows": rows, "bytes": sum(size for _, size in batches.values())}
+    metadata |= _throughput(lake, name, rows, lag, before.get((key, None), {}))
     yield dg.AssetMaterialization(key, metadata=metadata | shared)
     # Each event names its own day, so that midnight and a long catch-up need no special run.
     for (table_id, dt), (rows, size) in sorted(batches.items()):
@@ -100,13 +98,13 @@ def _last_metadata(
     }
 
 
-def _throughput(lake: Lake, name: str, tables: Iterable[Table], before: Metadata) -> Metadata:
-    """Count all changes so far, commands' too, and their rate at the source since `before`."""
-    log, total = lake.source(name), sum(table.changes for table in tables)
+def _throughput(lake: Lake, name: str, rows: int, seconds: float, before: Metadata) -> Metadata:
+    """Count all changes so far, and their rate since `before`, or else that of this batch."""
+    log, total = lake.source(name), sum(table.changes for table in lake.tables(name, retired=True))
     assert log
     until = to_datetime(log.checkpoint.watermark).timestamp()
-    seconds = until - before.get("complete_until", log.checkpoint.first_ts / 1e6)
-    rows = max(0, total - before.get("total_rows", 0))
+    if "total_rows" in before:
+        rows, seconds = max(0, total - before["total_rows"]), until - before["complete_until"]
     return {
         "total_rows": total,
         # A source's clock may count in whole seconds.

@@ -39,6 +39,7 @@ def demo(
         say(
             f"The shop is open, and flowing into {folder / 'lake'}. Watch it at",
             f"  {url}",
+            "A pandas report and the dbt marts are under Downstream.",
             "In another terminal, try:",
             f"  {sys.argv[0]} status -c {config}",
             f'  {sys.argv[0]} sql -c {config} "SELECT count(*) FROM shop.orders"',

@@ -20,8 +20,9 @@ from cdc_assets.demo.server import Server, start_mysql
 from cdc_assets.errors import ConfigError
 
 log = logging.getLogger(__name__)
-# The page to begin on: the way of the orders, from the binlog to the marts.
-GRAPH = "/assets/shop/orders?view=lineage&lineageDepth=2"
+# The page to begin on: the way of the orders from the binlog. With the marts in view, Dagster's
+# "Materialize all" would show an error, since they are in another code location.
+GRAPH = "/assets/shop/orders?view=lineage&lineageScope=upstream&lineageDepth=2"
 _HERE = Path(__file__).parent
 _MARK = ".cdc-assets-demo"
 _MADE = ("mysql", "lake", "dbt", ".dagster")

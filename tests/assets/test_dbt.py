@@ -1,3 +1,4 @@
+import runpy
 import shutil
 import threading
 from datetime import UTC, datetime, timedelta
@@ -60,6 +61,12 @@ def test_marts_follow_the_shop_with_unbroken_lineage(mysql, tmp_path, monkeypatc
     for mart in ("order_funnel", "revenue_by_country"):
         ancestors = defs.resolve_asset_graph().get_ancestor_asset_keys(dg.AssetKey(mart))
         assert dg.AssetKey("main_binlog") in ancestors
+
+    demo = runpy.run_module("cdc_assets.demo.definitions")["defs"]
+    job = demo.resolve_implicit_global_asset_job_def()
+    run = job.execute_in_process(asset_selection=[dg.AssetKey("best_sellers")])
+    [report] = run.asset_materializations_for_node("best_sellers")
+    assert round(report.metadata["revenue"].value, 2) == float(sum(dict(revenue).values()))
     mysql.sql("DROP DATABASE shop")
 
 

@@ -186,6 +186,17 @@ def test_every_layer_has_its_columns_their_lineage_and_its_automation(ui, daemon
         assert column == f"{pipeline.database}.a.v"
 
 
+def test_all_of_a_table_is_materialized_in_one_run_with_its_checks(ui, daemon, pipeline):
+    pipeline.run("UPDATE a SET v = 5")
+    keys = [BINLOG, daemon.key("a", "changes"), daemon.key("a", "snapshot"), daemon.key("a")]
+    job = daemon.defs.resolve_implicit_global_asset_job_def()
+    today = datetime.now(UTC).date().isoformat()
+    job.execute_in_process(instance=daemon.instance, asset_selection=keys, partition_key=today)
+    shown = ui.checks(BINLOG) | ui.checks(daemon.key("a"))
+    assert [each["status"] for each in shown.values()] == ["SUCCEEDED"] * 4
+    pipeline.assert_equal()
+
+
 def test_mysql_that_is_down_shows_as_a_failed_source(ui, daemon, pipeline):
     assert daemon.run(CAPTURE).success
     pipeline.configure({"url": f"mysql://root@127.0.0.1:{free_port()}"})
