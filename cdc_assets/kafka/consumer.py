@@ -215,10 +215,12 @@ class _PartitionMerge:
         oversized = numbers(map(len, polled)) > MAX_BYTES
         for at in np.flatnonzero(oversized):
             keys[at], values[at] = None, b""
+        first, last = (polled[0].offset(), polled[-1].offset()) if polled else (0, -1)
+        unbroken = len(self._partitions) == 1 and last - first + 1 == len(polled)
         return Messages(
             self._partitions,
             index,
-            numbers(map(Message.offset, polled)),
+            np.arange(first, last + 1) if unbroken else numbers(map(Message.offset, polled)),
             numbers(map(itemgetter(1), map(Message.timestamp, polled))).clip(0, 2**52) * 1000,
             pa.array(keys, pa.binary()),
             pa.array(values, pa.binary()),

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cdc_assets.kafka.formats import writing
-from cdc_assets.kafka.formats.columns import each, join, to_latin1, utf8
+from cdc_assets.kafka.formats.columns import content, each, join, to_latin1, utf8
 from cdc_assets.kafka.formats.documents import Documents
 from cdc_assets.kafka.formats.reading import (
     IDLE,
@@ -149,10 +149,8 @@ class _Rows:
     """The items of every message's `data` and `old`."""
 
     def __init__(self, found: dict[str, pa.Array]) -> None:
-        data, self.counts = Documents(found["data"]).items()
-        old, self.olds = Documents(found["old"]).items()
-        self.data, self.old = Documents(data), Documents(old)
-        self._starts, self._old_starts = (np.cumsum(n) - n for n in (self.counts, self.olds))
+        (self.data, self.counts, self._starts) = _items(found["data"])
+        (self.old, self.olds, self._old_starts) = _items(found["old"])
 
     def of(self, messages: Ints) -> tuple[Ints, Ints, Ints]:
         """Find each row's message, and its index into `data`, and into `old` or else -1."""
@@ -163,6 +161,21 @@ class _Rows:
             self.olds[holder] == self.counts[holder], self._old_starts[holder] + within, -1
         )
         return holder, self._starts[holder] + within, old
+
+
+def _items(arrays: pa.Array) -> tuple[Documents, Ints, Ints]:
+    """Parse arrays' items. Returns them, how many each array has, and the index of its first."""
+    given, (data, bounds) = mask(arrays.is_valid()), content(arrays)
+    first, last = bounds[:-1][given], bounds[1:][given] - 1
+    # An array of one row, as most are, is that row once its brackets are blanked.
+    if len(first) and (data[first] == ord("[")).all() and (data[first + 1] == ord("{")).all():
+        data[first] = data[last] = ord(" ")
+        rows = Documents(arrays)
+        if rows.objects[given].all():
+            return rows, given.astype(np.int64), np.arange(len(given))
+        data[first], data[last] = ord("["), ord("]")
+    items, counts = Documents(arrays).items()
+    return Documents(items), counts, np.cumsum(counts) - counts
 
 
 def _coding(kind: ColumnType) -> str:

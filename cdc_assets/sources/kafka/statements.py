@@ -198,12 +198,13 @@ class TopicDdl(DdlApplier[TopicTables], Mapping[TableName, TableDefinition]):
             # The rows that belong here are not in the lake. Those that it has are the best guess.
             if exists:
                 writer.set_described(name, True)
-                tables.remember(name, declared=self._declared.get(origin) or moving.definition)
+                tables.declare(name, self._declared.get(origin) or moving.definition)
             tables.invalidate([name], moving.reason.text)
             return
         tables.resnapshot(name, moving.reason, renamed_from=origin)
         tables.create(name, moving.definition, self._place)
-        tables.remember(name, exact=origin in self._exact, declared=self._declared[origin])
+        tables.remember(name, exact=origin in self._exact)
+        tables.declare(name, self._declared[origin])
         if not self.take_rows(name, moving):
             tables.empty(name, moving.reason)
             tables.invalidate([name], f"its earlier rows are still under the name {origin}")
@@ -266,9 +267,8 @@ class TopicDdl(DdlApplier[TopicTables], Mapping[TableName, TableDefinition]):
         new = replace(declared, columns=(*columns, *own.values()))
         lineage = [Lineage(each.name) for each in (*guesses, *own.values())]
         tables.alter(name, new, lineage, self._place, guessed=True)
-        tables.remember(
-            name, exact=True, declared=None if names_of(new) == names_of(declared) else declared
-        )
+        tables.remember(name, exact=True)
+        tables.declare(name, None if names_of(new) == names_of(declared) else declared)
         unseen = is_partial(self.writer.tables[name], Cause.BEGINNING_UNSEEN)
         if unseen and first and not effect.conditional:
             self.writer.set_incomplete(name, None)
@@ -298,7 +298,7 @@ class TopicDdl(DdlApplier[TopicTables], Mapping[TableName, TableDefinition]):
         tables.untouched.discard(name)
         tables.alter(name, tables.keyed(name, found.definition), found.lineage, self._place)
         level = names_of(found.definition) == names_of(effect.definition)
-        tables.remember(name, declared=None if level else effect.definition)
+        tables.declare(name, None if level else effect.definition)
         if why := why or found.conflict:
             tables.invalidate([name], why)
         elif level and is_partial(self.writer.tables[name], Cause.ALTERED):

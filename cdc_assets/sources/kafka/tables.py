@@ -82,6 +82,16 @@ class TopicTables(SourceTables):
         self._histories[name] = replace(self.history(name), **fields)
         self.writer.attempt.set(_HISTORIES + self.writer.tables[name].id, self._histories[name])
 
+    def declare(self, name: TableName, declared: TableDefinition | None) -> None:
+        """Keep DDL's definition of a table, without the defaults, which masks may cover."""
+        if declared:
+            columns = (
+                each if each.default is None else replace(each, default=None, computed=True)
+                for each in declared.columns
+            )
+            declared = replace(declared, columns=tuple(columns))
+        self.remember(name, declared=declared)
+
     def order(self, name: TableName) -> TableOrder:
         if name not in self._orders:
             table = self.writer.tables.get(name)
@@ -227,7 +237,7 @@ class TopicTables(SourceTables):
         back = added & history.dropped.keys()
         self.alter(name, new, lineage, place, withheld=withheld, guessed=True)
         if added or gone:
-            self.remember(name, declared=history.declared or old)
+            self.declare(name, history.declared or old)
         if self.is_empty(name) and not back:
             return
         if back:
@@ -382,7 +392,8 @@ class TopicTables(SourceTables):
                 self.resnapshot(name, reason)
                 self._define(name, definition, None, withheld)
             self.remember(name, since=clock, exact=True, dropped={}, renamed={})
-            self.remember(name, omitted=omitted, declared=whole if omitted else None)
+            self.remember(name, omitted=omitted)
+            self.declare(name, whole if omitted else None)
         return set(found)
 
     def _has_captured_columns(self, name: TableName) -> bool:

@@ -191,6 +191,15 @@ def test_rows_ahead_of_their_ddl_land_no_masked_value(source, table, column, sta
     assert lake.rows("shop.other") == [(1, 5)]
 
 
+def test_masked_default_is_not_kept_while_rows_lack_a_declared_column(source):
+    lake = source("debezium-json", top={"tables": {"shop.items": {"drop": "n"}}})
+    lake.sync(
+        said("CREATE TABLE items (id INT PRIMARY KEY, n INT, left_out INT)", 10), insert(1, 20)
+    )
+    lake.sync(said("ALTER TABLE items ALTER n SET DEFAULT 987654321", 30))
+    assert not files_holding(lake.config_file.parent, "987654321")
+
+
 @pytest.mark.parametrize("listed_first", [False, True])
 def test_listing_ahead_of_the_ddl_lands_no_masked_value(pipeline, source, listed_first):
     db = pipeline.database
