@@ -11,6 +11,7 @@ import pytest
 from cdc_assets.steps.sync import sync
 from tests.kafka.downstream import canal, ddl, debezium, ogg
 from tests.kafka.test_debezium import DECIMAL, logical
+from tests.kafka.test_maxwell import maxwell, said
 from tests.kafka.test_plain import RECORD, SCHEMA
 
 SEEDS = range(int(os.environ.get("CDC_FUZZ_SEEDS", 1)))
@@ -45,6 +46,12 @@ SAMPLES = {
         ddl("ALTER TABLE items ADD n INT DEFAULT 1"),
     ],
     "debezium-json": [debezium("u", CODED, CODED, FIELDS), debezium("d", CODED, None)],
+    "maxwell-json": [
+        maxwell("update", ROW, old={"id": 2}, primary_key_columns=["id"], position="b.000001:4"),
+        maxwell("bootstrap-start", {}),
+        said("CREATE TABLE items (id INT, s SET('a'), d JSON, t POINT, b BIT(9))"),
+        maxwell("insert", {"id": 1, "s": ["a"], "d": {}, "t": "POINT (1 2)", "b": 1}),
+    ],
     "ogg-json": [ogg("I", None, ROW), ogg("U", {"id": 1}, ROW)],
     "json": [ROW, [ROW, ROW]],
     "csv": [b'1,"a b",2024-01-02\n2,c,\n'],
@@ -87,6 +94,7 @@ def test_damaged_messages_never_stop_the_source(source, format, seed):
     sound = {
         "canal-json": canal("INSERT", {"id": 7}, table="sound"),
         "debezium-json": debezium("c", None, {"id": 7}, table="sound"),
+        "maxwell-json": maxwell("insert", {"id": 7}, table="sound"),
         "ogg-json": ogg("I", None, {"ID": 7}, table="shop.sound"),
         "json": {"id": 7},
         "csv": "7,,",

@@ -4,9 +4,11 @@ from datetime import UTC, datetime
 import confluent_kafka
 import pyarrow as pa
 import pytest
+from confluent_kafka import KafkaError
 
 from cdc_assets.config.kafka import KafkaSinkSettings
 from cdc_assets.demo.server import free_port
+from cdc_assets.kafka.producer import Transactions
 from cdc_assets.kafka.routing import java_hash, topic_of
 from cdc_assets.model.definition import TableName
 from cdc_assets.steps.publish import publish_due, sink_status
@@ -204,3 +206,20 @@ def test_unknown_partition_column_is_named(pipeline, mock):
     publish_to(pipeline, mock, "json", partition={"columns": "regoin"})
     pipeline.run(TABLE + "INSERT INTO orders VALUES (1, 'a');")
     assert "Did you mean 'region'" in str(sync(pipeline.lake()).faults[0])
+
+
+def test_run_that_is_fenced_off_waits_for_the_other_and_sends_nothing_twice(
+    pipeline, mock, monkeypatch
+):
+    publish_to(pipeline, mock, "json", partition=0)
+    pipeline.run("CREATE TABLE t (n INT);\nINSERT INTO t VALUES (1);")
+    enter = Transactions.__enter__
+
+    def fenced(transactions):
+        monkeypatch.setattr(Transactions, "__enter__", enter)
+        pipeline.sync()
+        raise transactions._cluster.fault(KafkaError(KafkaError._FENCED))
+
+    monkeypatch.setattr(Transactions, "__enter__", fenced)
+    pipeline.sync()
+    assert len(mock.read(f"{pipeline.database}.t")) == 1

@@ -58,7 +58,8 @@ def _suspects(model: dict[str, Mask | None], columns: set[str]) -> dict[str, str
     """Map columns to the model's masked ones, if their table is alike enough to be its copy."""
     masked = {name for name, mask in model.items() if mask}
     shared, lacking = model.keys() & columns, model.keys() - columns
-    found = {name: name for name in masked & columns if 2 * len(shared) >= len(model)}
+    alike = 2 * len(shared) >= len(model) or shared == columns
+    found = {name: name for name in masked & columns if alike}
     # A single masked column may have a new name too.
     if len(model) == len(columns) > 2 and len(lacking) == 1 and lacking <= masked:
         found[min(columns - shared)] = min(lacking)

@@ -30,10 +30,13 @@ from cdc_assets.mysql.ddl.tokens import SqlMode
 from cdc_assets.mysql.events import Statement
 from cdc_assets.sources.ddl import DdlApplier, MovingTable
 from cdc_assets.sources.kafka.columns import agreed, matched, names_of, reconciled
+from cdc_assets.sources.kafka.early_masks import early_masks
 from cdc_assets.sources.kafka.tables import NO_ROWS_YET, UNSEEN, TopicTables, is_partial, lowered
 
 # Messages tell nothing of the server, and their text is Unicode whatever the column's was.
 _COLLATION = "utf8mb4_general_ci"
+# An older server logs CREATE TABLE ... SELECT as it prints a table. A dump's has options after it.
+_SELECTED = re.compile(r'CREATE (OR REPLACE )?TABLE [^\n]*[`"] \(\n  [`"].*\n\)\s*', re.DOTALL)
 
 
 class _AnyDatabase(dict[str, str]):
@@ -100,6 +103,8 @@ class TopicDdl(DdlApplier[TopicTables], Mapping[TableName, TableDefinition]):
     def _parsed(self, case_rule: int) -> list[Effect]:
         notice, ts, zone = self._notice, self._place.ts, self.tables.settings.timezone
         statement = Statement(notice.sql, notice.database, ts, ts, SqlMode.STRICT_ALL_TABLES, zone)
+        if not notice.restated and _SELECTED.fullmatch(notice.sql):
+            statement = replace_effect(statement, generated=True)
         # Any word of it may be a character set, and no collation but "binary" changes a value.
         words = {*self._words, "utf8mb3", "utf8mb4", "latin1", "ucs2"}
         collations = {word: f"{word}_general_ci" for word in words} | {"binary": "binary"}
@@ -230,7 +235,12 @@ class TopicDdl(DdlApplier[TopicTables], Mapping[TableName, TableDefinition]):
         if tables.followed(name):
             self._created_late(effect)
         elif tables.settings.selects(name) and not self._from_mysql(name, CREATED):
-            tables.create(name, effect.definition, self._place)
+            # With options of its own, a table that a query filled looks like any other.
+            printed = "(\n  `" in self._notice.sql and not self._notice.restated and not effect.like
+            withheld = (
+                early_masks(self.writer, name, names_of(effect.definition)) if printed else {}
+            )
+            tables.create(name, effect.definition, self._place, withheld)
             tables.remember(name, exact=True)
             tables.empty(name, CREATED)
             self.writer.set_incomplete(name, UNSEEN if effect.conditional else self._unproven(name))

@@ -191,6 +191,20 @@ def test_rows_ahead_of_their_ddl_land_no_masked_value(source, table, column, sta
     assert lake.rows("shop.other") == [(1, 5)]
 
 
+@pytest.mark.parametrize(("column", "options"), [("code", ""), ("pin", " ENGINE=InnoDB")])
+def test_create_select_of_an_older_server_keeps_masks(source, column, options):
+    lake = source("canal-json", top={"tables": {"shop.items": {"drop": "pin"}}})
+    printed = f"CREATE TABLE `copy` (\n  `id` int(11) NOT NULL,\n  `{column}` text\n){options}"
+    row = {"id": 1, column: "private"}
+    lake.sync(
+        ddl("CREATE TABLE items (id INT PRIMARY KEY, pin TEXT, a INT, b INT, c INT)"),
+        ddl(printed, at=1),
+        canal("INSERT", row, types={column: "text"}, table="copy", key=(), at=1),
+    )
+    assert lake.rows("shop.copy") == [(1,)]
+    assert not files_holding(lake.config_file.parent, "private")
+
+
 def test_masked_default_is_not_kept_while_rows_lack_a_declared_column(source):
     lake = source("debezium-json", top={"tables": {"shop.items": {"drop": "n"}}})
     lake.sync(
