@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from cdc_assets.config.tables import TableSettings
 from cdc_assets.errors import DamagedFile
 from cdc_assets.lake import Lake, layout
+from cdc_assets.lake.guards import place_guard
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.reports import Outcome
 from cdc_assets.model.schema import MISSING, REPAIR, SEQ, VALID_FROM, VALID_TO, Field
@@ -47,6 +48,7 @@ class RowHistory(DerivedTable):
                 commit.delete_after_grace({layout.folder_of(file.path) for file in old - files})
                 commit.set(valid, after[0])
                 commit.set(past, after[1])
+                place_guard(commit, layout.data_folder(table, self.suffix))
                 commit.commit()
                 logger.info("Brought the history of %s up to date", table.name)
         outcome, built = Outcome.of(table, files, changed=bool(after)), log.get(valid)

@@ -11,6 +11,7 @@ from cdc_assets.engines.sql import FromItem, names, same
 from cdc_assets.errors import CdcError, DamagedFile, OutOfMemory
 from cdc_assets.lake import Lake, layout
 from cdc_assets.lake.deletes import write_deletes
+from cdc_assets.lake.guards import place_guard
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.deletes import DELETE_POSITION
 from cdc_assets.model.schema import DELETED, MISSING, ROW_FIELDS, SEQ
@@ -88,6 +89,8 @@ def _merge_until(stream: Stream, until: int, *, hold: bool, deltas: bool) -> Row
             return current
         attempt.delete_after_grace(_replaced(current, merged) if current else ())
         attempt.set(CURRENT.key, merged)
+        if current is None or current.keeps_deleted is None:
+            place_guard(attempt, layout.data_folder(table))
         attempt.commit()
     return merged
 

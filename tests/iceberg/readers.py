@@ -97,7 +97,7 @@ def _filled_in(lake, relation):
         schema = Stream(lake, table).schema()
         for each in (*schema.columns, *schema.retired):
             if each.fill is not None or each.replaces:
-                names |= {each.name, f"_cdc_raw_{each.stored}", f"_cdc_was_{each.stored}"}
+                names |= {each.name, f"_cdc_raw_{each.name}", f"_cdc_was_{each.stored}"}
     return names
 
 

@@ -6,7 +6,10 @@ from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
 
+import duckdb
+import polars
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import pytest
 from pyiceberg.expressions import EqualTo
 
@@ -214,6 +217,23 @@ def test_shards_are_one_table_while_their_columns_agree(pipeline, clock):
     assert status(pipeline.lake()).notes[0].startswith(note)
     check(pipeline, "DROP TABLE u_2", ["pyiceberg"])
     assert rows(pipeline, "crm.users", "a", "b") == [(1, 5)]
+
+
+def test_a_plain_reader_of_a_folder_of_ranges_gets_an_error(pipeline):
+    pipeline.configure(tables={"*": {"history": True}})
+    pipeline.check("CREATE TABLE t (id INT PRIMARY KEY);\nINSERT INTO t VALUES (1), (2)")
+    pipeline.check("DELETE FROM t WHERE id = 1")
+    for suffix in ("", "_history"):
+        folder = pipeline.folder / f"lake/{pipeline.database}{suffix}.db/t"
+        for read in (
+            pq.read_table,
+            polars.read_parquet,
+            lambda folder: duckdb.sql(f"FROM '{folder}/*/*.parquet'").fetchall(),
+            lambda folder: duckdb.sql(f"SELECT count(*) FROM '{folder}/**/*.parquet'").fetchall(),
+            lambda folder: clickhouse(f"SELECT count() FROM file('{folder}/**/*.parquet')"),
+        ):
+            with pytest.raises(Exception, match=r"READ_THE_ICEBERG|PAR1"):
+                read(folder)
 
 
 def test_a_moved_lake_names_no_file_in_its_old_place(pipeline, small_ranges):

@@ -10,6 +10,7 @@ import cdc_assets
 from cdc_assets.cli import main
 from cdc_assets.errors import CdcError
 from cdc_assets.steps.sync import sync
+from tests.lakes import data_files
 
 TABLE = "CREATE TABLE t (id INT PRIMARY KEY, v INT);\nINSERT INTO t VALUES (1, 0), (2, 0);\n"
 HUDI = {"type": "hudi", "hive_sync": False}
@@ -121,7 +122,7 @@ def test_lost_file_is_rebuilt_from_the_stream(pipeline, clock, layer, retention)
     cdc_assets.compact(pipeline.config_file)
     query = f"SELECT id, v FROM {{db}}_{layer}.t ORDER BY ALL"
     before = pipeline.query(query)
-    max((pipeline.folder / "lake" / f"{db}_{layer}.db").rglob("*.parquet"), key=_newest).unlink()
+    max(data_files(pipeline, f"{db}_{layer}.db/**/*.parquet"), key=_newest).unlink()
     cdc_assets.snapshot(pipeline.config_file, again=True)
     pipeline.sync()
     assert pipeline.query(query) == before

@@ -123,7 +123,7 @@ def _member(lake: Lake, kind: DerivedTable, table: Table, listed: Cursors) -> _M
 
 def _columns(kind: DerivedTable, members: Sequence[_Member]) -> dict[str, Field]:
     """Find the columns by their names. Shards must agree, since readers go by field id."""
-    raw = any(each.table.raw for each in members) or any(
+    raw = any(each.table.raw or each.schema.fills_raw for each in members) or any(
         file.raw for each in members for rows in each.parts.values() for file in rows.files
     )
     shown = [_shown(kind, each, raw=raw) for each in members]
