@@ -1,4 +1,4 @@
-"""Telling Hive or Glue what the lake holds. A catalog keeps nothing that the lake does not."""
+"""Telling Iceberg's readers, Hive or Glue what the lake holds. None keeps anything of its own."""
 
 import logging
 from collections.abc import Collection, Iterator
@@ -40,7 +40,7 @@ def expire_snapshots(lake: Lake, tables: Collection[Table]) -> dict[str, Fault]:
 def _register_in_metastore(
     lake: Lake, tables: Collection[Table] | None, *, again: bool
 ) -> dict[str, Fault]:
-    if lake.config.catalog is None:
+    if lake.config.catalog is None or lake.config.catalog.kind == "rest":
         return {}
     # Slow to import, and every command comes by here.
     from cdc_assets.catalog.check import require_exact_times
@@ -72,7 +72,7 @@ def _register_in_metastore(
 
 def tables_with_stale_views(lake: Lake, kind: DerivedTable) -> set[str]:
     """Find the ids of the tables whose view is behind, and may still name replaced folders."""
-    if lake.config.catalog is None or kind.by_day:
+    if not runs_queries(lake.config) or kind.by_day:
         return set()
     from cdc_assets.catalog.registration import RELATIONS, registry
     from cdc_assets.catalog.relations import name_of, revision
@@ -104,6 +104,8 @@ def default_timestamps(config: Config) -> str:
 @contextmanager
 def open_catalog(lake: Lake) -> Iterator[Catalog]:
     assert lake.config.catalog
+    if lake.config.catalog.kind == "rest":
+        raise ConfigError("An Iceberg catalog holds no Hive table.", "Use Hive or Glue for that.")
     if runs_queries(lake.config):
         from cdc_assets.catalog.hive import HiveCatalog
         from cdc_assets.hive.hiveserver import connect
@@ -118,5 +120,4 @@ def open_catalog(lake: Lake) -> Iterator[Catalog]:
 
 def runs_queries(config: Config) -> bool:
     """Tell whether the catalog is a hive:// server, which also reads the tables."""
-    url = config.catalog.url.get_secret_value().lower() if config.catalog else ""
-    return url.startswith(("hive", "jdbc:"))
+    return config.catalog is not None and config.catalog.kind == "hive"

@@ -117,6 +117,9 @@ class Unfit(Exception):
 class Catalog(ABC):
     """A metastore. Each change is safe to repeat, and one table's fault is a `StatementFailed`."""
 
+    # It gets Iceberg tables in place of each RangeTable, and of the views that join those.
+    has_iceberg = False
+
     # The database for trial tables, while the lake has none of its own.
     database = "default"
 
@@ -162,9 +165,9 @@ class Catalog(ABC):
     @abstractmethod
     def drop_partitions(self, table: ExternalTable, values: Sequence[tuple[str, ...]]) -> None: ...
 
-    @abstractmethod
     def publish(self, table: RangeTable, *, exists: bool, reshaped: bool) -> None:
         """Switch readers to these folders at once. `reshaped`: there may be new fields."""
+        raise NotImplementedError
 
     @abstractmethod
     def unite(self, view: UnionView, *, exists: bool) -> None: ...

@@ -37,6 +37,10 @@ _PASSED = Key("timestamp_check", TimestampCheck)
 
 def check_catalog(lake: Lake) -> str:
     """Register trial tables and read them back, for `doctor`. The lake need not exist yet."""
+    if lake.config.catalog and lake.config.catalog.kind == "rest":
+        from cdc_assets.catalog.iceberg.rest import RestCatalog
+
+        return RestCatalog(lake).check()
     with open_catalog(lake) as catalog:
         trial = _trial(lake, catalog)
         if lake.exists:
@@ -55,6 +59,8 @@ def check_catalog(lake: Lake) -> str:
 
 def best_timestamps(lake: Lake) -> str:
     """Choose the encoding that the catalog's server reads back unchanged, from each engine."""
+    if not runs_queries(lake.config):
+        return "micros"
     with open_catalog(lake) as catalog:
         return _best(lake, _trial(lake, catalog))
 

@@ -1,4 +1,4 @@
-"""AWS Glue, for Trino and Athena. They cannot read Hive's views, so current rows use manifests."""
+"""AWS Glue, for Trino and Athena. It has current rows and history as Iceberg tables."""
 
 import base64
 import json
@@ -17,13 +17,11 @@ from cdc_assets.catalog.base import (
     HudiRelation,
     Member,
     Name,
-    RangeTable,
     Unfit,
     UnionView,
     digest,
     partition_values,
 )
-from cdc_assets.catalog.manifests import write_manifest
 from cdc_assets.engines.sql import quote, string
 from cdc_assets.errors import CdcError, ConfigError
 from cdc_assets.hive.hiveql import StatementFailed, hive_type
@@ -40,11 +38,6 @@ _FORMATS = {
         f"{_IO}.avro.AvroContainerInputFormat",
         f"{_IO}.avro.AvroContainerOutputFormat",
         "org.apache.hadoop.hive.serde2.avro.AvroSerDe",
-    ),
-    "manifest": (
-        f"{_IO}.SymlinkTextInputFormat",
-        f"{_IO}.HiveIgnoreKeyTextOutputFormat",
-        hudi.PARQUET_SERDE,
     ),
     "hudi": (hudi.INPUT_FORMAT, hudi.PARQUET_OUTPUT, hudi.PARQUET_SERDE),
 }
@@ -71,6 +64,8 @@ _OF_ONE_TABLE = (
 
 
 class GlueCatalog(Catalog):
+    has_iceberg = True
+
     def __init__(self, lake: Lake) -> None:
         super().__init__(lake.store.url())
         assert lake.config.catalog
@@ -131,17 +126,6 @@ class GlueCatalog(Catalog):
     def drop_partitions(self, table: ExternalTable, values: Sequence[tuple[str, ...]]) -> None:
         self._drop_partitions(table.name, values)
 
-    def publish(self, table: RangeTable, *, exists: bool, reshaped: bool) -> None:
-        folder = layout.manifest_folder(str(table.name))
-        fields = [each.field._replace(name=each.name) for each in table.shown]
-        location = self._lake.store.url(f"{folder}/manifest")
-        storage = _storage("manifest", table.timestamps, location, fields)
-        write_manifest(self._lake, table, folder)
-        known = self._table(table.name)["StorageDescriptor"] if exists else {}
-        # Glue keeps every version of a table, up to a limit.
-        if known.get("Columns") != storage["Columns"]:
-            self._put(table.name, {"StorageDescriptor": storage}, exists=exists)
-
     def unite(self, view: UnionView, *, exists: bool) -> None:
         columns = _columns([*view.columns, (ORIGIN.name, TEXT)], view.format, view.timestamps)
         selects = [_select_member(member, columns) for member in view.members]
@@ -186,11 +170,19 @@ class GlueCatalog(Catalog):
             self._drop_partitions(table.name, listed - {each.values for each in partitions})
 
     def drop(self, name: Name) -> None:
+        # An Iceberg table may have taken the name since.
+        if (self._found(name) or {}).get("Parameters", {}).get("table_type") == "ICEBERG":
+            return
         # Glue would remove these only at some later time, and the name may be used again at once.
         with suppress(StatementFailed):
             self._drop_partitions(name, self.partitions(name))
         self._delete([*self._parts(name), name])
+        # The first release listed a table's files there, and kept renamed copies of them.
         self._lake.store.remove(layout.manifest_folder(str(name)))
+
+    def _found(self, name: Name) -> Any:
+        answer = self._call("get_table", _MISSING, DatabaseName=name.database, Name=name.table)
+        return answer and answer["Table"]
 
     def _delete(self, names: Iterable[Name]) -> None:
         for name in names:
@@ -198,8 +190,7 @@ class GlueCatalog(Catalog):
 
     def _parts(self, name: Name) -> list[Name]:
         """List the views that a view too long for Glue was split into."""
-        found = self._call("get_table", _MISSING, DatabaseName=name.database, Name=name.table)
-        parts = found["Table"].get("Parameters", {}).get(_PARTS, "") if found else ""
+        parts = (self._found(name) or {}).get("Parameters", {}).get(_PARTS, "")
         return [Name(name.database, part) for part in parts.split(",") if part]
 
     def _view(self, name: Name, selects: list[str], columns: list[Any]) -> dict[str, Any]:

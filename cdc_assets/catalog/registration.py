@@ -70,6 +70,8 @@ class Registration:
         True if a racing run registered some too. Either may have been last, so run once more.
         """
         every = list(wanted(self._lake))
+        if self._catalog.has_iceberg:
+            every = [each for each in every if not (each.ranged or each.joins_ranged)]
         chosen = [
             each for each in every if only is None or not set(each.table_ids).isdisjoint(only)
         ]

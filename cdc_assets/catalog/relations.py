@@ -49,6 +49,7 @@ class Wanted:
     # Given a seq, it leaves out the partitions that have nothing newer. None if there is no data.
     describe: Callable[[int], Relation | None]
     ranged: bool = False
+    joins_ranged: bool = False
 
 
 def wanted(lake: Lake) -> Iterator[Wanted]:
@@ -200,7 +201,14 @@ def _joined(
         return UnionView(name, format, lake.timestamps, typed, united)
 
     ids = tuple(each.id for each in members)
-    return Wanted(name, ids, 0, digest(repr((ids, versions, len(own)))), describe)
+    return Wanted(
+        name,
+        ids,
+        0,
+        digest(repr((ids, versions, len(own)))),
+        describe,
+        joins_ranged=not kind.by_day,
+    )
 
 
 def _version(lake: Lake, kind: DerivedTable, done: Progress | None, table: Table) -> int:

@@ -17,6 +17,7 @@ from cdc_assets.config.base import (
 )
 from cdc_assets.config.clouds import AzureSettings, GcsSettings
 from cdc_assets.config.hive import HiveUrl, parse_hive_url
+from cdc_assets.config.iceberg import REST_SCHEMES, RestSettings, check_rest_url
 
 
 class S3Settings(Section):
@@ -85,9 +86,18 @@ class LakeSettings(Section):
     azure: AzureSettings = Field(default_factory=AzureSettings)
 
 
+def _catalog_kind(url: SecretStr) -> Literal["hive", "glue", "rest"]:
+    scheme = url.get_secret_value().partition("://")[0].lower()
+    if scheme in REST_SCHEMES:
+        return "rest"
+    return "glue" if scheme == "glue" else "hive"
+
+
 def _catalog_url(url: SecretStr) -> SecretStr:
-    if not url.get_secret_value().lower().startswith("glue://"):
+    if _catalog_kind(url) == "hive":
         parse_hive_url(url)
+    elif _catalog_kind(url) == "rest":
+        check_rest_url(url.get_secret_value())
     return url
 
 
@@ -97,12 +107,23 @@ def _prefix(text: str) -> str:
     return text
 
 
-class CatalogSettings(Section):
+class CatalogSettings(RestSettings):
     url: Annotated[SecretStr, AfterValidator(_catalog_url)]
     # Put before the name of each database.
     prefix: Annotated[str, LowerCase, AfterValidator(_prefix)] = ""
     # Whether a lake is refused if a hive:// server would show its times changed.
     check_timestamps: bool = True
+
+    @model_validator(mode="after")
+    def _refuse_unused_logins(self) -> Self:
+        given = sorted(self.model_fields_set & RestSettings.model_fields.keys())
+        if given and self.kind != "rest":
+            raise ValueError(f"{given[0]} is only for an iceberg+https:// catalog")
+        return self
+
+    @property
+    def kind(self) -> Literal["hive", "glue", "rest"]:
+        return _catalog_kind(self.url)
 
     @property
     def hive_url(self) -> HiveUrl:

@@ -61,7 +61,9 @@ def has_outdated_deletes(lake: Lake, each: Range) -> bool:
 
 
 def _allows_deltas(lake: Lake) -> bool:
-    return lake.config.lake.iceberg.deletes == "position" and not lake.config.catalog
+    # Hive's views know nothing of delete files.
+    hive = lake.config.catalog and lake.config.catalog.kind == "hive"
+    return lake.config.lake.iceberg.deletes == "position" and not hive
 
 
 def _settings(lake: Lake, table: Table) -> str:

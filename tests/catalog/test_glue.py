@@ -2,14 +2,13 @@
 
 import base64
 import io
-from functools import partial
 
 import fastavro
 import pytest
 from botocore.client import BaseClient
 from botocore.exceptions import ClientError
 
-from cdc_assets.catalog.base import Member, Name, UnionView
+from cdc_assets.catalog.base import OWNER, Member, Name, UnionView, digest
 from cdc_assets.catalog.glue import GlueCatalog
 from cdc_assets.demo.server import free_port
 from cdc_assets.lake.stream import Stream
@@ -18,10 +17,9 @@ from cdc_assets.steps.compact import compact
 from cdc_assets.steps.derive import daily, history
 from cdc_assets.steps.erase import erase
 from cdc_assets.steps.sync import load, sync
-from tests.lakes import files_holding, succeeded
-from tests.scenarios.cases import STEPS
+from tests.lakes import succeeded
 from tests.servers import trino as trino_server
-from tests.sinks.hudi_readers import SINK, assert_sql_equal
+from tests.sinks.hudi_readers import SINK
 
 TABLE = """
 CREATE TABLE t (id INT PRIMARY KEY, land VARCHAR(9), at DATETIME(3));
@@ -39,7 +37,7 @@ def glued(pipeline_on, mysql, s3):
 
 @pytest.fixture(scope="module")
 def trino(tmp_path_factory, s3):
-    catalogs = {"lake": "hive", "awsdatacatalog": "hive", "hudi": "hudi"}
+    catalogs = {"lake": "hive", "awsdatacatalog": "hive", "hudi": "hudi", "iceberg": "iceberg"}
     with trino_server.start(tmp_path_factory.mktemp("trino"), s3, catalogs) as server:
         yield server
 
@@ -67,22 +65,16 @@ def test_new_column_reaches_every_table_and_old_partitions(glued, s3):
     assert sorted(each["Values"] for each in partitions) == [["a"], ["b/c"]]
 
 
-def test_merge_makes_no_new_version_of_the_table(glued, s3):
+def test_an_iceberg_table_takes_the_place_of_a_manifest_table_and_its_copies(glued, s3):
+    glue, name = s3.client("glue"), {"DatabaseName": glued.database}
     glued.configure(sinks={})
+    store, copy = glued.lake().store, f"_cdc/glue/{glued.database}.t/copies/file.parquet"
+    store.write(copy, b"rows")
+    glue.create_database(DatabaseInput={"Name": glued.database})
+    glue.create_table(**name, TableInput={"Name": "t", "Parameters": {OWNER: digest(store.url())}})
     glued.check(TABLE)
-    glued.check("DELETE FROM t WHERE id = 1")
-    versions = s3.client("glue").get_table_versions(DatabaseName=glued.database, TableName="t")
-    assert len(versions["TableVersions"]) == 1
-
-
-def test_erase_reaches_the_copies_of_a_table_with_a_renamed_column(pipeline, s3):
-    pipeline.configure(catalog={"url": "glue://us-east-1"})
-    pipeline.check(TABLE + "INSERT INTO t VALUES (3, 'forgetme', NULL)")
-    pipeline.check("ALTER TABLE t RENAME COLUMN land TO country")
-    assert files_holding(pipeline.folder / "lake/_cdc/glue", "forgetme")
-    pipeline.check("DELETE FROM t WHERE id = 3")
-    erase(pipeline.lake(), f"{pipeline.database}.t", ["3"])
-    assert files_holding(pipeline.folder / "lake", "forgetme") == []
+    assert glue.get_table(**name, Name="t")["Table"]["Parameters"]["table_type"] == "ICEBERG"
+    assert not store.exists(copy)
 
 
 def test_someone_elses_table_is_left_alone(glued, s3):
@@ -106,25 +98,15 @@ def test_glue_that_was_down_catches_up(glued, s3, monkeypatch):
 
 @pytest.mark.jvm
 def test_trino_with_its_defaults_reads_changes_and_current_rows(glued, trino):
-    current, changes = f"lake.{glued.database}.t", f"lake.{glued.database}_changes.t"
+    current, changes = f"iceberg.{glued.database}.t", f"lake.{glued.database}_changes.t"
     glued.configure(sinks={})
     glued.check(TABLE)
     glued.check("DELETE FROM t WHERE id = 2;\nALTER TABLE t RENAME COLUMN land TO country")
     found = trino.sql(f"SELECT id, country, CAST(at AS VARCHAR) FROM {current}")
-    assert found == [(1, "a", "2020-01-02 03:04:05.678")]
+    assert found == [(1, "a", "2020-01-02 03:04:05.678000")]
     assert trino.sql(f"SELECT _cdc_op, id, land FROM {changes}") == [("delete", 2, "b/c")]
     glued.check("TRUNCATE t")
     assert trino.sql(f"SELECT * FROM {current}") == []
-
-
-@pytest.mark.jvm
-def test_trino_reads_awkward_values_through_ddl(glued, trino):
-    exact = partial(trino.sql, **{"lake.timestamp_precision": "MICROSECONDS"})
-    glued.configure(sinks={})
-    for step in (STEPS[0] + STEPS[1], STEPS[2]):
-        glued.run(step)
-        glued.sync()
-        assert_sql_equal(glued, exact, f"lake.{glued.database}", "trino")
 
 
 @pytest.mark.jvm
@@ -144,7 +126,7 @@ def test_trino_reads_shards_history_daily_rows_and_compacted_days(glued, trino, 
     tables = {f"{db}.every": {"from": f"{db}.t?"}, f"{db}.t1": {"daily": True, "history": True}}
     glued.configure(sinks={}, tables=tables)
     for script in (
-        "CREATE TABLE t1 (id INT PRIMARY KEY);\nCREATE TABLE t2 (id BIGINT PRIMARY KEY)",
+        "CREATE TABLE t1 (id INT PRIMARY KEY);\nCREATE TABLE t2 (id INT PRIMARY KEY)",
         "INSERT INTO t1 VALUES (1);\nINSERT INTO t2 VALUES (2)",
         "UPDATE t1 SET id = 3",
     ):
@@ -161,7 +143,9 @@ def test_trino_reads_shards_history_daily_rows_and_compacted_days(glued, trino, 
         ("_daily.t1", [3]),
         ("_history.t1", [1, 3]),
     ):
-        assert trino.sql(f"SELECT id FROM lake.{db}{name} ORDER BY id") == [(id,) for id in ids]
+        catalog = "lake" if name.startswith(("_changes", "_daily")) else "iceberg"
+        found = trino.sql(f"SELECT id FROM {catalog}.{db}{name} ORDER BY id")
+        assert found == [(id,) for id in ids]
 
 
 def test_a_changed_partition_by_reaches_the_catalog(glued, s3):

@@ -67,7 +67,7 @@ def test_every_type_and_schema_change_in_every_kind_of_table(pipeline, clock, sm
     }
 
 
-@pytest.mark.parametrize("timestamps", ["text"])
+@pytest.mark.parametrize("timestamps", ["text", "micros_ntz"])
 def test_other_encodings_of_times(pipeline, timestamps):
     pipeline.configure(lake={"timestamps": timestamps})
     pipeline.check(samples.VALUES)

@@ -48,7 +48,7 @@ def start(folder, s3, catalogs):
     for name, connector in catalogs.items():
         settings = {
             "connector.name": connector,
-            "hive.metastore": "glue",
+            "iceberg.catalog.type" if connector == "iceberg" else "hive.metastore": "glue",
             "hive.metastore.glue.region": "us-east-1",
             "hive.metastore.glue.endpoint-url": glue,
             "hive.s3.endpoint": s3.endpoint,

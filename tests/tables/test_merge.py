@@ -112,7 +112,7 @@ def test_outside_readers_are_never_given_patches(patched):
     assert all(Path(file.path).parent.name in script for file in current(patched).files)
     patched.check("DELETE FROM t WHERE id = 0")
     assert current(patched).has_deltas
-    patched.configure(catalog={"url": "glue://eu-west-1"})
+    patched.configure(catalog={"url": "hive://localhost"})
     lake = patched.lake()
     merge(lake, lake.tables())
     assert not current(patched).has_deltas

@@ -131,6 +131,15 @@ class Publishing:
 
     @cached_property
     def _catalog(self) -> IcebergCatalog | None:
+        match self._lake.config.catalog and self._lake.config.catalog.kind:
+            case "rest":
+                from cdc_assets.catalog.iceberg.rest import RestCatalog
+
+                return RestCatalog(self._lake)
+            case "glue":
+                from cdc_assets.catalog.iceberg.glue import GlueIcebergCatalog
+
+                return GlueIcebergCatalog(self._lake)
         return None
 
     def _noted(self, relation: IcebergRelation) -> Published:

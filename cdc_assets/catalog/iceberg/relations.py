@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from cdc_assets.catalog.base import Name, digest
 from cdc_assets.lake import Lake, shards
+from cdc_assets.lake.lake import REENCODING
 from cdc_assets.model.stream import Progress, Table
 from cdc_assets.tables.base import DerivedTable
 from cdc_assets.tables.registry import CHANGES, CURRENT, DERIVED
@@ -35,6 +36,8 @@ class IcebergRelation:
 
 def refusal(lake: Lake, kind: DerivedTable) -> str | None:
     """Say why this lake has no Iceberg tables of a kind, if it has none."""
+    if lake.root.get(REENCODING):
+        return "`cdc-assets reencode` has not finished"
     if lake.timestamps.startswith("int96"):
         return "this lake keeps times as int96, which Iceberg's readers get wrong"
     if kind is CHANGES and lake.settings.format != "parquet":
@@ -44,8 +47,11 @@ def refusal(lake: Lake, kind: DerivedTable) -> str | None:
 
 def wanted(lake: Lake) -> Iterator[IcebergRelation]:
     tables = [table for table in lake.tables(retired=True) if table.schema]
-    ids = {table.id for table in tables}
-    settings = (lake.store.url(), lake.timestamps)
+    ids, catalog = {table.id for table in tables}, lake.config.catalog
+    told = None
+    if catalog and catalog.kind != "hive":
+        told = (catalog.url.get_secret_value(), catalog.warehouse, catalog.prefix)
+    settings = (lake.store.url(), lake.timestamps, told)
     for kind in DERIVED:
         if refusal(lake, kind):
             continue
@@ -60,7 +66,16 @@ def wanted(lake: Lake) -> Iterator[IcebergRelation]:
             if kind is CHANGES or any(each.id in progress for each in members):
                 states = [_state(kind, each, progress.get(each.id)) for each in members]
                 revision = digest(repr((settings, states)))
-                yield IcebergRelation(id, kind, members, joined, revision, None)
+                yield IcebergRelation(id, kind, members, joined, revision, _listed(lake, kind, id))
+
+
+def _listed(lake: Lake, kind: DerivedTable, id: str) -> Name | None:
+    catalog = lake.config.catalog
+    # Glue has the tables that go by day as plain Hive tables.
+    if catalog is None or catalog.kind == "hive" or (catalog.kind == "glue" and kind.by_day):
+        return None
+    database, table = id.split(".")
+    return Name(catalog.prefix + database + kind.suffix, table)
 
 
 def _state(kind: DerivedTable, table: Table, done: Progress | None) -> tuple[object, ...]:

@@ -34,9 +34,18 @@ def open_store(url: str, config: Config) -> "S3Store":
     return S3Store(url, config.lake.s3._client or aws_client("s3", config), config.lake.s3)
 
 
-def aws_client(service: str, config: Config, region: str | None = None) -> Any:
+def aws_session(config: Config) -> Any:
     settings = config.lake.s3
     key, secret = settings.access_key_id, settings.secret_access_key
+    return settings._session or boto3.Session(
+        aws_access_key_id=key and key.get_secret_value(),
+        aws_secret_access_key=secret and secret.get_secret_value(),
+        profile_name=settings.profile,
+    )
+
+
+def aws_client(service: str, config: Config, region: str | None = None) -> Any:
+    settings = config.lake.s3
     options = botocore.config.Config(
         connect_timeout=10,
         retries={"mode": "standard", "total_max_attempts": 4},
@@ -44,11 +53,7 @@ def aws_client(service: str, config: Config, region: str | None = None) -> Any:
         s3={"addressing_style": settings.addressing_style},
     )
     try:
-        session = settings._session or boto3.Session(
-            aws_access_key_id=key and key.get_secret_value(),
-            aws_secret_access_key=secret and secret.get_secret_value(),
-            profile_name=settings.profile,
-        )
+        session = aws_session(config)
         endpoint = settings.endpoint_url if service == "s3" else None
         with _making_client:
             return session.client(
