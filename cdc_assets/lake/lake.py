@@ -50,7 +50,7 @@ class Lake:
     def __init__(self, config: Config, store: Store | None = None) -> None:
         self.config = config
         self.store = store or open_store(config.lake.url, config)
-        self.fence = SettingsFence(self._is_forgotten)
+        self.fence = SettingsFence(self.is_forgotten)
         self._published: PublishedTables | None = None
         self.root = self.log(layout.LAKE_LOG)
         self.fence.adopt(self.root)
@@ -260,7 +260,7 @@ class Lake:
             return found
         raise CdcError(f"{table.name} has been forgotten meanwhile.")
 
-    def _is_forgotten(self, table_id: str) -> bool:
+    def is_forgotten(self, table_id: str) -> bool:
         if self.store.exists(layout.name_claim(table_id)):
             return False
         return all(

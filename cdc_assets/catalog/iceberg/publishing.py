@@ -46,15 +46,24 @@ class Publishing:
                 assert outcome.fault
                 self._note(relation, revision="", fault=outcome.fault.text)
                 self._report(relation, outcome.fault.cause, outcome.fault.fix)
+        # `forget` may have removed a table while its files were being listed here.
+        going = {
+            each.name: self._noted(each)
+            for each in due
+            if any(self._lake.is_forgotten(table.id) for table in each.tables)
+        }
         if gone:
             # Another run may have published a table that is newer than what this one has read.
             self._lake.refresh()
-            for name in set(gone) - {each.name for each in wanted(self._lake)}:
-                try:
-                    self._remove(self._known[name])
-                    self._done[name] = None
-                except CdcError as error:
-                    self._faults["catalog"] = Fault.of(error, name, "Iceberg")
+            names = set(gone) - {each.name for each in wanted(self._lake)}
+            going |= {name: self._known[name] for name in names}
+        for name, known in going.items():
+            try:
+                self._remove(known)
+                self._done[name] = None
+                self._faults = {id: each for id, each in self._faults.items() if each.table != name}
+            except CdcError as error:
+                self._faults["catalog"] = Fault.of(error, name, "Iceberg")
         self._lake.published.log.update(self._save)
         return self._faults
 
