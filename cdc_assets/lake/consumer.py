@@ -59,8 +59,8 @@ class Consumer:
         self.save()
         return outcomes
 
-    def advance(self, table: Table, seq: int, rows: int = 0, *, has_deltas: bool = False) -> None:
-        self.put({table.id: Progress(seq, now(), rows, has_deltas=has_deltas)})
+    def advance(self, table: Table, seq: int, rows: int = 0) -> None:
+        self.put({table.id: Progress(seq, now(), rows)})
 
     def fail(self, table: Table, fault: str) -> None:
         """Leave the table where it is, with the reason for `status` to show."""

@@ -147,6 +147,8 @@ class Reset(_Entry, frozen=True):
     snapshot: str | None = None
     # Where the rows went, if the table is empty because it has another name now.
     renamed_to: TableName | None = None
+    # Change rows say what it did, unless it is the first load or was written in format 1.
+    restated: bool = True
 
 
 class Repaired(_Entry, frozen=True):
@@ -329,7 +331,6 @@ class Progress(Struct, frozen=True, omit_defaults=True):
     at: int = 0
     rows: int = 0
     fault: str | None = None
-    has_deltas: bool = False
     # Stands for the settings that the work was done under.
     settings: str = ""
     # For the history: the schema version whose stored columns show all its values.

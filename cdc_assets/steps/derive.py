@@ -28,6 +28,7 @@ def update(
     tables = [table for table in tables if kind.enabled(lake.config.table(table.name))]
     if not tables:
         return []
+    lake.migrate()
     if kind.name == CURRENT.name:
         lake.note_deletes(tables)
     consumer, held = Consumer(lake, kind.consumer), tables_with_stale_views(lake, kind)

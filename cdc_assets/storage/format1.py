@@ -51,8 +51,6 @@ def _keys(log: str, values: dict[str, Any]) -> dict[str, Any]:
                 _rename(value, ts="watermark")
             case "sources", "mysql":
                 upgraded["mask-origins"] = value.pop("likes", [])
-            case "progress", "table":
-                _rename(value, patched="has_deltas")
             case "archive", "day":
                 _rename(value, mended="repaired")
                 _entries([*value["entries"], *value.get("repaired", ())])
@@ -79,6 +77,8 @@ def _entries(entries: list[dict[str, Any]]) -> None:
         entry["entry"] = entry["entry"].replace("mended", "repaired")
         _rename(entry, partial="has_partial_images")
         _reasons(entry, "reason")
+        if entry["entry"] == "reset":
+            entry["restated"] = False
 
 
 def _reasons(holder: dict[str, Any], *names: str) -> None:
