@@ -6,13 +6,13 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from cdc_assets.cli import job, moving, reading, reencode, repairing, starting
+from cdc_assets.cli import job, logs, moving, reading, reencode, repairing, starting
 from cdc_assets.cli.options import new_app
-from cdc_assets.cli.terminal import count, progress, say, warn
+from cdc_assets.cli.terminal import count, say
 from cdc_assets.errors import CdcError, ConfigError
 
 app = new_app("Keeps MySQL tables in a data lake, as Dagster assets.")
@@ -51,13 +51,21 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if arguments is None:
         _set_up_process()
     try:
-        with progress():
-            app(arguments, prog_name="cdc-assets")
+        with logs.logging_to_stderr():
+            command = typer.main.get_command(app)
+            _add_options(command, typer.main.get_command(logs.options).params)
+            command(arguments, prog_name="cdc-assets")
     except Exception as error:
         if os.environ.get("CDC_ASSETS_DEBUG"):
             raise
-        warn(f"Error: {_explain(error)}")
+        logs.log.error(_explain(error))
         sys.exit(2 if isinstance(error, ConfigError) else 1)
+
+
+def _add_options(command: Any, options: Sequence[object]) -> None:
+    command.params = [*command.params, *options]
+    for each in getattr(command, "commands", {}).values():
+        _add_options(each, options)
 
 
 def _set_up_process() -> None:

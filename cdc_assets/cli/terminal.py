@@ -1,9 +1,7 @@
 """Results go to standard output. Progress, warnings and errors go to standard error."""
 
-import contextlib
-import logging
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -16,53 +14,32 @@ _VISIBLE |= {code: f"\\u{code:04x}" for code in _CONTROLS}
 _VISIBLE_IN_LINES = {code: text for code, text in _VISIBLE.items() if chr(code) not in "\n\t"}
 
 
-class _Progress(logging.Handler):
-    """On a terminal, the latest INFO line beside a spinner. Anywhere, each warning."""
-
-    spinner: "Status | None" = None
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno >= logging.WARNING:
-            warn(visible(record.getMessage()))
-        elif sys.stderr.isatty():
-            from rich.console import Console
-            from rich.text import Text
-
-            if self.spinner is None:
-                self.spinner = Console(stderr=True).status("")
-                self.spinner.start()
-            self.spinner.update(Text(visible(record.getMessage())))
-
-    def clear(self) -> None:
-        if self.spinner:
-            self.spinner.stop()
-            self.spinner = None
+_spinners: "list[Status]" = []
 
 
-_progress = _Progress()
+def spin(message: str) -> None:
+    """Show the latest progress beside a spinner, until something else is printed."""
+    from rich.console import Console
+    from rich.text import Text
+
+    if not _spinners:
+        _spinners.append(Console(stderr=True).status(""))
+        _spinners[0].start()
+    _spinners[0].update(Text(message))
 
 
-@contextlib.contextmanager
-def progress() -> Iterator[None]:
-    logger = logging.getLogger("cdc_assets")
-    level = logger.level
-    logger.setLevel(logging.INFO)
-    logger.addHandler(_progress)
-    try:
-        yield
-    finally:
-        logger.removeHandler(_progress)
-        logger.setLevel(level)
-        _progress.clear()
+def stop_spinner() -> None:
+    while _spinners:
+        _spinners.pop().stop()
 
 
 def say(*lines: str) -> None:
-    _progress.clear()
+    stop_spinner()
     print("\n".join(lines).translate(_VISIBLE_IN_LINES), flush=True)
 
 
 def warn(message: str) -> None:
-    _progress.clear()
+    stop_spinner()
     print(message.translate(_VISIBLE_IN_LINES), file=sys.stderr)
 
 
