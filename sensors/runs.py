@@ -19,6 +19,8 @@ from cdc_assets.config.dagster import STARTED_AT, DagsterSettings
 
 # The UI hides tags that start like this.
 HEARTBEAT = ".dagster/cdc_assets_heartbeat"
+# On a run that captures and merges continuously.
+FOLLOWING = ".dagster/cdc_assets_following"
 ROUTINE = ".dagster/cdc_assets_routine"
 # On a capture run that has gone on to merge, with the merge job's name. The next need not wait.
 MERGING = ".dagster/cdc_assets_merging"

@@ -4,8 +4,9 @@ One that changes the lake does all that it can, and then raises a StepFailed wit
 the faults.
 """
 
+from cdc_assets.api.following import follow
 from cdc_assets.api.moving import capture, merge, publish, snapshot, sync
-from cdc_assets.api.reading import ddl, export, read, sql, sql_batches, status
+from cdc_assets.api.reading import changes, ddl, export, read, sql, sql_batches, status
 from cdc_assets.api.repairing import (
     compact,
     confirm_masks,
@@ -19,12 +20,14 @@ from cdc_assets.api.repairing import (
 
 __all__ = [
     "capture",
+    "changes",
     "compact",
     "confirm_masks",
     "ddl",
     "doctor",
     "erase",
     "export",
+    "follow",
     "forget",
     "merge",
     "publish",

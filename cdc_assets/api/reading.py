@@ -114,6 +114,35 @@ def sql_batches(
     yield from rereading(opened, begun)
 
 
+def changes(
+    table: str,
+    config: Settings = None,
+    *,
+    since: int | None = 0,
+    wait: bool = False,
+    existing: bool = False,
+    lake: LakeUrl = None,
+) -> "Iterator[pa.Table]":
+    """Yield a table's change rows, each once and in commit order, in pieces of bounded size.
+
+    Args:
+        table: A name or a pattern, such as shop.orders or shop.*.
+        config: As for `sync`.
+        since: The `_cdc_seq` of the last row that was handled. None begins with the next change.
+        wait: Never end, and yield further changes as they are captured.
+        existing: Where `since` is 0 or None, begin with the table's rows, as inserts.
+        lake: As for `read`.
+
+    Example:
+        for rows in cdc_assets.changes("shop.orders", since=0):
+            position = rows["_cdc_seq"][-1].as_py()
+    """
+    from cdc_assets.steps.feed import feed
+
+    for changed in feed(open_to_read(config, lake), [table], since, existing=existing, wait=wait):
+        yield from changed.runs()
+
+
 def export(
     folder: str | Path,
     config: Settings = None,

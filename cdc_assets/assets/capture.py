@@ -1,11 +1,13 @@
 """An asset for each source. It reads the log once, and reports on each table's `changes`."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
 import dagster as dg
 
+from cdc_assets.assets.continuous import follow_source
 from cdc_assets.assets.current import merge_after_capture
 from cdc_assets.assets.ops import Context, Reports, as_assets
 from cdc_assets.assets.pipeline import Pipeline
@@ -23,9 +25,13 @@ Metadata = dict[str, Any]
 
 
 def capture_definitions(pipeline: Pipeline, name: str, tables: list[Table]) -> dg.Definitions:
-    source = source_of(pipeline.config, name)
+    source, continuous = source_of(pipeline.config, name), pipeline.config.dagster.continuous
 
     def work(context: Context, lake: Lake) -> Reports:
+        if continuous and "dagster/sensor_name" in context.run.tags:
+            report_on = partial(captured, pipeline, context, lake)
+            yield from follow_source(pipeline, context, lake, name, report_on)
+            return
         report = capture(lake, name)
         yield from captured(pipeline, context, lake, [report])
         yield from report.faults
@@ -46,7 +52,7 @@ def capture_definitions(pipeline: Pipeline, name: str, tables: list[Table]) -> d
     sensor = polling_sensor(
         pipeline.lake,
         job,
-        lambda _, lake, __: source.capture_due(lake),
+        lambda _, lake, __: continuous or source.capture_due(lake),
         f"Polls the position of {name}, and starts a run when it has moved.",
         pipeline.config.sources[name].interval,
         [pipeline.table_key(table.id, "changes") for table in own],

@@ -18,7 +18,7 @@ from cdc_assets.model.definition import TableName
 from cdc_assets.model.reports import faults_of, stale
 from cdc_assets.model.stream import Table
 from cdc_assets.resources import CdcAsset
-from cdc_assets.sensors.runs import MERGING, at_work
+from cdc_assets.sensors.runs import FOLLOWING, MERGING, at_work
 from cdc_assets.sensors.states import stopped_sensors
 from cdc_assets.sensors.work import polling_sensor
 from cdc_assets.steps.merge import merge, merge_due, merge_faults
@@ -90,7 +90,10 @@ def merge_after_capture(pipeline: Pipeline, context: Context, lake: Lake, source
 
 
 def _due(pipeline: Pipeline, instance: dg.DagsterInstance, lake: Lake, retry: bool) -> bool:
-    runs = at_work(instance, pipeline.config.dagster, tags={MERGING: pipeline.name("merge")})
+    settings, job = pipeline.config.dagster, pipeline.name("merge")
+    runs = [
+        run for tag in (MERGING, FOLLOWING) for run in at_work(instance, settings, tags={tag: job})
+    ]
     merging, failed = {each.dagster_run.job_name for each in runs}, merge_faults(lake)
     for table in merge_due(lake, lake.tables(retired=True)):
         capture = pipeline.name(f"capture_{lake.source_name(table.source)}")
@@ -107,7 +110,7 @@ def _merge(
     """Merge tables. Those that were selected are merged at once, and each gets a result."""
     outcomes = merge(lake, tables, paced=not selected)
     done = {each.table.id: each for each in outcomes}
-    tables, merged = tables if selected else [each.table for each in outcomes], set()
+    tables, merged = tables if selected else [each.table for each in outcomes], []
     yield from faults_of(outcomes)
     if failed := {pipeline.table_key(each.table.id) for each in outcomes if each.fault}:
         yield from check_results(pipeline, context.instance, lake, failed)
@@ -117,13 +120,19 @@ def _merge(
         elif table.id not in done:
             yield current_materialization(pipeline, lake, table, **NOTHING_NEW)
         elif not (done[table.id].fault or table.retired):
-            merged.add(table.id)
-            yield current_materialization(pipeline, lake, table)
+            merged.append(table)
+    yield from merge_results(pipeline, lake, merged)
+    yield from register(lake, tables).values()
+
+
+def merge_results(pipeline: Pipeline, lake: Lake, merged: list[Table]) -> Reports:
+    """Report these tables' current rows, and the joined tables that they are shards of."""
+    yield from (current_materialization(pipeline, lake, table) for table in merged)
+    ids = {table.id for table in merged}
     for name, members in shards.joined(lake).items():
-        if any(table.id in merged for table in members):
+        if any(table.id in ids for table in members):
             key = pipeline.key(_joined_asset(pipeline, name, members))
             yield dg.AssetMaterialization(key, metadata={"shards": len(members)})
-    yield from register(lake, tables).values()
 
 
 def _joined_asset(pipeline: Pipeline, name: TableName, members: list[Table]) -> CdcAsset:

@@ -124,7 +124,7 @@ def as_job(
 def _run(pipeline: Pipeline, context: Context, work: Work) -> Iterator[Any]:
     """Turn the work's reports into events, and then fail if some of them were faults."""
     selected, failure, faults = context.selected_asset_keys, None, []
-    touched = set(selected)
+    touched, answered = set(selected), set[dg.AssetKey]()
     by_day: dict[dg.AssetKey, list[dg.AssetMaterialization]] = {}
     pulse = pipeline.config.dagster.stuck_after / 6
     with _logging_to(context.log), heartbeat(context.instance, context.run_id, pulse):
@@ -139,7 +139,11 @@ def _run(pipeline: Pipeline, context: Context, work: Work) -> Iterator[Any]:
                     context.log_event(report)
                 elif report.partition:
                     by_day.setdefault(report.asset_key, []).append(report)
+                elif report.asset_key in answered:
+                    # A step has one result for an asset, and a continuous run goes on after it.
+                    context.log_event(report)
                 else:
+                    answered.add(report.asset_key)
                     yield dg.MaterializeResult(asset_key=report.asset_key, metadata=report.metadata)
         except CdcError as error:
             # It names its cause and its fix, and so needs no traceback.

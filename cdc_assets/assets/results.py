@@ -79,8 +79,9 @@ def scan_results(
             "rows_differing": sum(each.differing for each in found),
             "percent_checked": round(100 * share, 1),
             "checked_at": dg.MetadataValue.timestamp(when),
-            "checked_in": dg.MetadataValue.dagster_run(last.run_id),
         }
+        if last.run_id:
+            metadata["checked_in"] = dg.MetadataValue.dagster_run(last.run_id)
         if examples is not None:
             keys = [one for table in own for one in examples.get(table.id, ())]
             metadata["keys"] = keys[:_FAULTS_SHOWN]

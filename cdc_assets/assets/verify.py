@@ -15,7 +15,6 @@ from cdc_assets.lake import Lake
 from cdc_assets.lake.checks import Scan, last_scans, save_scans
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.days import now
-from cdc_assets.model.reports import Verdict
 from cdc_assets.model.stream import Table
 from cdc_assets.sources import source_of
 
@@ -54,30 +53,19 @@ def verify_definitions(pipeline: Pipeline, tables: list[Table]) -> dg.Definition
 
 
 def _equals_source(pipeline: Pipeline, context: Context, lake: Lake, checked: Checked) -> Reports:
-    from cdc_assets.steps.verify import verify
+    from cdc_assets.steps.scans import next_rounds, verify_round
 
     scans = last_scans(lake, "equals_source")
     examples: dict[str, list[str]] = {}
-    next_turn = 1 + max((each.turn for each in scans.values()), default=0)
-    rounds: dict[tuple[str, int], list[Table]] = {}
-    for name, own in lake.by_source(chain(*checked.values())).items():
-        # A table that is still loading has nothing to compare, and `not_stale` speaks for it.
-        for table in (table for table in own if not table.snapshot_request):
-            # A share that failed is compared again, since another's pass would hide the failure.
-            last = scans.get(table.id)
-            turn = last.turn if last and last.fault else next_turn
-            rounds.setdefault((name, turn), []).append(table)
-    for (name, turn), tables in rounds.items():
+    for (name, turn), tables in next_rounds(lake, chain(*checked.values())).items():
         if name in pipeline.paused_sources(context.instance):
             yield from _paused(pipeline, context, name)
             continue
         try:
-            report = verify(lake, tables, turn=turn)
+            report, new = verify_round(lake, tables, turn, context.run_id)
         except CdcError as error:
             yield Fault.of(error)
             continue
-        new = {each.table.id: _scan(context, lake, each, turn) for each in report.verdicts}
-        save_scans(lake, "equals_source", new)
         scans |= new
         examples |= {each.table.id: each.examples for each in report.verdicts}
         yield from captured(pipeline, context, lake, report.captures)
@@ -91,23 +79,6 @@ def _paused(pipeline: Pipeline, context: Context, source: str) -> Reports:
         context.log.warning(cause)
     else:
         yield Fault(FaultKind.FAILED, cause, "Start it, or run: cdc-assets verify")
-
-
-def _scan(context: Context, lake: Lake, verdict: Verdict, turn: int) -> Scan:
-    from cdc_assets.sources.mysql.repair import buckets
-
-    table, fault = verdict.table, None
-    current = lake.current(table)
-    rows = current.rows if current else 0
-    if verdict.fault:
-        fault = f"{table.name}: {verdict.fault}"
-    elif verdict.differing:
-        fault = f"Rows differ. Run: cdc-assets verify --repair --table {table.id}"
-    if rows <= buckets.SHARE_ROWS and not verdict.fault:
-        # It was compared whole, with the changes that have yet to be merged.
-        rows = verdict.rows
-    rows = max(rows, verdict.rows)
-    return Scan(now(), context.run_id, rows, verdict.rows, verdict.differing, fault, turn)
 
 
 def _unique_key(context: Context, lake: Lake, checked: Checked) -> Reports:

@@ -1,13 +1,17 @@
 """The commands that bring the lake and its sinks up to date."""
 
+import os
 import time
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
 import cdc_assets
+from cdc_assets.cli import logs
 from cdc_assets.cli.options import DEFAULT, ConfigPath, Source, Tables, new_app
 from cdc_assets.cli.terminal import count, say
+from cdc_assets.errors import ConfigError
 
 if TYPE_CHECKING:
     from cdc_assets.model.reports import CaptureReport, Outcome
@@ -17,11 +21,30 @@ app = new_app()
 
 
 @app.command()
-def sync(config: ConfigPath = DEFAULT, source: Source = None, table: Tables = None) -> None:
+def sync(
+    config: ConfigPath = DEFAULT,
+    source: Source = None,
+    table: Tables = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until stopped.")] = False,
+    every: Annotated[
+        str | None,
+        typer.Option(metavar="DURATION", help="With --follow: the least time between commits."),
+    ] = None,
+    listen: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="With --follow: serve /metrics and /healthz."),
+    ] = None,
+) -> None:
     """Bring everything up to date.
 
     It takes snapshots where needed, captures, merges and publishes.
     """
+    if follow:
+        if table:
+            raise ConfigError("--follow takes no --table.", "Narrow `include` in cdc.yaml.")
+        _follow(config, source, every, listen)
+    if every or listen:
+        raise ConfigError("--every and --listen are for a running service.", "Add --follow.")
     began = time.monotonic()
     report = cdc_assets.sync(config, source=source, tables=table or ())
     say(
@@ -67,6 +90,14 @@ def publish(
     """Deliver the captured changes to the sinks."""
     report = cdc_assets.publish(config, sinks=sink or (), tables=table or ())
     say(*_published(report) or ["The configuration has no sinks."])
+
+
+def _follow(config: Path, source: str | None, every: str | None, listen: str | None) -> NoReturn:
+    logs.log.is_service = True
+    cdc_assets.follow(config, source=source, every=every, listen=listen)
+    say("Stopped.")
+    # A step that outlasted the time to stop would hold up the exit. Its commit is all or nothing.
+    os._exit(0)
 
 
 def _captured(reports: "list[CaptureReport]") -> list[str]:

@@ -56,6 +56,31 @@ def sql(
 
 
 @app.command()
+def tail(
+    tables: Annotated[
+        list[str] | None, typer.Argument(metavar="[TABLE]...", help="Names or patterns.")
+    ] = None,
+    config: ConfigOrLake = None,
+    lake: LakeUrl = None,
+    since: Annotated[
+        str, typer.Option(metavar="SEQ", help="After this _cdc_seq, or from 'now'.")
+    ] = "0",
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Wait for more.")] = False,
+    existing: Annotated[bool, typer.Option("--existing", help="Begin with the rows.")] = False,
+) -> None:
+    """Print change rows as JSON lines, in commit order."""
+    from cdc_assets.api.arguments import open_to_read
+    from cdc_assets.cli.rows import print_json_lines
+    from cdc_assets.steps.feed import feed
+
+    if not (since.isdecimal() or since.lower() == "now"):
+        raise cdc_assets.ConfigError(f"--since is {since}.", "Give a _cdc_seq, or: now")
+    opened, seq = open_to_read(config, lake), int(since) if since.isdecimal() else None
+    for changed in feed(opened, tables or (), seq, existing=existing, wait=follow):
+        print_json_lines(changed.parts, changed.order.tolist())
+
+
+@app.command()
 def export(
     folder: Annotated[str, typer.Argument(metavar="DIR", help="A folder, or a store's URL.")],
     config: ConfigOrLake = None,

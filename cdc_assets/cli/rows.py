@@ -1,4 +1,4 @@
-"""How `sql` prints rows. Bytes are written in hex, and numbers with all their digits."""
+"""How `sql` and `tail` print rows. Bytes are written in hex, and numbers with all their digits."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -46,12 +46,23 @@ def print_json(pieces: Iterator[pa.Table]) -> None:
     for piece in pieces:
         if len(set(piece.column_names)) < piece.num_columns:
             raise ConfigError("Two columns have one name, which JSON cannot hold. Use AS.")
-        columns = [_for_json(each) for each in piece.columns]
-        for batch in pa.table(columns, names=piece.column_names).to_batches(10_000):
-            if lines := _JSON.encode_lines(batch.to_pylist()):
-                write((b",\n" if started else b"[") + lines[:-1].replace(b"\n", b",\n"))
-                started = True
+        for lines in filter(None, _json_lines(piece)):
+            write((b",\n" if started else b"[") + lines[:-1].replace(b"\n", b",\n"))
+            started = True
     write(b"]\n" if started else b"[]\n")
+
+
+def print_json_lines(parts: list[pa.Table], order: list[int]) -> None:
+    """Print the rows of all the parts, joined, in this order."""
+    lines = b"".join(each for part in parts for each in _json_lines(part)).splitlines(keepends=True)
+    sys.stdout.buffer.writelines(lines[at] for at in order)
+    sys.stdout.buffer.flush()
+
+
+def _json_lines(piece: pa.Table) -> Iterator[bytes]:
+    columns = [_for_json(each) for each in piece.columns]
+    for batch in pa.table(columns, names=piece.column_names).to_batches(10_000):
+        yield _JSON.encode_lines(batch.to_pylist())
 
 
 def _for_json(column: pa.ChunkedArray) -> Any:

@@ -1,11 +1,12 @@
 """How `status` is printed."""
 
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 import msgspec
 
 from cdc_assets.cli.terminal import grid
-from cdc_assets.model.status import Status
+from cdc_assets.model.status import SourceStatus, Status
 
 
 def as_json(status: Status) -> str:
@@ -48,10 +49,19 @@ def as_text(status: Status) -> str:
             for source in status.sources
             for gap in source.gaps
         ),
+        "\n".join(line for each in status.sources for line in _binlog(each)),
         "\n".join(status.notes),
         "\n".join(f"{each.name}: {text}" for each in status.sources for text in each.warnings),
     ]
     return "\n\n".join(str(part) for part in parts if part)
+
+
+def _binlog(source: SourceStatus) -> Iterator[str]:
+    if source.gtids:
+        yield f"{source.name} has the GTIDs {source.gtids}"
+    if source.purge_in_seconds is not None:
+        left = _lag(source.purge_in_seconds)
+        yield f"{source.name}: if capture stopped, the binlog it needs could be purged in {left}"
 
 
 def _time(moment: datetime | None) -> str:

@@ -108,6 +108,23 @@ def _duration(value: Any) -> Any:
     return float(found[1]) * _SECONDS[(found[2] or "s")[0]]
 
 
+def seconds_of(name: str, duration: timedelta | float | str) -> float:
+    """Read an argument that is a duration. Unlike those in cdc.yaml, it may be in ms."""
+    try:
+        if isinstance(duration, str) and duration.lower().endswith("ms"):
+            duration = float(duration[:-2]) / 1000
+        seconds = (
+            duration.total_seconds() if isinstance(duration, timedelta) else _duration(duration)
+        )
+    except ValueError:
+        seconds = 0
+    if not 0 < seconds <= 86_400:
+        raise ConfigError(
+            f"{name} must be above 0 and at most a day.", "Write it as 250ms, 5s or 1m."
+        )
+    return float(seconds)
+
+
 def _time_zone(name: str) -> str:
     try:
         ZoneInfo(name)

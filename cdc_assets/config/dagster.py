@@ -32,6 +32,8 @@ Positive = Annotated[Duration, Field(gt=timedelta(0))]
 
 class DagsterSettings(Section):
     key_prefix: Annotated[Names, AfterValidator(key_parts)] = ()
+    # Keeps a run alive for each source, which captures and merges as changes arrive.
+    continuous: bool = False
     # How many steps a snapshot or a merge is spread over. Above 1, each has its own process.
     workers: int = Field(default=1, ge=1, le=1024)
     # Cron schedules, in the lake's time zone.

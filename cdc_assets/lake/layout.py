@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from cdc_assets.model.stream import ChangeSet, Charset, DataFile, Table
 
+FOLLOWERS_LOG = "_cdc/followers"
 LAKE_LOG = "_cdc/lake"
 PROGRESS = "_cdc/progress"
 SCRATCH = "_cdc/scratch"

@@ -34,6 +34,9 @@ class SourceStatus:
     lag_seconds: float | None = None
     # Bytes of binlog, or messages.
     backlog: int | None = None
+    # The least time until the server may purge binlog that is not read yet. None if it never does.
+    purge_in_seconds: float | None = None
+    gtids: str | None = None
     gaps: list[LostChanges] = field(default_factory=list)
     # What the source's producer may leave out, with no sign of it.
     warnings: list[str] = field(default_factory=list)

@@ -75,26 +75,33 @@ def batches(
 
 
 def stream_batches(
-    streams: Iterable[Stream], start: Mapping[str, Position], *, snapshot: bool
+    streams: Iterable[Stream],
+    start: Mapping[str, Position],
+    *,
+    snapshot: bool,
+    as_stored: bool = False,
 ) -> Iterator[SinkBatch]:
     """Yield what follows a position in each stream. No batch splits an update.
 
-    A table's first snapshot is sent only with `snapshot`. Later resets come as differences.
+    A table's first snapshot is sent only with `snapshot`. Later resets come as differences:
+    worked out anew, or `as_stored` in the change rows that restate them, each with its own seq.
     """
     by_source: dict[str, dict[str, Stream]] = {}
     for stream in streams:
         by_source.setdefault(stream.table.source, {})[stream.table.id] = stream
     for of_source in by_source.values():
-        yield from _StreamMerge(of_source, dict(start), snapshot).batches()
+        yield from _StreamMerge(of_source, dict(start), snapshot, as_stored).batches()
 
 
 class _StreamMerge:
     """One source's streams, merged by `_cdc_seq`."""
 
-    def __init__(self, streams: dict[str, Stream], at: dict[str, Position], snapshot: bool) -> None:
+    def __init__(
+        self, streams: dict[str, Stream], at: dict[str, Position], snapshot: bool, as_stored: bool
+    ) -> None:
         self._streams = streams
         self._at = at
-        self._snapshot = snapshot
+        self._snapshot, self._as_stored = snapshot, as_stored
         # Rows that are read and not yet sent, and how many came since the last cut.
         self._held: list[Part] = []
         self._new_rows = self._new_bytes = 0
@@ -124,7 +131,7 @@ class _StreamMerge:
         # Until its first snapshot a table sends nothing, if the sink is to have that.
         waiting = self._snapshot and not position.loaded
         # A sink gets what a reset does from the reset, and so not from the rows that restate it.
-        if isinstance(item, ChangeSet) and not waiting and not item.restates:
+        if isinstance(item, ChangeSet) and not waiting and (self._as_stored or not item.restates):
             schema = stream.schema(item.files[0].schema)
             item = (Part(table, schema, rows) for rows in stream.batches(item, position.seq))
         if isinstance(item, Iterator):
@@ -142,7 +149,8 @@ class _StreamMerge:
         if isinstance(item, NewSchema) and position.loaded:
             previous, schema = stream.schema(item.version - 1), stream.schema(item.version)
             self._next.definitions.append(Definition(table, schema, previous, item.seq, item.ts))
-        if isinstance(item, Reset) and (position.loaded or self._snapshot or not item.snapshot):
+        sent = isinstance(item, Reset) and (position.loaded or self._snapshot or not item.snapshot)
+        if sent and not self._as_stored:
             yield from self._reset(stream, item.seq)
         else:
             self._move(table.id, Position(item.seq, position.loaded or isinstance(item, Reset)))

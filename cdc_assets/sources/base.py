@@ -1,7 +1,8 @@
 """All that the steps, `status`, `doctor` and the Dagster layer know of a source."""
 
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -34,6 +35,8 @@ class Source(ABC):
     description: str
     has_dead_letters = False
     has_binlog_positions = False
+    # The pause between two answers of `watch`.
+    watch_seconds = 0.5
 
     def __init__(self, name: str, server: MySQLSource | None) -> None:
         self.name = name
@@ -65,6 +68,15 @@ class Source(ABC):
         self, lake: Lake, tables: list[Table], report: VerifyReport, repair: bool, turn: int | None
     ) -> list[Verdict]:
         """Compare tables with MySQL, and with `repair` put right what needs no resnapshot."""
+
+    def watch(self, log: SourceLog | None, seconds: float) -> Generator[bool]:
+        """Tell, each time that it is asked for so long, whether there may be more to read."""
+        until = time.monotonic() + seconds
+        yield log is None
+        while log and time.monotonic() < until:
+            if moved := bool(self.news(log)[0]):
+                log.log.refresh()
+            yield moved
 
     def describe(self, lake: Lake) -> None:
         """Give a new lake the definitions of the tables, if that needs no rows to be read."""

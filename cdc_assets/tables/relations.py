@@ -17,6 +17,7 @@ from cdc_assets.model.schema import (
     ORIGIN,
     ROW_FIELDS,
     TEXT,
+    Column,
     Field,
     TableSchema,
 )
@@ -152,13 +153,26 @@ def _current_rows(engine: Engine, stream: Stream, current: RowSet) -> Part:
 
 
 def _change_rows(engine: Engine, stream: Stream) -> str:
-    """Select the changes. A column dropped or retyped with loss stays, as `_cdc_was_…`."""
     schema = stream.schema()
-    gone = [column for column in schema.retired if column.value and not column.continued]
     files = [
         file for each in stream.entries() if isinstance(each, ChangeSet) for file in each.files
     ]
-    rows = select.stored(engine, stream, files, schema, CHANGE_FIELDS, [*schema.columns, *gone])
+    rows = select.stored(engine, stream, files, schema, CHANGE_FIELDS, changed_columns(schema))
+    return shown_changes(stream, rows)
+
+
+def changed_columns(schema: TableSchema) -> list[Column]:
+    """List the columns of a table's changes. One dropped or retyped with loss stays."""
+    return [
+        *schema.columns,
+        *(each for each in schema.retired if each.value and not each.continued),
+    ]
+
+
+def shown_changes(stream: Stream, rows: str) -> str:
+    """Give change rows, which have the `changed_columns`, the names that users see."""
+    schema = stream.schema()
+    gone = changed_columns(schema)[len(schema.columns) :]
     items = [
         *shown(schema, raw=stream.table.raw or schema.fills_raw),
         *(f"{quote(column.stored)} AS {labels.former_name(column)}" for column in gone),

@@ -1,5 +1,8 @@
 """A server's binlog as a `Source`."""
 
+import time
+from collections.abc import Generator
+
 from cdc_assets.config import Config
 from cdc_assets.config.mysql import MySQLSource
 from cdc_assets.lake import Lake
@@ -11,6 +14,7 @@ from cdc_assets.model.reports import CaptureReport, Findings, Verdict, VerifyRep
 from cdc_assets.model.status import LostChanges, SourceStatus
 from cdc_assets.model.stream import Table
 from cdc_assets.mysql.replica import replica_status
+from cdc_assets.mysql.requirements import log_status, retention
 from cdc_assets.mysql.server import check_position, connect_at, log_end, log_files, server_clock
 from cdc_assets.sources.base import FirstGtids, Source
 from cdc_assets.sources.mysql import unlogged
@@ -23,6 +27,7 @@ from cdc_assets.sources.mysql.tables import BinlogTables
 class BinlogSource(Source):
     system, log_name = "mysql", "binlog"
     has_binlog_positions = True
+    watch_seconds = 0.05
 
     def __init__(self, name: str, settings: MySQLSource) -> None:
         super().__init__(name, settings)
@@ -61,10 +66,20 @@ class BinlogSource(Source):
                 return f"{table.name} has yet to be described", clock
         return None, clock
 
+    def watch(self, log: SourceLog | None, seconds: float) -> Generator[bool]:
+        position = log.position(BinlogPosition) if log else None
+        last = (position.file, position.offset) if position else None
+        until = time.monotonic() + seconds
+        with connect_at(self.settings, position) as conn:
+            while time.monotonic() < until:
+                end = next((row[:2] for row in log_status(conn)), None)
+                yield end != last
+                last = end
+
     def ask_status(self, log: SourceLog, found: SourceStatus) -> None:
         position = log.position(BinlogPosition)
         assert position
-        found.position = str(position)
+        found.position, found.gtids = str(position), position.gtids
         found.gaps = [
             LostChanges(to_datetime(lost.since), to_datetime(lost.until), lost.reason)
             for lost in load_state(log).lost
@@ -77,11 +92,14 @@ class BinlogSource(Source):
                 ]
                 found.backlog = sum(sizes) - position.offset
             behind = max(0, server_clock(conn) - log.checkpoint.watermark) / 1e6
-            replica = replica_status(conn)
+            replica, (hours, _) = replica_status(conn), retention(conn)
         if found.backlog == 0 and replica.delay is not None:
             # The delay is an upper bound, a second above the server's own count.
             behind = min(behind, max(0.0, replica.delay - 1))
         found.lag_seconds = behind
+        if hours is not None:
+            # A file may go that long after its last write, and unread ones were written since.
+            found.purge_in_seconds = max(0.0, hours * 3600 - behind)
         faults = [replica.fault, *map(str, hidden_faults(load_state(log), self.settings))]
         found.fault = " ".join(filter(None, faults)) or None
 

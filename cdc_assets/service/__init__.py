@@ -1,0 +1,1 @@
+"""`sync --follow`: the steps of `sync`, run continuously."""

@@ -1,0 +1,201 @@
+"""The steps of a follower, each in its own thread, so that a slow or failing one stops no other."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import closing, suppress
+from functools import partial
+
+from cdc_assets.catalog import register
+from cdc_assets.catalog.iceberg import publish_tables
+from cdc_assets.errors import CdcError, Fault
+from cdc_assets.lake import Lake, snapshots
+from cdc_assets.model.reports import CaptureReport, faults_of
+from cdc_assets.model.stream import Table
+from cdc_assets.service import chores
+from cdc_assets.service.budget import WriteBudget
+from cdc_assets.service.worker import Worker
+from cdc_assets.sources import source_of
+from cdc_assets.steps.capture import capture
+from cdc_assets.steps.derive import update
+from cdc_assets.steps.merge import merge
+from cdc_assets.steps.open import open_lake
+from cdc_assets.steps.publish import publish
+from cdc_assets.tables.registry import HISTORY
+
+# Seconds between commits. Each costs a remote store some dozens of calls.
+LOCAL_PACE, REMOTE_PACE = 0.25, 10.0
+# How often a step looks for work that another process has left, and retries a table's fault.
+IDLE_SECONDS = 60.0
+CATALOG_SECONDS, HISTORY_SECONDS = 5.0, 60.0
+UPKEEP_SECONDS = VERIFY_SECONDS = 3600.0
+# Well within the time that systemd gives a service to stop. No commit is lost after it.
+STOP_SECONDS = 25.0
+
+
+class LiveTables:
+    """Captures, merges and registers as changes arrive."""
+
+    def __init__(
+        self,
+        lake: Lake,
+        source: str | None,
+        every: float | None,
+        on_capture: Callable[[CaptureReport], None],
+    ) -> None:
+        self._config, self._store, self._source = lake.config, lake.store, source
+        self._on_capture = on_capture
+        self.pace = every or (LOCAL_PACE if lake.store.folder else REMOTE_PACE)
+        self._stopping, self._budget = threading.Event(), WriteBudget()
+        self._tables: dict[str, list[Table]] = {}
+        # The captures set the pace, and the steps after them follow at once.
+        self.captures = {
+            name: self._worker(f"capture of {name}", partial(self._capture, name), self.pace)
+            for name in ([source] if source else lake.config.sources)
+        }
+        self._merge = self._worker("merge", self._merged)
+        self.catalog = self._worker("catalog", self._register, CATALOG_SECONDS)
+        self._consumers = [self._merge]
+        # These are not waited for at the end.
+        self._others: list[Worker] = []
+
+    @property
+    def all(self) -> list[Worker]:
+        return [*self.captures.values(), *self._consumers, self.catalog, *self._others]
+
+    def start(self) -> None:
+        for each in self.all:
+            each.start()
+        for name in self.captures:
+            threading.Thread(target=self._watch, args=[name], daemon=True).start()
+
+    def stop(self, *, finish: bool) -> None:
+        """End every step. With `finish`, what the sources have now first goes all the way."""
+        deadline = time.monotonic() + STOP_SECONDS
+        self._stopping.set()
+        for each in self._others:
+            each.stop()
+        for stage in (self.captures.values(), self._consumers, [self.catalog]):
+            for each in stage:
+                each.stop(finish=finish)
+            for each in stage:
+                each.join(deadline)
+        for each in self._others:
+            each.join(deadline)
+
+    def _worker(
+        self, name: str, step: Callable[[Lake], Iterable[Fault]], pace: float = 0
+    ) -> Worker:
+        def on_fresh_lake() -> Iterable[Fault]:
+            return step(open_lake(self._config, store=self._store))
+
+        return Worker(name, on_fresh_lake, pace=pace, period=IDLE_SECONDS)
+
+    def _watch(self, name: str) -> None:
+        """Wake a source's capture whenever its log moves."""
+        source, worker = source_of(self._config, name), self.captures[name]
+        while not self._stopping.is_set():
+            # The capture meets the same fault, and reports it.
+            with suppress(CdcError, OSError):
+                log = Lake(self._config, self._store).source(name)
+                with closing(source.watch(log, IDLE_SECONDS)) as moves:
+                    for moved in moves:
+                        if moved:
+                            worker.wake()
+                        if self._stopping.wait(source.watch_seconds):
+                            return
+                continue
+            worker.wake()
+            self._stopping.wait(max(1.0, self.pace))
+
+    def _capture(self, name: str, lake: Lake) -> list[Fault]:
+        report = capture(lake, name)
+        self._on_capture(report)
+        # Another process may have committed too, so this compares with the last run's tables.
+        before, after = self._tables.get(name, []), lake.tables(name, retired=True)
+        self._tables[name] = after
+        if before != after:
+            self._on_change(before, after)
+        return report.faults
+
+    def _on_change(self, before: list[Table], after: list[Table]) -> None:
+        for each in self._consumers:
+            each.wake()
+
+    def _merged(self, lake: Lake) -> list[Fault]:
+        """Merge as far as the budget allows, and publish the changes either way."""
+        tables, faults = lake.tables(self._source, retired=True), []
+        stopping, pause = self._stopping.is_set(), self._budget.pause()
+        if stopping or not pause:
+            outcomes = merge(lake, tables, paced=not stopping)
+            for each in outcomes:
+                self._budget.spend(each.table.id, lake.current(each.table))
+            faults = faults_of(outcomes)
+        else:
+            self._merge.wake_in(pause)
+        if self._config.catalog:
+            self.catalog.wake()
+        return [*faults, *publish_tables(lake).values()]
+
+    def _register(self, lake: Lake) -> Iterable[Fault]:
+        return register(lake).values() if self._config.catalog else ()
+
+
+class WholeLake(LiveTables):
+    """Adds all that Dagster or cron would otherwise run: sinks, snapshots, upkeep and verify."""
+
+    def __init__(
+        self,
+        lake: Lake,
+        source: str | None,
+        every: float | None,
+        on_capture: Callable[[CaptureReport], None],
+    ) -> None:
+        super().__init__(lake, source, every, on_capture)
+        self._chores = chores.ChoreProcesses(lake.config, source)
+        self._consumers += [
+            self._worker(f"sink {name}", partial(self._publish, name)) for name in lake.config.sinks
+        ]
+        self._history = self._worker("history", self._add_history, HISTORY_SECONDS)
+        self._snapshots = self._worker("snapshots", self._read_tables)
+        upkeep, verify = (
+            partial(self._chores.run, each) for each in (chores.keep_up, chores.verify_shares)
+        )
+        self._others = [
+            self._history,
+            self._snapshots,
+            Worker("upkeep", upkeep, pace=0, period=UPKEEP_SECONDS),
+            Worker("verify", verify, pace=0, period=VERIFY_SECONDS, at_once=False),
+        ]
+
+    def stop(self, *, finish: bool) -> None:
+        self._chores.close()
+        super().stop(finish=finish)
+
+    def _on_change(self, before: list[Table], after: list[Table]) -> None:
+        super()._on_change(before, after)
+        self._history.wake()
+        if _requests(after) - _requests(before):
+            self._snapshots.wake()
+
+    def _publish(self, name: str, lake: Lake) -> Iterable[Fault]:
+        return publish(lake, [name], finish=self._stopping.is_set()).faults.values()
+
+    def _add_history(self, lake: Lake) -> list[Fault]:
+        outcomes = update(HISTORY, lake, lake.tables(self._source, retired=True))
+        if outcomes:
+            self._merge.wake()
+        return faults_of(outcomes)
+
+    def _read_tables(self, lake: Lake) -> list[Fault]:
+        waiting = filter(snapshots.wanted, lake.tables(self._source))
+        if all(snapshots.finished(lake, table) for table in waiting):
+            return []
+        faults = self._chores.run(chores.read_tables)
+        for each in self.captures.values():
+            each.wake()
+        return faults
+
+
+def _requests(tables: list[Table]) -> set[tuple[str, object]]:
+    return {(table.id, table.snapshot_request) for table in tables if snapshots.wanted(table)}
