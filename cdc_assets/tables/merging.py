@@ -137,6 +137,10 @@ def _must_reform(stream: Stream, current: RowSet, *, deltas: bool) -> bool:
     return folding or current.keeps_deleted != _keeps_deleted(stream)
 
 
+def _deletes_of(file: DataFile, of: Range) -> list[DataFile]:
+    return [each for each in of.files if each.deletes_from and each.deletes_from.path == file.path]
+
+
 class _Rewrite:
     def __init__(self, engine: Engine, stream: Stream, plan: Plan, attempt: Commit) -> None:
         self.engine, self.stream, self.plan, self.schema = engine, stream, plan, plan.schema
@@ -176,7 +180,7 @@ class _Rewrite:
                 return [old] if old.files else []
             latest = f"SELECT * FROM {changes} WHERE _cdc_range = {index}"
             if as_is and may_defer and ranges.worth_a_delta(old, changed, len(before)):
-                return [self._with_deltas(old, latest)]
+                return [self._with_deltas(old, latest, added)]
             rows = self._rows([old])
             if changed:
                 rows = select.apply(rows, latest, self.schema, keep_deleted=self.keep_deleted)
@@ -184,17 +188,21 @@ class _Rewrite:
 
         return [each for found in self.engine.map(after, range(len(before))) for each in found]
 
-    def _with_deltas(self, old: Range, latest: str) -> Range:
-        base, deltas = (select.of_kind(old.files, kind) for kind in (FileKind.DATA, FileKind.DELTA))
-        deletes = filter(None, [self._deletes(file, old, latest) for file in base])
-        rows = select.rows(self.engine, self.stream, deltas, self.schema)
-        added = self.engine.write(select.apply(rows, latest, self.schema), self.writer.output)
-        return Range(old.low, (*base, *deletes, *(replace(f, kind=FileKind.DELTA) for f in added)))
+    def _with_deltas(self, old: Range, latest: str, added: int) -> Range:
+        """Add a delta file, which takes in the newest earlier ones. The others get delete files."""
+        deltas = select.of_kind(old.files, FileKind.DELTA)
+        staying = [*select.of_kind(old.files, FileKind.DATA), *ranges.staying_deltas(deltas, added)]
+        deletes = filter(None, [self._deletes(file, old, latest) for file in staying])
+        folded = [file for file in deltas if file not in staying]
+        folded += [each for file in folded for each in _deletes_of(file, old)]
+        rows = select.rows(self.engine, self.stream, folded, self.schema)
+        new = self.engine.write(select.apply(rows, latest, self.schema), self.writer.output)
+        return Range(old.low, (*staying, *deletes, *(replace(f, kind=FileKind.DELTA) for f in new)))
 
     def _deletes(self, file: DataFile, old: Range, latest: str) -> DataFile | None:
         """Give a data file the delete file that also has its rows of the changed keys."""
         engine, key, output = self.engine, self.schema.key_fields, self.writer.output
-        earlier = [f for f in old.files if f.deletes_from and f.deletes_from.path == file.path]
+        earlier = _deletes_of(file, old)
         written_in = self.stream.schema(file.schema)
         stored = engine.numbered([file], written_in.fields)
         keys = select.project(stored, written_in, self.schema, [_POSITION], self.schema.key)

@@ -17,6 +17,8 @@ _MAX_GROWTH = 8
 # Every read pays for delete and delta files, so they may hold only this share of a range's rows
 # and so many rows in all. A range below this size is as quickly written whole.
 DELTA_SHARE, _DELTA_ROWS, DELTA_MIN_BYTES = 1 / 10, 1_000_000, 1 << 20
+# A delta file below this size is as quickly written again as given a delete file.
+SMALL_DELTA_BYTES = 64 << 10
 _HASH = Field(0, "_cdc_hash", TEXT)
 # Every engine gives these the same text.
 _HASHED_TYPES = ("int8", "int16", "int32", "int64", "text")
@@ -78,6 +80,16 @@ def worth_a_delta(old: Range, changed: int, ranges: int) -> bool:
     delta_rows = sum(file.rows for file in old.files if file not in base) + 2 * changed
     allowed = min(DELTA_SHARE * sum(file.rows for file in base), _DELTA_ROWS / ranges)
     return sum(file.size for file in base) >= DELTA_MIN_BYTES and delta_rows <= allowed
+
+
+def staying_deltas(deltas: Sequence[DataFile], added: int) -> Sequence[DataFile]:
+    """Pick the oldest of a range's delta files, which are not folded into one with `added` rows.
+
+    Each stays only while it is more than twice all later ones, so a range has few of them.
+    """
+    while deltas and (deltas[-1].rows <= 2 * added or deltas[-1].size < SMALL_DELTA_BYTES):
+        deltas, added = deltas[:-1], added + deltas[-1].rows
+    return deltas
 
 
 def as_ranges(

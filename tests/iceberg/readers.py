@@ -1,5 +1,6 @@
 """Other tools' readers of the lake's Iceberg tables, and their comparison with our own `sql`."""
 
+import atexit
 import json
 from collections import Counter
 from functools import cache
@@ -55,7 +56,9 @@ def clickhouse(select):
 def _session():
     import chdb.session
 
-    return chdb.session.Session()
+    session = chdb.session.Session()
+    atexit.register(session.close)
+    return session
 
 
 def assert_iceberg_equal(lake, tables=None, readers=("pyiceberg",)):

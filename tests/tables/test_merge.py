@@ -5,9 +5,12 @@ import pytest
 
 import cdc_assets
 from cdc_assets.lake.stream import Stream
-from cdc_assets.model.stream import Gap
+from cdc_assets.model.stream import FileKind, Gap
 from cdc_assets.steps.merge import merge
 from cdc_assets.tables import ranges
+from cdc_assets.tables.select import of_kind
+from tests.iceberg.readers import assert_iceberg_equal
+from tests.lakes import files_holding
 
 
 @pytest.fixture
@@ -19,6 +22,7 @@ def small_ranges(monkeypatch):
 def patches(monkeypatch, small_ranges):
     monkeypatch.setattr(ranges, "DELTA_MIN_BYTES", 0)
     monkeypatch.setattr(ranges, "DELTA_SHARE", 1)
+    monkeypatch.setattr(ranges, "SMALL_DELTA_BYTES", 0)
 
 
 @pytest.fixture
@@ -160,7 +164,38 @@ def test_random_writes_over_many_ranges_of_every_kind_of_key(pipeline, patches, 
             pipeline.run(f"DELETE FROM {name} {near} LIMIT 3")
         report = pipeline.check()
         assert bool(report.snapshots) == (step == 0)
+    assert_iceberg_equal(pipeline.lake())
     assert all(len(files_of(pipeline, name)) > 1 for name in keys)
+
+
+def test_a_merge_appends_and_earlier_deltas_get_deletes(pipeline, patches, monkeypatch):
+    monkeypatch.setattr(ranges, "RANGE_ROWS", 1000)
+    rng, shapes = random.Random(5), set()
+    rows = ", ".join(f"({n}, 0, NULL)" for n in range(0, 800, 2))
+    pipeline.check(
+        f"CREATE TABLE t (id INT PRIMARY KEY, v INT, note TEXT);\nINSERT INTO t VALUES {rows}"
+    )
+    pipeline.check("UPDATE t SET note = IF(id = 6, 'private', NULL), v = 1 WHERE id < 80")
+    [oldest] = of_kind(current(pipeline).files, FileKind.DELTA)
+    for step, count in enumerate((9, 2, 1, 1, 4, 1, 1)):
+        keys = ", ".join(map(str, rng.sample(range(10, 100, 2), count)))
+        pipeline.run("ALTER TABLE t ADD more INT" if step == 3 else "")
+        pipeline.check(f"""
+            UPDATE t SET v = v + 1, id = id + {step % 2} WHERE id IN ({keys});
+            DELETE FROM t WHERE id = {6 + 12 * step};
+        """)
+        assert_iceberg_equal(pipeline.lake(), readers=["pyiceberg", "clickhouse"])
+        files = current(pipeline).files
+        deltas = {file.path for file in of_kind(files, FileKind.DELTA)}
+        targets = {file.deletes_from.path for file in files if file.deletes_from}
+        shapes.add((len(deltas), len(deltas & targets)))
+        assert oldest in files and current(pipeline).rows == len(pipeline.read("t"))
+    assert max(shapes) >= (3, 1) and len(shapes) > 1
+
+    cdc_assets.erase(f"{pipeline.database}.t", [6], config=pipeline.config_file)
+    assert files_holding(pipeline.folder / "lake", "private") == []
+    pipeline.check("UPDATE t SET v = -1 WHERE id IN (2, 20, 700)")
+    assert_iceberg_equal(pipeline.lake())
 
 
 def test_a_partial_image_before_its_column_is_widened_twice(pipeline):
