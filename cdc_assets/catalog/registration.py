@@ -30,7 +30,7 @@ logger = logging.getLogger(__name__)
 _AUDITED = 16
 
 
-class Registered(Struct, frozen=True, omit_defaults=True):
+class RegisteredRelation(Struct, frozen=True, omit_defaults=True):
     """What the catalog was last told. Losing it only costs time."""
 
     table_ids: tuple[str, ...]
@@ -43,7 +43,7 @@ class Registered(Struct, frozen=True, omit_defaults=True):
     timestamps: str = ""
 
 
-RELATIONS = Key("relation/", Registered)
+RELATIONS = Key("relation/", RegisteredRelation)
 
 
 def registry(lake: Lake) -> Log:
@@ -60,7 +60,7 @@ class Registration:
         # Read after the log, so that nothing in it is newer than what this run sees.
         self._lake = Lake(lake.config, lake.store)
         self._known = dict(self._log.items(RELATIONS))
-        self._done: dict[str, Registered | None] = {}
+        self._done: dict[str, RegisteredRelation | None] = {}
         self._databases = catalog.databases()
         self._tables: dict[str, set[str]] = {}
 
@@ -93,7 +93,7 @@ class Registration:
             raced = self._save()
         return raced
 
-    def _attempt(self, each: Wanted, known: Registered | None, again: bool) -> None:
+    def _attempt(self, each: Wanted, known: RegisteredRelation | None, again: bool) -> None:
         try:
             needed = {each.name.table, *(self._catalog.helpers(each.name) if each.ranged else ())}
             if again or not needed <= self._listed(each.name.database):
@@ -111,7 +111,7 @@ class Registration:
         except (StatementFailed, DamagedFile) as error:
             self.faults |= dict.fromkeys(each.table_ids, str(error))
 
-    def _register(self, each: Wanted, known: Registered | None, after: int) -> None:
+    def _register(self, each: Wanted, known: RegisteredRelation | None, after: int) -> None:
         relation = each.describe(after)
         if relation is None:
             return
@@ -133,7 +133,7 @@ class Registration:
             self._catalog.sync_hudi(relation, exists=exists)
         else:
             self._catalog.unite(relation, exists=exists)
-        self._done[str(each.name)] = Registered(
+        self._done[str(each.name)] = RegisteredRelation(
             each.table_ids, each.seq, each.revision, fields, recent, levels, self._lake.timestamps
         )
 
@@ -158,7 +158,7 @@ class Registration:
             )
 
     def _external(
-        self, table: ExternalTable, known: Registered | None, exists: bool, *, whole: bool
+        self, table: ExternalTable, known: RegisteredRelation | None, exists: bool, *, whole: bool
     ) -> tuple[str, ...]:
         shape = len(table.fields), table.partition_by
         if not exists:
@@ -227,7 +227,8 @@ class Registration:
                     raced.append(name)
                     # Matching no revision, it is done again even if this run dies now.
                     commit.set(
-                        RELATIONS + name, registered and Registered(registered.table_ids, 0, "?")
+                        RELATIONS + name,
+                        registered and RegisteredRelation(registered.table_ids, 0, "?"),
                     )
 
         if self._done:
@@ -235,7 +236,7 @@ class Registration:
         return bool(raced)
 
 
-def _has_nothing_new(relation: Relation, known: Registered) -> bool:
+def _has_nothing_new(relation: Relation, known: RegisteredRelation) -> bool:
     """Tell whether a table's new files lie in partitions that the catalog has, as most do."""
     return (
         isinstance(relation, ExternalTable)
