@@ -107,7 +107,11 @@ def erase(
     cleared = [f"The sink {name} has none of those rows now." for name in erased.sinks]
     for line in cleared + erased.unreached:
         say(line)
-    if not erased.rows and not dry_run:
+    if erased.resumed:
+        say(
+            "An earlier erase of this table was cut short. If it was of these rows, it is done now."
+        )
+    if not (erased.rows or erased.resumed or dry_run):
         raise cdc_assets.CdcError(
             "Nothing was erased. Check the table, and the keys or the condition."
         )

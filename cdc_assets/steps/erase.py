@@ -28,11 +28,14 @@ from cdc_assets.steps.derive import update
 from cdc_assets.steps.leftovers import remove_leftovers
 from cdc_assets.steps.redact import file_groups, redact_until_clean
 from cdc_assets.steps.row_eraser import RowEraser, RowKey, keys_where, parse_key
+from cdc_assets.storage.log import Key
 from cdc_assets.storage.old_versions import require_no_old_versions
 from cdc_assets.storage.stores import open_store
-from cdc_assets.tables.registry import of_rows
+from cdc_assets.tables.registry import CHANGES, of_rows
 
 logger = logging.getLogger(__name__)
+# Set in a table's archive while an erase that found rows has not ended well.
+_UNFINISHED = Key("erasing", bool)
 
 
 @dataclass
@@ -50,6 +53,8 @@ class Erased:
     # How many keys had rows, and how many of those keep their current version.
     keys: int = 0
     still_current: int = 0
+    # An earlier erase of the table was cut short, and may have removed the rows already.
+    resumed: bool = False
 
 
 @dataclass
@@ -86,6 +91,10 @@ def erase(
     erasers, erased = search.erasers, search.erased
     if dry_run:
         return erased
+    logs = [CHANGES.log(lake, each.stream.table) for each in erasers]
+    erased.resumed = any(log.get(_UNFINISHED) is not None for log in logs)
+    if erased.rows:
+        logs[0].set_once(_UNFINISHED, True)
     # Before the files, whose rewriting ends by purging the source's log.
     erased.unreached += _blank_unreadable(lake, erasers)
     tables = [each.stream.table for each in erasers]
@@ -97,6 +106,9 @@ def erase(
     faults += _erase_downstream(lake, search)
     if faults := faults + remove_leftovers(lake, tables):
         raise StepFailed(faults, erased)
+    for log in [log for log in logs if log.get(_UNFINISHED) is not None]:
+        log.refresh()
+        log.update(lambda commit: commit.set(_UNFINISHED, None))
     return erased
 
 

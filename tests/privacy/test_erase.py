@@ -221,7 +221,7 @@ def test_erase_reaches_what_killed_runs_left_and_names_what_is_in_use(
         [left] = files_holding(tmp_path, "gone@")
         assert isinstance(error, StepFailed) and left.partition("/")[0] in str(error)
         holder.kill()
-    erasing(pipeline, 7)
+    assert [erasing(pipeline, 7).resumed for _ in range(2)] == [True, False]
     assert files_holding(tmp_path, "gone@") == []
 
 
