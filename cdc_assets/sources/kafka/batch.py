@@ -15,6 +15,7 @@ from cdc_assets.model.days import now
 from cdc_assets.model.definition import TableName
 from cdc_assets.model.rows import Block, Changes
 from cdc_assets.model.stream import Cause
+from cdc_assets.sources.kafka.admission import admit
 from cdc_assets.sources.kafka.cascades import mark_cascades
 from cdc_assets.sources.kafka.columns import matched, names_of
 from cdc_assets.sources.kafka.late_rows import LateRows
@@ -154,7 +155,8 @@ class MessageBatch:
             reason = f"it lacks the key of {name}, which is {', '.join(key)}"
         else:
             topic = self.messages.topic(images.message[0])
-            return self.tables.admit(
+            return admit(
+                tables,
                 images,
                 self._timeline,
                 newest,

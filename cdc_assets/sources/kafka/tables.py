@@ -1,15 +1,15 @@
 """Following each table's definition, from its messages, from DDL, or from MySQL."""
 
 import logging
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 from msgspec.structs import replace
 
-from cdc_assets.config.kafka import FORMATS, KafkaSource
+from cdc_assets.config.kafka import KafkaSource
 from cdc_assets.kafka.formats.reading import Images
-from cdc_assets.kafka.ordering import Order, Timeline, is_exact
+from cdc_assets.kafka.ordering import is_exact
 from cdc_assets.kafka.widening import UNDECIDED
 from cdc_assets.lake import Lake
 from cdc_assets.lake.source_log import DEAD_LETTERS
@@ -17,12 +17,12 @@ from cdc_assets.lake.writer import StreamWriter
 from cdc_assets.model.definition import Lineage, TableDefinition, TableName
 from cdc_assets.model.kafka import Place, SchemaHistory, TableOrder
 from cdc_assets.model.schema import Mask
-from cdc_assets.model.stream import NEW, Cause, Reason, Table
+from cdc_assets.model.stream import Cause, Reason, Table
 from cdc_assets.mysql.catalog import describe
 from cdc_assets.mysql.connection import connect
 from cdc_assets.mysql.server import server_clock
 from cdc_assets.privacy.masks import configured
-from cdc_assets.sources.kafka.columns import default_of, fitted, is_complete, matched, names_of
+from cdc_assets.sources.kafka.columns import matched, names_of
 from cdc_assets.sources.kafka.early_masks import early_masks
 from cdc_assets.sources.kafka.state import load_state
 from cdc_assets.sources.tables import SourceTables
@@ -141,113 +141,6 @@ class TopicTables(SourceTables):
             return self.chosen_key(name) or old
         said = self.chosen_key(name) or images.key
         return said if said and newer else old or said
-
-    def admit(
-        self,
-        images: Images,
-        timeline: Timeline,
-        newest: int,
-        *,
-        ordered: bool,
-        first: bool,
-        flush: Callable[[], None],
-    ) -> bool:
-        """Make the table fit some of these images, up to that of the message `newest`.
-
-        `ordered`: messages of the same time come in the source's order. `first`: nothing of the
-        topic was missed. `flush` writes the rows before them. False if later ones need asking too.
-        """
-        name, place, order = images.table, timeline.place(newest), self.order(images.table)
-        changed = order.reshaped if self.followed(name) else order.reset
-        known = timeline.order(newest, changed)
-
-        def later(moment: int) -> bool:
-            if changed and is_exact(changed) and changed.log == place.log:
-                return known is not Order.BEFORE
-            return place.ts > moment or (place.ts == moment and ordered)
-
-        gone = name in self.writer.tables and not self.followed(name)
-        if gone and not later(self.history(name).since):
-            return False
-        mirrored = self._admit_from_mysql(images, place, current=known is not Order.BEFORE)
-        if mirrored is not None:
-            return mirrored
-        if not self.followed(name):
-            self._begin(images, place, whole=first and images.begins)
-            return True
-        table, old, history = self.writer.tables[name], self.definition(name), self.history(name)
-        begins = first and images.begins and not table.changes and not order.last_row
-        if is_partial(table, Cause.NEW) or (begins and is_partial(table, Cause.BEGINNING_UNSEEN)):
-            self.writer.set_incomplete(name, None)
-        key = self.key_for(images, newer=later(history.since))
-        if images.captured and not images.lists_all and self.is_empty(name):
-            # The rows of earlier messages may be waiting still.
-            flush()
-        drops = images.lists_all or (images.captured and self.is_empty(name))
-        new, settled = fitted(images, old, history, key, later, drops=drops)
-        if new != old:
-            flush()
-            self._guess(images, new, place)
-            return False
-        lacking = names_of(old) - matched(images.wires, old, history).keys()
-        stated = images.captured and not drops and is_complete(images, True)
-        if lacking and stated and later(history.since):
-            self.await_ddl(name, f"its rows lack {min(lacking)}, which no DDL has dropped")
-        return settled
-
-    def _admit_from_mysql(self, images: Images, place: Place, *, current: bool) -> bool | None:
-        """Admit images as `admit` does, or return None if MySQL has no say in their table."""
-        name, table = images.table, self.followed(images.table)
-        if not self.settings.snapshot_from:
-            return None
-        sent = images if images.captured and current and is_complete(images, True) else None
-        if not table or (table.incomplete and not self.has_had_rows(name)):
-            if not self.mirror([name], NEW, sent=sent, proven=True):
-                return None
-        elif not self.mirrors(name):
-            return None
-        else:
-            old, history = self.definition(name), self.history(name)
-            new, _ = fitted(images, old, history, old.key, lambda _: True, drops=bool(sent))
-            if new == old:
-                return True
-            # Only MySQL knows what the change did to the rows that were there.
-            reason = Reason(Cause.ALTERED, "its columns changed")
-            if not self.mirror([name], reason, if_changed=True, sent=sent):
-                return None
-        if sent:
-            self.note(name, reshaped=place)
-        return True
-
-    def _guess(self, images: Images, new: TableDefinition, place: Place) -> None:
-        """Change a table's columns by its rows alone."""
-        name, schema = images.table, self.writer.schema(images.table)
-        old, history = schema.definition, self.history(name)
-        added, gone = names_of(new) - names_of(old), names_of(old) - names_of(new)
-        sent, lineage, unknown = matched(images.wires, new, history), [], []
-        for column in new.columns:
-            if column.name.lower() not in added:
-                lineage.append(Lineage(column.name))
-                continue
-            # Only Debezium's own schemas tell a default.
-            fill, told = default_of(images.wires[sent[column.name.lower()]])
-            lineage.append(Lineage(fill=fill if images.captured else None))
-            unknown += [] if told and images.captured and images.whole else [column.name]
-        withheld = early_masks(self.writer, name, names_of(new), sent) if added else {}
-        back = added & history.dropped.keys()
-        self.alter(name, new, lineage, place, withheld=withheld, guessed=True)
-        if added or gone:
-            self.declare(name, history.declared or old)
-        if self.is_empty(name) and not back:
-            return
-        if back:
-            self.remember(name, sparse=True)
-            why = f"rows left out its column {min(back)}, whose earlier values are lost"
-            self.invalidate([name], why)
-        elif added and gone:
-            self.invalidate([name], f"{min(gone)} may have been renamed, and its values are lost")
-        elif unknown and FORMATS[self.settings.format].changes:
-            self.await_ddl(name, f"no DDL has told what its older rows hold in {unknown[0]}")
 
     def await_ddl(self, name: TableName, why: str) -> None:
         if not self.writer.tables[name].incomplete:
@@ -418,20 +311,6 @@ class TopicTables(SourceTables):
             lossless=lineage is not None,
             confirmed=withheld,
         )
-
-    def _begin(self, images: Images, place: Place, *, whole: bool) -> None:
-        name, known = images.table, self.writer.tables.get(images.table)
-        nothing = TableDefinition(()), SchemaHistory()
-        definition, _ = fitted(images, *nothing, self.key_for(images), lambda _: True, drops=False)
-        plain = not FORMATS[self.settings.format].changes
-        # A table that is in the producer's first snapshot was there before any DDL.
-        told = plain or whole or name in self.mask_origins
-        withheld = {} if told else early_masks(self.writer, name, names_of(definition))
-        self.create(name, definition, place, withheld)
-        if not known or not known.schema:
-            self.empty(name, NEW)
-        if known or not (whole or plain):
-            self.writer.set_incomplete(name, UNSEEN)
 
 
 def lowered(name: TableName) -> TableName:

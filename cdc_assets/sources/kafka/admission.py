@@ -1,0 +1,140 @@
+"""Making a table fit the rows that come for it: beginning it, or changing its columns."""
+
+from collections.abc import Callable
+
+from cdc_assets.config.kafka import FORMATS
+from cdc_assets.kafka.formats.reading import Images
+from cdc_assets.kafka.ordering import Order, Timeline, is_exact
+from cdc_assets.model.definition import Lineage, TableDefinition
+from cdc_assets.model.kafka import Place, SchemaHistory
+from cdc_assets.model.stream import NEW, Cause, Reason
+from cdc_assets.sources.kafka.columns import default_of, fitted, is_complete, matched, names_of
+from cdc_assets.sources.kafka.early_masks import early_masks
+from cdc_assets.sources.kafka.tables import UNSEEN, TopicTables, is_partial
+
+
+def admit(
+    tables: TopicTables,
+    images: Images,
+    timeline: Timeline,
+    newest: int,
+    *,
+    ordered: bool,
+    first: bool,
+    flush: Callable[[], None],
+) -> bool:
+    """Make the table fit some of these images, up to that of the message `newest`.
+
+    `ordered`: messages of the same time come in the source's order. `first`: nothing of the
+    topic was missed. `flush` writes the rows before them. False if later ones need asking too.
+    """
+    name, place, order = images.table, timeline.place(newest), tables.order(images.table)
+    changed = order.reshaped if tables.followed(name) else order.reset
+    known = timeline.order(newest, changed)
+
+    def later(moment: int) -> bool:
+        if changed and is_exact(changed) and changed.log == place.log:
+            return known is not Order.BEFORE
+        return place.ts > moment or (place.ts == moment and ordered)
+
+    gone = name in tables.writer.tables and not tables.followed(name)
+    if gone and not later(tables.history(name).since):
+        return False
+    mirrored = _admit_from_mysql(tables, images, place, current=known is not Order.BEFORE)
+    if mirrored is not None:
+        return mirrored
+    if not tables.followed(name):
+        _begin(tables, images, place, whole=first and images.begins)
+        return True
+    table, old, history = tables.writer.tables[name], tables.definition(name), tables.history(name)
+    begins = first and images.begins and not table.changes and not order.last_row
+    if is_partial(table, Cause.NEW) or (begins and is_partial(table, Cause.BEGINNING_UNSEEN)):
+        tables.writer.set_incomplete(name, None)
+    key = tables.key_for(images, newer=later(history.since))
+    if images.captured and not images.lists_all and tables.is_empty(name):
+        # The rows of earlier messages may be waiting still.
+        flush()
+    drops = images.lists_all or (images.captured and tables.is_empty(name))
+    new, settled = fitted(images, old, history, key, later, drops=drops)
+    if new != old:
+        flush()
+        _guess(tables, images, new, place)
+        return False
+    lacking = names_of(old) - matched(images.wires, old, history).keys()
+    stated = images.captured and not drops and is_complete(images, True)
+    if lacking and stated and later(history.since):
+        tables.await_ddl(name, f"its rows lack {min(lacking)}, which no DDL has dropped")
+    return settled
+
+
+def _admit_from_mysql(
+    tables: TopicTables, images: Images, place: Place, *, current: bool
+) -> bool | None:
+    """Admit images as `admit` does, or return None if MySQL has no say in their table."""
+    name, table = images.table, tables.followed(images.table)
+    if not tables.settings.snapshot_from:
+        return None
+    sent = images if images.captured and current and is_complete(images, True) else None
+    if not table or (table.incomplete and not tables.has_had_rows(name)):
+        if not tables.mirror([name], NEW, sent=sent, proven=True):
+            return None
+    elif not tables.mirrors(name):
+        return None
+    else:
+        old, history = tables.definition(name), tables.history(name)
+        new, _ = fitted(images, old, history, old.key, lambda _: True, drops=bool(sent))
+        if new == old:
+            return True
+        # Only MySQL knows what the change did to the rows that were there.
+        reason = Reason(Cause.ALTERED, "its columns changed")
+        if not tables.mirror([name], reason, if_changed=True, sent=sent):
+            return None
+    if sent:
+        tables.note(name, reshaped=place)
+    return True
+
+
+def _guess(tables: TopicTables, images: Images, new: TableDefinition, place: Place) -> None:
+    """Change a table's columns by its rows alone."""
+    name, schema = images.table, tables.writer.schema(images.table)
+    old, history = schema.definition, tables.history(name)
+    added, gone = names_of(new) - names_of(old), names_of(old) - names_of(new)
+    sent, lineage, unknown = matched(images.wires, new, history), [], []
+    for column in new.columns:
+        if column.name.lower() not in added:
+            lineage.append(Lineage(column.name))
+            continue
+        # Only Debezium's own schemas tell a default.
+        fill, told = default_of(images.wires[sent[column.name.lower()]])
+        lineage.append(Lineage(fill=fill if images.captured else None))
+        unknown += [] if told and images.captured and images.whole else [column.name]
+    withheld = early_masks(tables.writer, name, names_of(new), sent) if added else {}
+    back = added & history.dropped.keys()
+    tables.alter(name, new, lineage, place, withheld=withheld, guessed=True)
+    if added or gone:
+        tables.declare(name, history.declared or old)
+    if tables.is_empty(name) and not back:
+        return
+    if back:
+        tables.remember(name, sparse=True)
+        why = f"rows left out its column {min(back)}, whose earlier values are lost"
+        tables.invalidate([name], why)
+    elif added and gone:
+        tables.invalidate([name], f"{min(gone)} may have been renamed, and its values are lost")
+    elif unknown and FORMATS[tables.settings.format].changes:
+        tables.await_ddl(name, f"no DDL has told what its older rows hold in {unknown[0]}")
+
+
+def _begin(tables: TopicTables, images: Images, place: Place, *, whole: bool) -> None:
+    name, known = images.table, tables.writer.tables.get(images.table)
+    nothing = TableDefinition(()), SchemaHistory()
+    definition, _ = fitted(images, *nothing, tables.key_for(images), lambda _: True, drops=False)
+    plain = not FORMATS[tables.settings.format].changes
+    # A table that is in the producer's first snapshot was there before any DDL.
+    told = plain or whole or name in tables.mask_origins
+    withheld = {} if told else early_masks(tables.writer, name, names_of(definition))
+    tables.create(name, definition, place, withheld)
+    if not known or not known.schema:
+        tables.empty(name, NEW)
+    if known or not (whole or plain):
+        tables.writer.set_incomplete(name, UNSEEN)
