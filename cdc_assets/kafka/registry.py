@@ -22,7 +22,7 @@ _SECONDS = 30
 _UNKNOWN = (b"40401", b"40402", b"40403")
 
 
-class Registered(NamedTuple):
+class RegisteredSchema(NamedTuple):
     # AVRO, JSON or PROTOBUF.
     type: str
     # The schemas that it refers to, each before those that use it, and then its own.
@@ -38,7 +38,7 @@ class Registry:
         self._account = parts.username and unquote(f"{parts.username}:{parts.password or ''}")
         self._answers: dict[str, Any] = {}
 
-    def schema(self, number: int) -> Registered | None:
+    def schema(self, number: int) -> RegisteredSchema | None:
         """Fetch the schema of that id, or None if the registry lacks it."""
         texts: dict[str, str] = {}
         seen = set()
@@ -54,7 +54,7 @@ class Registry:
             return found
 
         found = collect(f"schemas/ids/{number}")
-        return found and Registered(found.get("schemaType") or "AVRO", list(texts.values()))
+        return found and RegisteredSchema(found.get("schemaType") or "AVRO", list(texts.values()))
 
     def register(self, subject: str, schema: object) -> int:
         text = json.dumps(schema, separators=(",", ":"))

@@ -219,3 +219,15 @@ def test_key_in_ddl_comes_before_the_kafka_key(lake):
     lake.sync({"source": {}, "databaseName": "shop", "ddl": sql})
     lake.sync(*rows, keys=[{"cart": 7}] * 2)
     assert lake.rows() == [(1, 7), (2, 7)]
+
+
+def test_zeros_that_debezium_replaces_are_restored_or_mark_the_table(lake):
+    sql = "CREATE TABLE items (y YEAR, ts TIMESTAMP(2) NULL, d DATE NOT NULL DEFAULT '0000-00-00')"
+    row = {"y": 1900, "ts": "1970-01-01T00:00:00Z", "d": 1}
+    lake.sync({"source": {}, "databaseName": "shop", "ddl": sql}, debezium("c", None, row))
+    assert lake.query("SELECT y, ts, _cdc_raw_ts FROM shop_changes.items") == [
+        (0, None, "0000-00-00 00:00:00.00")
+    ]
+    assert not lake.table().incomplete
+    lake.sync(debezium("c", None, row | {"d": 0}))
+    assert "zero date" in str(lake.table().incomplete)

@@ -102,7 +102,8 @@ def test_maxwells_rows_bootstraps_and_ddl(pipeline_on, server_of, mock, position
     pipeline.run(
         "CREATE TABLE older (id INT PRIMARY KEY, s TEXT);\nINSERT INTO older VALUES (1, 'a');"
     )
-    lake = following(mock, pipeline.folder / "lake2", "maxwell-json")
+    keys = {f"{pipeline.database}.older": {"key": "id"}}
+    lake = following(mock, pipeline.folder / "lake2", "maxwell-json", top={"tables": keys})
     with Maxwell(pipeline, output_ddl="true", output_binlog_position=positions) as maxwell:
         records = maxwell.bootstrap("older")
         pipeline.run(TABLES + "".join(CHANGES) + UNCHANGED_BY_MAXWELL)

@@ -14,7 +14,7 @@ from cdc_assets.kafka.formats.connect_schemas import from_avro, from_json_schema
 from cdc_assets.kafka.formats.documents import Documents
 from cdc_assets.kafka.formats.writing import literal
 from cdc_assets.kafka.messages import Ints, Mask, grouped, mask, subset
-from cdc_assets.kafka.registry import FRAME_BYTES, Registered, Registry, schema_ids
+from cdc_assets.kafka.registry import FRAME_BYTES, RegisteredSchema, Registry, schema_ids
 from cdc_assets.model.arrow import from_numpy
 
 NOT_ITS_SCHEMA = "it is not an Avro record of its schema"
@@ -96,7 +96,7 @@ class Converter:
         return self._decoders[number]
 
 
-def registered(registry: Registry, number: int) -> Registered | str:
+def registered(registry: Registry, number: int) -> RegisteredSchema | str:
     """Fetch a schema, or say why its messages cannot be read."""
     if (found := registry.schema(number)) is None:
         # Apicurio's ids of eight bytes begin with four zeros.

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cdc_assets.kafka.formats import debezium_types as types
-from cdc_assets.kafka.formats.cells import Cells
+from cdc_assets.kafka.formats.cells import Cell, Cells
 from cdc_assets.kafka.formats.columns import only
 from cdc_assets.kafka.formats.converters import Payloads
 from cdc_assets.kafka.formats.debezium_types import OWN_VERSION, TABLE_IN_KEY
@@ -49,6 +49,7 @@ _PAYLOAD = {
     **dict.fromkeys(("before", "after", "source"), "json"),
     **dict.fromkeys(("ts_ms", "ts_ns"), "integer"),
 }
+_EPOCH = "1970-01-01T00:00:00"
 _RENAME = re.compile(r"RENAME TABLE (.*)", re.DOTALL)
 
 
@@ -60,6 +61,17 @@ class Reader(FormatReader):
             return "text"
         coding = types.coding(kind)
         return self.source.binary if coding == "base64" and self.source.binary else coding
+
+    def restored(self, cell: Cell, kind: ColumnType) -> Cell:
+        # MySQL has no such YEAR or TIMESTAMP, so they can only stand for its zero.
+        if kind.name == "year":
+            return replace(cell, text=pc.if_else(pc.equal(cell.text, "1900"), "0", cell.text))
+        if kind.name == "timestamp" and pc.any(pc.starts_with(cell.text, _EPOCH)).as_py():
+            zero = "0000-00-00 00:00:00" + ("." + "0" * kind.scale if kind.scale else "")
+            return replace(
+                cell, text=pc.if_else(pc.starts_with(cell.text, _EPOCH), zero, cell.text)
+            )
+        return cell
 
     def parse(self, messages: Messages) -> Parsed:
         parsed = Parsed.of(messages)

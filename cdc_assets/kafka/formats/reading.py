@@ -200,6 +200,10 @@ class FormatReader(ABC):
         """Name the encoding of a type's values, where the message does not."""
         return "base64" if kind.lake.name == "binary" else "text"
 
+    def restored(self, cell: Cell, kind: ColumnType) -> Cell:
+        """Undo what the producer is known to do to values of this MySQL type."""
+        return cell
+
     def note_defaults(
         self, table: TableName, wires: Mapping[str, Wire], cells: Cells, *, own: bool = False
     ) -> None:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from cdc_assets.kafka.formats.reading import Bootstrap, FormatReader, Images, Notice, Parsed
 from cdc_assets.kafka.limits import MAX_COLUMNS
@@ -15,6 +17,7 @@ from cdc_assets.model.days import now
 from cdc_assets.model.definition import TableName
 from cdc_assets.model.rows import Block, Changes
 from cdc_assets.model.stream import Cause
+from cdc_assets.model.types import MOMENTS
 from cdc_assets.sources.kafka.admission import admit
 from cdc_assets.sources.kafka.cascades import mark_cascades
 from cdc_assets.sources.kafka.columns import matched, names_of
@@ -97,7 +100,10 @@ class MessageBatch:
         tables, name = self.tables, step.table
         if not (table := tables.followed(name)):
             return
-        if step.finished and is_partial(table, Cause.BEGINNING_UNSEEN):
+        # A bootstrap formats some values otherwise than later changes do, so without their types
+        # those changes find their rows only by a key.
+        matchable = tables.definition(name).key or tables.history(name).exact
+        if step.finished and matchable and is_partial(table, Cause.BEGINNING_UNSEEN):
             tables.writer.set_incomplete(name, None)
         elif not step.finished and not tables.definition(name).key and not tables.is_empty(name):
             tables.invalidate([name], "it has no key, so a bootstrap has doubled its rows")
@@ -215,8 +221,24 @@ class MessageBatch:
                     problems[changes.table] = why
                 if not self.parsed.logs_cascades:
                     mark_cascades(self.tables, changes)
+                    self._mark_zero_dates(changes)
         for name, why in problems.items():
             self.tables.invalidate(list(filter(self.tables.followed, [self._current(name)])), why)
+
+    def _mark_zero_dates(self, changes: Changes) -> None:
+        """Mark a table in which Debezium's 1970-01-01 is likely to stand for a zero date."""
+        tables, name = self.tables, changes.table
+        columns = tables.definition(name).columns if tables.unfiltered else ()
+        for column, values in zip(columns, changes.rows.columns, strict=False):
+            zeroed = column.type.name in MOMENTS and (column.default or "").startswith("0000-00-00")
+            if (
+                zeroed
+                and not column.implicit
+                and pc.index(values, pa.scalar(0, values.type)).as_py() >= 0
+            ):
+                tables.mark(
+                    name, f"its {column.name} has 1970-01-01, which Debezium sends for a zero date"
+                )
 
     def _current(self, name: TableName) -> TableName:
         """Follow the renames of a table."""

@@ -1,18 +1,13 @@
 """Rows that a foreign key's cascade changes, which are not in the binlog and so in no topic."""
 
-import logging
-
 import numpy as np
 import pyarrow.compute as pc
 
 from cdc_assets.kafka.messages import mask
 from cdc_assets.model.definition import ForeignKey, TableDefinition
 from cdc_assets.model.rows import DELETE, INSERT, UPDATE_BEFORE, Changes
-from cdc_assets.model.stream import Cause, Reason
 from cdc_assets.sources.kafka.columns import names_of
-from cdc_assets.sources.kafka.tables import TopicTables, is_partial
-
-logger = logging.getLogger(__name__)
+from cdc_assets.sources.kafka.tables import TopicTables
 
 
 def mark_cascades(tables: TopicTables, changes: Changes) -> None:
@@ -40,12 +35,11 @@ def mark_cascades(tables: TopicTables, changes: Changes) -> None:
             if table.name not in reached:
                 reached.add(table.name)
                 parents.append(table.name)
-            if not table.snapshot_request and not is_partial(table, Cause.UNLOGGED):
+            if not table.snapshot_request:
                 why = (
                     f"a change of {changes.table} may have cascaded into it, which no message tells"
                 )
-                logger.warning("%s is partial: %s.", table.name, why)
-                tables.writer.set_incomplete(table.name, Reason(Cause.UNLOGGED, why))
+                tables.mark(table.name, why)
 
 
 def _fires(key: ForeignKey, parent: TableDefinition, changes: Changes) -> bool:

@@ -44,6 +44,8 @@ def convert(
                 reason += "Debezium's binary.handling.mode: base64, base64-url-safe or hex"
                 parsed.refuse(images.message[mask(cell.text.is_valid())], reason)
             wire = Wire(column.type, reader.source.binary or "base64")
+        if history.exact:
+            cell = reader.restored(cell, column.type)
         found = _decode(cell, wire, column.type, history, reader)
         rows.columns.append(found.values)
         if found.raw is not None:

@@ -247,7 +247,7 @@ class TopicDdl(DdlApplier[TopicTables], Mapping[TableName, TableDefinition]):
         labels = (label for each in effect.definition.columns for label in each.type.labels)
         if self._notice.restated and tables.followed(name) and any("?" in each for each in labels):
             why = "Debezium may send ? for characters of its labels, as MySQL's catalog shows them"
-            self.writer.set_incomplete(name, Reason(Cause.UNLOGGED, why))
+            tables.mark(name, why)
 
     def _created_late(self, effect: Created) -> None:
         """Take the definition of a table whose first rows overtook it, on another partition."""

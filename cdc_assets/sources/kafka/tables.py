@@ -242,10 +242,15 @@ class TopicTables(SourceTables):
         reason = Reason(Cause.UNLOGGED, why)
         read = self.mirror(names, reason) if self.settings.snapshot_from else set()
         for name in names:
-            table = self.followed(name)
-            if name not in read and table and not is_partial(table, Cause.UNLOGGED):
-                logger.warning("%s is partial: %s.", name, reason)
-                self.writer.set_incomplete(name, reason)
+            if name not in read:
+                self.mark(name, why)
+
+    def mark(self, name: TableName, why: str) -> None:
+        """Mark a table as partial until it is reset."""
+        table = self.followed(name)
+        if table and not is_partial(table, Cause.UNLOGGED):
+            logger.warning("%s is partial: %s.", name, why)
+            self.writer.set_incomplete(name, Reason(Cause.UNLOGGED, why))
 
     def mirror(
         self,
