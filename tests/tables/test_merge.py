@@ -227,9 +227,9 @@ def test_minus_zero_is_not_zero(pipeline):
         assert sorted(map(repr, rows)) == sorted(map(repr, pipeline.run(f"SELECT * FROM {name}")))
 
 
-def test_writes_logged_as_statements_share_a_gap_unless_rows_come_between(pipeline):
+def test_writes_logged_as_statements_are_repaired_with_no_further_gap(pipeline):
     pipeline.check("CREATE TABLE t (id INT PRIMARY KEY, v INT);\nINSERT INTO t VALUES (1, 0)")
     write = "SET binlog_format = {};\nUPDATE t SET v = v + 1;\n".format
     pipeline.check(write("STATEMENT") * 20 + write("ROW") + write("STATEMENT") * 20)
     entries = Stream(pipeline.lake(), pipeline.table("t")).entries()
-    assert sum(isinstance(entry, Gap) for entry in entries) == 3
+    assert sum(isinstance(entry, Gap) for entry in entries) == 1
