@@ -22,7 +22,7 @@ INSERT INTO s_0 VALUES (1, 1);
 INSERT INTO s_1 VALUES (2, 2);
 """
 CHANGES = "DELETE FROM t WHERE id = 1;\nUPDATE t SET n = 9 WHERE id = 2;\nDELETE FROM s_0;"
-HASH_KEY = "a key that no lake may hold"
+HASH_KEY = "a key that no file of the lake may ever hold"
 
 
 def rows(table):
