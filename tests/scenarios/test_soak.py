@@ -3,7 +3,8 @@ import pytest
 from tests.scenarios.soak.scenario import FEATURES, Scenario
 from tests.scenarios.soak.servers import Servers
 
-EVERYTHING = {*FEATURES, "changes"} - {"kafka sink"}
+# Other tests share the server, and so its log.
+EVERYTHING = {*FEATURES, "changes"} - {"kafka sink", "purge"}
 
 
 @pytest.mark.parametrize(

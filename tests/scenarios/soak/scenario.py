@@ -25,6 +25,7 @@ from tests.lakes import end_grace, files_holding
 from tests.scenarios.soak import checks, commands
 from tests.scenarios.soak.workload import DATABASE, SHOP, RandomTables, Shop
 from tests.servers.kafka import MockBroker
+from tests.servers.replication import purge
 from tests.sinks.hudi_readers import SINK
 from tests.sources.canal_relay import CanalRelay
 
@@ -40,6 +41,7 @@ FEATURES = (
         "partitions",
     ),
     *("history", "days", "retention", "erase", "grants", "kafka source", "snapshot_from"),
+    "purge",
 )
 DAYS = 30
 
@@ -85,6 +87,8 @@ class Scenario:
                 for _ in range(self.random.randint(1, 2)):
                     self.work(self.random.randint(5, 40))
                     self.disturb(self.random.choice(self.followers))
+                if "purge" in self.features and self.checked and self.random.random() < 0.3:
+                    self.lose_log()
                 self.check()
                 self.next_day()
 
@@ -199,6 +203,13 @@ class Scenario:
             finish(follower.config)
         if finish:
             follower.assert_no_leak()
+
+    def lose_log(self):
+        self.check()
+        self.work(self.random.randint(5, 40))
+        self.history.append("-- the binlog is purged")
+        self.servers.catch_up()
+        purge(self.servers.source)
 
     def check(self):
         self.history.append("-- check")
