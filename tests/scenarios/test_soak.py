@@ -4,7 +4,7 @@ from tests.scenarios.soak.scenario import FEATURES, Scenario
 from tests.scenarios.soak.servers import Servers
 
 # Other tests share the server, and so its log.
-EVERYTHING = {*FEATURES, "changes"} - {"kafka sink", "purge"}
+EVERYTHING = {*FEATURES, "changes"} - {"purge"}
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ from cdc_assets.config.mysql import MySQLSource
 from cdc_assets.lake.stream import Stream
 from cdc_assets.mysql.connection import connect
 from cdc_assets.steps.open import open_lake
+from tests.iceberg.readers import assert_iceberg_equal
 from tests.kafka.downstream import Downstream
 from tests.lakes import end_grace, files_holding
 from tests.scenarios.soak import checks, commands
@@ -41,7 +42,7 @@ FEATURES = (
         "partitions",
     ),
     *("history", "days", "retention", "erase", "grants", "kafka source", "snapshot_from"),
-    "purge",
+    *("purge", "iceberg"),
 )
 DAYS = 30
 
@@ -224,6 +225,8 @@ class Scenario:
                     end_grace(patch)
                     cdc_assets.compact(follower.config)
             self.check_tables(follower)
+            if "iceberg" in self.features:
+                assert_iceberg_equal(follower.lake())
             follower.assert_no_leak()
         present = {n for (n,) in self.servers.source.sql("SELECT id FROM shop.people")}
         self.erasable = [n for n in self.shop.people if n not in present]
@@ -265,11 +268,12 @@ class Scenario:
         if "kafka sink" in self.features:
             checks.assert_topic_adds_up(self.broker.read(self.sink_topic), rows)
         if "days" in self.features:
+            today = self.noon().date().isoformat()
+            follower.days.pop(today, None)
             for dt, expected in follower.days.items():
                 found = checks.select(lake, table, "_daily", f"WHERE dt = '{dt}'")
                 assert found.select(["id", "name"]).sort_by("id").to_pydict() == expected, dt
-            today = rows.select(["id", "name"]).sort_by("id").to_pydict()
-            follower.days[self.noon().date().isoformat()] = today
+            follower.days[today] = rows.select(["id", "name"]).sort_by("id").to_pydict()
 
     def noon(self):
         today = datetime.now(UTC).replace(hour=12, minute=0, second=0, microsecond=0)
