@@ -75,6 +75,24 @@ CASES = {
         CREATE TABLE goods (PRIMARY KEY (id)) SELECT id, email AS contact FROM items
 
         UPDATE goods SET contact = 'private-{case}-new'""",
+    "select_expression": """
+        CREATE TABLE goods (PRIMARY KEY (id)) SELECT id, CONCAT('x', pin) AS code FROM items
+
+        RENAME TABLE goods TO wares""",
+    "select_and_swap": """
+        CREATE TABLE goods (PRIMARY KEY (id)) SELECT id, CONCAT('x', pin) AS code FROM items
+        RENAME TABLE goods TO parked, items TO goods, parked TO items
+
+        UPDATE items SET code = 'private-{case}-new'""",
+    "select_and_replace": """
+        CREATE TABLE goods (PRIMARY KEY (id)) SELECT id, CONCAT('x', pin) AS code FROM items
+
+        DROP TABLE other
+        RENAME TABLE goods TO other""",
+    "generated": """
+        ALTER TABLE items ADD code TEXT AS (CONCAT('x', pin)) STORED
+
+        UPDATE items SET pin = 'private-{case}-new'""",
     "gh_ost": f"""
         CREATE TABLE _items_gho LIKE items
         ALTER TABLE _items_gho CHANGE email contact VARCHAR(42)
@@ -117,10 +135,10 @@ CASES = {
         CREATE TABLE items (id INT PRIMARY KEY, pin TEXT, email TEXT, city TEXT)
         INSERT INTO items VALUES {ROW}""",
 }
-# Here the log leaves open which columns are private, so others may be hashed too.
-CAUTIOUS = {"swap", "select", "select_as", "column_swap"}
+# Here the log leaves open which columns are private, so any may be hashed or dropped.
+CAUTIOUS = {"swap", "column_swap", *(case for case in CASES if case.startswith("select"))}
 # Without MySQL to read from, these may leave a table without some rows, if it says so.
-MAY_BE_PARTIAL = {"swap", "column_swap", "rename_and_back"}
+MAY_BE_PARTIAL = {"swap", "column_swap", "rename_and_back", "generated"}
 SOURCES = ["binlog", "kafka", "kafka with snapshot_from"]
 
 
@@ -138,9 +156,13 @@ def difference(lake, server, database, name, cautious):
         if column in ("pin", "code"):
             allowed = [None, list(map(digest, values))]
         elif column in ("email", "contact") or "private-" in repr(values):
-            allowed = [list(map(digest, values))]
+            allowed = [list(map(digest, values)), *([None] if cautious else [])]
         else:
-            allowed = [values, list(map(digest, values))] if cautious else [values]
+            allowed = (
+                [values, list(map(digest, values)), None]
+                if cautious and column != "id"
+                else [values]
+            )
         if found.get(column) not in allowed:
             return f"{name}.{column} is {found.get(column)}, and MySQL has {values}"
     return None
