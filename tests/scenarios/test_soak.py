@@ -3,8 +3,8 @@ import pytest
 from tests.scenarios.soak.scenario import FEATURES, Scenario
 from tests.scenarios.soak.servers import Servers
 
-# Other tests share the server, and so its log.
-EVERYTHING = {*FEATURES, "changes"} - {"purge"}
+# Other tests share the server and its log, and reading every Iceberg table takes too long here.
+EVERYTHING = {*FEATURES, "changes"} - {"purge", "iceberg"}
 
 
 @pytest.mark.parametrize(
