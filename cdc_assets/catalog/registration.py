@@ -76,14 +76,16 @@ class Registration:
             each for each in every if only is None or not set(each.table_ids).isdisjoint(only)
         ]
         databases = sorted({each.name.database for each in chosen})
-        audited = random.sample(databases, min(len(databases), _AUDITED))
+        audited = set(random.sample(databases, min(len(databases), _AUDITED)))
+        # Noted first, since a missing database is made again with the first of its tables.
+        audited |= set(databases) - self._databases
         try:
             for each in chosen:
                 known = self._known.get(str(each.name))
                 if known and known.timestamps != self._lake.timestamps:
                     # The columns' types may have changed, so all is compared with the catalog.
                     known = replace(known, revision="?", fields=0)
-                audit = each.name.database in audited or each.name.database not in self._databases
+                audit = each.name.database in audited
                 fresh = known and known.seq >= each.seq and known.revision == each.revision
                 if not fresh or audit or again:
                     self._attempt(each, known, again)
