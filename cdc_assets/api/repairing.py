@@ -12,6 +12,7 @@ from cdc_assets.sources import source_of
 
 if TYPE_CHECKING:
     from cdc_assets.model.kafka import DeadLetters
+    from cdc_assets.model.plans import SourcePlan
     from cdc_assets.model.reports import Outcome, Verdict
     from cdc_assets.steps.doctor import Diagnosis
     from cdc_assets.steps.erase import Erased
@@ -142,6 +143,17 @@ def confirm_masks(config: Settings = None) -> list[Table]:
     from cdc_assets.steps.masks import confirm_masks
 
     return confirm_masks(Lake(config_of(config)))
+
+
+def plan(config: Settings = None, *, source: str | None = None) -> "list[SourcePlan]":
+    """Tell what `sync` would read in full, and about how long that takes. It makes no lake.
+
+    Example:
+        seconds = sum(each.seconds for each in cdc_assets.plan())
+    """
+    from cdc_assets.steps.plan import plan
+
+    return plan(config_of(config), source)
 
 
 def doctor(config: Settings = None) -> "Iterator[Diagnosis]":

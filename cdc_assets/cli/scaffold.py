@@ -87,7 +87,12 @@ def scaffold(url: str, path: Path, include: list[str]) -> list[str]:
     _ignore_in_git(path.with_name(".gitignore"))
     databases = sorted({name.database for name in tables})
     found = f"{len(tables):,} in {', '.join(databases[:10])}" if tables else "none yet"
-    return [*said, f"Tables: {found}.", "Next: cdc-assets sync, or cdc-assets dev for the UI."]
+    return [
+        *said,
+        f"Tables: {found}.",
+        "Next: cdc-assets plan shows what would be read.",
+        "Then: cdc-assets sync, or cdc-assets dev for the UI.",
+    ]
 
 
 def _keep_password(dotenv: Path, variable: str, password: str) -> None:

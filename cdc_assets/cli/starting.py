@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 import cdc_assets
-from cdc_assets.cli.options import DEFAULT, ConfigPath, new_app
+from cdc_assets.cli.options import DEFAULT, ConfigPath, Source, new_app
 from cdc_assets.cli.terminal import count, say, warn
 
 app = new_app()
@@ -78,6 +78,15 @@ def doctor(config: ConfigPath = DEFAULT) -> None:
         faults += found.level == "fault"
     if faults:
         raise cdc_assets.CdcError(f"Found {count(faults, 'fault')}.")
+
+
+@app.command()
+def plan(config: ConfigPath = DEFAULT, source: Source = None) -> None:
+    """Show what sync would read in full, and about how long that takes."""
+    from cdc_assets.cli.plan import plan_lines
+
+    lines = [line for each in cdc_assets.plan(config, source=source) for line in plan_lines(each)]
+    say(*lines or ["No source has a MySQL server to read in full."])
 
 
 @app.command()

@@ -1,7 +1,7 @@
 """A MySQL source."""
 
 import re
-from datetime import timedelta
+from datetime import time, timedelta
 from typing import Annotated, Any, Literal, NamedTuple, Self
 from urllib.parse import parse_qsl, unquote
 
@@ -11,6 +11,7 @@ from cdc_assets.config.base import Duration, LocalPath, Names, Patterns, Section
 from cdc_assets.model.definition import TableName
 
 SYSTEM_DATABASES = frozenset({"mysql", "sys", "information_schema", "performance_schema"})
+CAPTURE_CONNECTIONS = 3
 
 # The account ends at the last @, so a password may hold any character.
 _URL = re.compile(
@@ -25,15 +26,18 @@ ServerId = Annotated[int, Field(ge=1, lt=2**32)]
 
 
 class Address(NamedTuple):
+    # Without a port, it is the path of a socket.
     host: str
     port: int
 
     def __str__(self) -> str:
+        if not self.port:
+            return self.host
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
 class Tls(Section):
-    # As MySQL's --ssl-mode. Left out: verify_ca with `ca`, required with `cert`, else preferred.
+    # As MySQL's --ssl-mode. Left out: the most that the other settings allow, or else preferred.
     mode: (
         Annotated[
             Literal["disabled", "preferred", "required", "verify_ca", "verify_identity"], Normalized
@@ -43,12 +47,48 @@ class Tls(Section):
     ca: LocalPath | None = None
     cert: LocalPath | None = None
     key: LocalPath | None = None
+    # The name that the certificate is for, where the host is a tunnel or an address.
+    server_name: str | None = None
 
 
 def _tls(given: Any) -> Any:
     if isinstance(given, bool):
         return {"mode": "required" if given else "disabled"}
     return {"mode": given} if isinstance(given, str) else given
+
+
+class PauseAbove(Section):
+    threads_running: int | None = Field(None, ge=1)
+    replica_delay: Duration | None = Field(None, gt=timedelta(0))
+
+
+def _pause_above(given: Any) -> Any:
+    return {"threads_running": given} if isinstance(given, int | str) else given
+
+
+class Hours(NamedTuple):
+    """A window in each day, which may pass midnight."""
+
+    begin: time
+    end: time
+
+    def holds(self, moment: time) -> bool:
+        if self.begin < self.end:
+            return self.begin <= moment < self.end
+        return moment >= self.begin or moment < self.end
+
+    def __str__(self) -> str:
+        return f"{self.begin:%H:%M}-{self.end:%H:%M}"
+
+
+def _hours(given: Any) -> Any:
+    if isinstance(given, Hours):
+        return given
+    hour = r"([01]?\d|2[0-4])(?::([0-5]\d))?"
+    found = re.fullmatch(rf"{hour} *(?:-|\u2013|to) *{hour}", str(given).strip())
+    if not found:
+        raise ValueError("write it as 22:00-06:00")
+    return Hours(*(time(int(found[at]) % 24, int(found[at + 1] or 0)) for at in (1, 3)))
 
 
 class MySQLSource(Selection):
@@ -59,6 +99,10 @@ class MySQLSource(Selection):
     port: int = Field(3306, ge=1, le=65535)
     user: str = "root"
     password: SecretStr = SecretStr("")
+    # A program and its arguments, which prints the password.
+    password_command: Names = Field((), repr=False)
+    # A Unix socket, in place of the host.
+    socket: LocalPath | None = None
     tls: Annotated[Tls, BeforeValidator(_tls)] = Field(default_factory=Tls)
     interval: Duration = timedelta(minutes=1)
     # A server that is silent for this long is given up on.
@@ -71,6 +115,11 @@ class MySQLSource(Selection):
     harmless_writes: Patterns = ()
     # A table with a larger row is refused. Memory grows by about six times the largest row.
     max_row_size: ByteSize = Field(ByteSize(128 << 20), ge=4 << 20, le=1 << 30)
+    # Limits on full reads, verify and repairs.
+    max_connections: int = Field(CAPTURE_CONNECTIONS + 4, gt=CAPTURE_CONNECTIONS, le=64)
+    max_rows_per_second: float | None = Field(None, ge=1)
+    pause_above: Annotated[PauseAbove, BeforeValidator(_pause_above)] | None = None
+    snapshot_hours: Annotated[Hours, BeforeValidator(_hours)] | None = None
     # The identity of a server that is meant to replace the one that the lake was read from.
     confirm_server: str | None = None
 
@@ -93,7 +142,19 @@ class MySQLSource(Selection):
 
     @property
     def addresses(self) -> list[Address]:
+        if self.socket:
+            return [Address(str(self.socket), 0)]
         return [_address(one, self.port) for hosts in self.host for one in hosts.split(",")]
+
+    @property
+    def read_connections(self) -> int:
+        return self.max_connections - CAPTURE_CONNECTIONS
+
+    def shared_by(self, workers: int) -> Self:
+        """Give one of several workers its share of the limits."""
+        rate = self.max_rows_per_second and self.max_rows_per_second / workers
+        connections = CAPTURE_CONNECTIONS + max(1, self.read_connections // workers)
+        return self.model_copy(update={"max_rows_per_second": rate, "max_connections": connections})
 
     def selects(self, name: TableName) -> bool:
         return name.database.lower() not in SYSTEM_DATABASES and super().selects(name)

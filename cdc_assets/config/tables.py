@@ -9,6 +9,8 @@ from cdc_assets.config.base import Duration, LowerCase, Names, Patterns, Section
 
 
 class TableSettings(Section):
+    # If any are listed, every other column is dropped, also one that is added later.
+    columns: Names = ()
     drop: Names = ()
     hash: Names = ()
     # Columns that stay plain although they would inherit a mask.
@@ -24,11 +26,17 @@ class TableSettings(Section):
     retention: Duration | None = None
     shards: Patterns = Field((), alias="from")
 
+    @property
+    def has_masks(self) -> bool:
+        return bool(self.columns or self.drop or self.hash)
+
     @model_validator(mode="after")
     def _refuse_contradictions(self) -> Self:
         masked = {name.lower() for name in self.drop + self.hash}
         if both := [name for name in self.unmask if name.lower() in masked]:
             raise ValueError(f"{both[0]} is both masked and under unmask. Remove one of the two")
+        if "columns" in self.model_fields_set and not self.columns:
+            raise ValueError("columns is empty. List those to keep, or put the table under exclude")
         if self.retention is not None and self.retention < timedelta(days=1):
             raise ValueError("retention counts whole days. Write it as 1d or more")
         return self

@@ -132,7 +132,7 @@ def begin_change(lake: Lake, *, always: bool = False) -> None:
 
 def plain_dead_letters(lake: Lake) -> list[str]:
     """Name the sources with dead letters from before there was a mask. Nothing can mask those."""
-    if not any(each.drop or each.hash for each in lake.config.tables.values()):
+    if not any(each.has_masks for each in lake.config.tables.values()):
         return []
     return [
         name
@@ -168,10 +168,12 @@ def mask_changes(lake: Lake) -> list[MaskChange]:
     other_key = remembered.fingerprint not in (None, _of(config).fingerprint)
     changes = []
     for table in tables:
-        wanted = masks.configured(config, table.name)
-        had = masks.configured(before, table.name)
         schema = lake.source_by_id(table.source).schema(table)
         columns = {column.name.lower(): column for column in schema.columns}
+        # An allow-list also leaves out the columns that the table no longer has.
+        ever = [*columns, *(each.name for each in schema.retired if not each.continued)]
+        wanted = masks.configured(config, table.name, ever)
+        had = masks.configured(before, table.name, ever)
         lifted = had.keys() - wanted.keys() | masks.unmasked(config, table.name, columns)
         absent = wanted.keys() - columns.keys()
         unchecked = absent - had.keys() if remembered.rules == _RULES else absent
@@ -233,7 +235,9 @@ def check_names(
     waiting = {key for each in tables if not each.schema for key in lake.config.entries(each.name)}
     tables = [table for table in tables if table.schema]
     for pattern, settings in lake.config.tables.items():
-        if settings.allow_missing or not (wanted := settings.drop + settings.hash):
+        if settings.allow_missing or not (
+            wanted := settings.columns + settings.drop + settings.hash
+        ):
             continue
         matched = [each for each in tables if pattern in lake.config.entries(each.name)]
         if not matched:
@@ -253,7 +257,7 @@ def check_names(
                 or all(ids.get(name) in sources for name in lake.config.sources)
             ):
                 raise ConfigError(
-                    f"tables.{pattern} masks the column {column}, but {matched[0].name} has none "
+                    f"tables.{pattern} lists the column {column}, but {matched[0].name} has none "
                     f"of that name. {suggest(column, names)} {_ALLOW}"
                 )
 
@@ -274,6 +278,8 @@ def _check_table_name(
         there = all_known or database in ("", "*") or near(database, table.name.database)
         plain = {column.name.lower() for column in schema_of(table).columns if not column.mask}
         exposed = plain & names - masks.configured(config, table.name).keys()
+        if allowed := config.tables[pattern].columns:
+            exposed |= plain - set(map(str.lower, allowed))
         if exposed and ((there and near(name, table.name.table)) or pattern == table.id):
             raise ConfigError(
                 f"tables.{pattern} has masks, but matches no table. Did you mean "
@@ -301,8 +307,9 @@ def _remembered(lake: Lake) -> _Remembered:
 def _of(config: Config) -> _Remembered:
     tables = {
         pattern: {key: getattr(settings, key) for key in ("drop", "hash", "unmask", "shards")}
+        | ({"columns": settings.columns} if settings.columns else {})
         for pattern, settings in config.tables.items()
-        if settings.drop or settings.hash or settings.unmask or settings.shards
+        if settings.has_masks or settings.unmask or settings.shards
     }
     key = config.hash_key.get_secret_value().encode() if config.hash_key else None
     fingerprint = hmac.digest(key, b"\0fingerprint", "sha256").hex() if key else None

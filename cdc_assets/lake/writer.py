@@ -355,7 +355,7 @@ class StreamWriter:
                 return self.schema(table.name)
             return self.lake.source_by_id(table.source).schema(table)
 
-        if any(each.drop or each.hash for each in self.lake.config.tables.values()):
+        if any(each.has_masks for each in self.lake.config.tables.values()):
             others = [t for t in self.lake.tables(retired=True) if t.source != self.source.id]
             check_names(self.lake, [*self.tables.values(), *others], schema_of)
 

@@ -83,6 +83,8 @@ class TableSchema(Struct, frozen=True, omit_defaults=True, dict=True):
     # One for each column of the definition.
     columns: tuple[Column, ...]
     retired: tuple[Column, ...] = ()
+    # The table had an allow-list under an earlier name.
+    drops_new_columns: bool = False
 
     @cached_property
     def ids(self) -> frozenset[int]:
@@ -117,6 +119,11 @@ class TableSchema(Struct, frozen=True, omit_defaults=True, dict=True):
     @property
     def key(self) -> list[Column]:
         return [self.columns[self.definition.index(name)] for name in self.definition.key]
+
+    @property
+    def unstored(self) -> set[int]:
+        """The places of the columns of which nothing is stored, and which need not be read."""
+        return {at for at, column in enumerate(self.columns) if not column.fields}
 
     @property
     def key_fields(self) -> list[Field]:

@@ -14,6 +14,7 @@ from cdc_assets.config.mysql import Address, MySQLSource, Tls
 from cdc_assets.errors import CdcError, ConfigError, SourceUnavailable
 from cdc_assets.model.definition import TableName
 from cdc_assets.model.names import backticks
+from cdc_assets.mysql.passwords import CLEAR_PLUGINS, password_of
 
 MAX_PACKET = 0xFFFFFF
 GRANTS = "GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO"
@@ -23,6 +24,7 @@ _ACCESS_DENIED = frozenset({1045, 1698})
 _GRANT_MISSING = frozenset({1044, 1142, 1143, 1227})
 # The account's own limits: max_user_connections, and those of ALTER USER.
 _ACCOUNT_LIMIT = frozenset({1203, 1226})
+_SERVER_FULL = 1040
 _OLD_TLS = re.compile(r"WRONG_VERSION_NUMBER|UNSUPPORTED_PROTOCOL|ALERT_PROTOCOL_VERSION")
 _TLS_DEMANDED, _TLS_UNSUPPORTED, _UNKNOWN_LOGIN = 3159, 2026, 2059
 # Too many connections, a shutdown, a killed session, a lock wait, a network fault.
@@ -45,6 +47,10 @@ class ServerError(CdcError):
     def __init__(self, code: int, message: str) -> None:
         super().__init__(message)
         self.code = code
+
+
+class NoMoreConnections(SourceUnavailable):
+    """The server or the account has all the connections that it may."""
 
 
 quote = backticks
@@ -211,9 +217,10 @@ def _is_passing(code: int) -> bool:
 def _log_in(source: MySQLSource, address: Address) -> Any:
     tls = source.tls
     implied = "required" if tls.cert else "preferred"
-    mode = tls.mode or ("verify_ca" if tls.ca else implied)
+    implied = "verify_ca" if tls.ca else implied
+    mode = tls.mode or ("verify_identity" if tls.server_name else implied)
     # Within one machine TLS only costs time, so there it is the second choice.
-    local = re.fullmatch(r"localhost|::1|127\.\d+\.\d+\.\d+", address.host) is not None
+    local = bool(source.socket or re.fullmatch(r"localhost|::1|127\.\d+\.\d+\.\d+", address.host))
     choices = [not local, local] if mode == "preferred" else [mode != "disabled"]
     faults = []
     for encrypted in choices:
@@ -234,11 +241,14 @@ def _log_in(source: MySQLSource, address: Address) -> Any:
 
 def _handshake(source: MySQLSource, address: Address, context: ssl.SSLContext | None) -> Any:
     seconds = source.timeout.total_seconds()
+    verified = source.socket or (context and context.verify_mode == ssl.CERT_REQUIRED)
     return pymysql.connect(
-        host=address.host,
+        host="localhost" if source.socket else address.host,
         port=address.port,
+        unix_socket=address.host if source.socket else None,
         user=source.user,
-        password=source.password.get_secret_value().encode(),
+        password=password_of(source),
+        auth_plugin_map={} if verified else CLEAR_PLUGINS,
         charset="utf8mb4",
         autocommit=True,
         ssl=context,
@@ -250,8 +260,19 @@ def _handshake(source: MySQLSource, address: Address, context: ssl.SSLContext | 
     )
 
 
+class _NamingContext(ssl.SSLContext):
+    """PyMySQL checks a certificate against the host that it connects to, and no other name."""
+
+    server_name: str | None = None
+
+    def wrap_socket(self, sock: socket.socket, *args: Any, **options: Any) -> ssl.SSLSocket:
+        options["server_hostname"] = self.server_name or options["server_hostname"]
+        return super().wrap_socket(sock, *args, **options)
+
+
 def _tls_context(tls: Tls, mode: str) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context = _NamingContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.server_name = tls.server_name
     context.check_hostname = mode == "verify_identity"
     try:
         if not mode.startswith("verify"):
@@ -299,10 +320,12 @@ def _login_error(source: MySQLSource, address: Address, code: int, text: str) ->
             f"{address} offers only TLS 1.1 or older, which is no longer safe to use. Upgrade it, "
             "or add TLSv1.2 to its tls_version. On a network that you trust, set tls to disabled.",
         )
+    if code == _SERVER_FULL:
+        return NoMoreConnections(f"{address} has too many connections. Run again later.")
     if code in _ACCOUNT_LIMIT:
-        return SourceUnavailable(
-            f"{address} refused one more connection: {text}. Capture needs three, and a snapshot "
-            "more. Raise the account's limit, as with ALTER USER ... WITH MAX_USER_CONNECTIONS 16."
+        return NoMoreConnections(
+            f"{address} refused one more connection: {text}. Capture needs three. "
+            "Raise the account's limit, as with ALTER USER ... WITH MAX_USER_CONNECTIONS 16."
         )
     if text.startswith("Packet sequence number wrong"):
         return _no_mysql(address)

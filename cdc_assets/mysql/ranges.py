@@ -38,12 +38,14 @@ class KeyRanges:
         self._table = quote_table(name)
         self._key = [definition.columns[definition.index(part)] for part in definition.key]
         self._rows_each = rows_each
+        self.estimated_rows = 0
         self._steps: range | None = None
         self._sorted = self._key
         self._before: dict[Bound, Bound] = {}
         if not self._key:
             return
         rows, row_bytes = _statistics(conn, name)
+        self.estimated_rows = rows
         if bytes_each and row_bytes:
             self._rows_each = max(1, min(rows_each, bytes_each // row_bytes))
         self._sorted = self._sorted_columns(conn)

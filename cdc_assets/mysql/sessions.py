@@ -3,10 +3,11 @@
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Self, TypeVar
 
 from cdc_assets.errors import CdcError, SourceUnavailable
-from cdc_assets.mysql.connection import Connection
+from cdc_assets.mysql.connection import Connection, NoMoreConnections, ServerError
 from cdc_assets.mysql.server import server_identity
 
 T = TypeVar("T")
@@ -22,7 +23,7 @@ class Sessions:
         self._first = first
         self._idle = [first]
         self._busy: set[Connection] = set()
-        self._slots = threading.Semaphore(most)
+        self._slots, self._most, self._counting = threading.Semaphore(most), most, threading.Lock()
         # Once the server is lost, the remaining work fails at once and does not wait for it.
         self._lost: CdcError | None = None
 
@@ -31,8 +32,15 @@ class Sessions:
 
     def __exit__(self, *_: object) -> None:
         self._lost = CdcError("The read was interrupted. Run again to go on from here.")
-        for conn in list(self._busy):
+        busy = list(self._busy)
+        for conn in busy:
             conn.interrupt()
+        if busy:
+            # The server notices a closed connection only when it next has a row to send.
+            with suppress(CdcError), self._take() as spare:
+                for conn in busy:
+                    with suppress(ServerError):
+                        spare.query(f"KILL {conn.id}")
         while self._idle:
             self._idle.pop().close()
 
@@ -48,10 +56,22 @@ class Sessions:
                     conn = self._take()
                     return self._use(conn, work)
                 except SourceUnavailable as error:
-                    if not pauses:
+                    if isinstance(error, NoMoreConnections) and not conn and self._give_up_slot():
+                        # This slot is never released, and the work waits for another.
+                        self._slots.acquire()
+                    elif pauses:
+                        time.sleep(pauses.pop(0))
+                    else:
                         self._lost = self._lost if conn else error
                         raise
-                    time.sleep(pauses.pop(0))
+
+    def _give_up_slot(self) -> bool:
+        """Make do with one session less, unless this is the last."""
+        with self._counting:
+            if self._most == 1:
+                return False
+            self._most -= 1
+            return True
 
     def _take(self) -> Connection:
         try:

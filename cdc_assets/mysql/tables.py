@@ -2,7 +2,8 @@
 
 import re
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
+from contextlib import closing
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +19,7 @@ from cdc_assets.mysql.connection import MAX_PACKET, Connection, quote, quote_tab
 from cdc_assets.mysql.decode import charsets
 from cdc_assets.mysql.decode.kernels.locate import frame_rows
 from cdc_assets.mysql.decode.results import ResultDecoder
+from cdc_assets.mysql.throttle import throttle_of
 
 _PREPARE, _EXECUTE, _CLOSE = 0x16, 0x17, 0x19
 _END = 0xFE
@@ -26,19 +28,44 @@ _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?(e[+-]?[0-9]+)?|True|False")
 _BATCH_BYTES, _BATCH_CELLS = 1 << 21, 1 << 19
 # Well within the memory that the server's range optimizer may use.
 _KEYS_AT_ONCE = 1000
+_ANY_NUMBER = ColumnDefinition("n", ColumnType("bigint"))
 
 
 def read_rows(
-    conn: Connection, name: TableName, definition: TableDefinition, where: str = ""
+    conn: Connection,
+    name: TableName,
+    definition: TableDefinition,
+    where: str = "",
+    left_out: Collection[int] = (),
 ) -> Iterator[Rows]:
-    """Read a table's rows in batches, with the same values as the binlog gives."""
-    names = ", ".join(quote(column.name) for column in definition.columns)
+    """Read a table's rows in batches, with the same values as the binlog gives.
+
+    The columns at the places `left_out` are never selected, and are null.
+    """
+    places = [at for at in range(len(definition.columns)) if at not in left_out]
+    columns = [definition.columns[at] for at in places]
+    names = ", ".join(quote(column.name) for column in columns) or "CAST(0 AS SIGNED)"
     sql = f"SELECT {names} FROM {quote_table(name)}" + (f" WHERE {where}" if where else "")
-    return select(conn, sql, definition.columns)
+    throttle = throttle_of(conn)
+    throttle.wait_for_calm(conn)
+    with closing(select(conn, sql, columns or [_ANY_NUMBER])) as batches:
+        for rows in batches:
+            throttle.count(conn.source, len(rows))
+            yield _spread(rows, places, len(definition.columns)) if left_out else rows
+
+
+def _spread(rows: Rows, places: list[int], width: int) -> Rows:
+    read, nulls = dict(zip(places, rows.columns, strict=False)), pa.nulls(len(rows))
+    raw = {places[at]: values for at, values in rows.raw.items()}
+    return Rows([read.get(at, nulls) for at in range(width)], raw)
 
 
 def read_keys(
-    conn: Connection, name: TableName, definition: TableDefinition, keys: Rows
+    conn: Connection,
+    name: TableName,
+    definition: TableDefinition,
+    keys: Rows,
+    left_out: Collection[int] = (),
 ) -> Iterator[Rows]:
     """Read the rows with these keys, as the server compares them: "a" may find "A"."""
     columns = [definition.columns[definition.index(part)] for part in definition.key]
@@ -54,7 +81,7 @@ def read_keys(
             " AND ".join(f"{column} = {value}" for column, value in zip(names, key, strict=True))
             for key in wanted[start : start + _KEYS_AT_ONCE]
         )
-        yield from read_rows(conn, name, definition, where)
+        yield from read_rows(conn, name, definition, where, left_out)
 
 
 def _searchable(column: ColumnDefinition) -> str:
@@ -88,7 +115,7 @@ def _literal(kind: ColumnType, text: str | None, original: str | None) -> str:
     return f"{text}e0" if kind.name in ("float", "double") and "e" not in text else text
 
 
-def select(conn: Connection, sql: str, columns: Sequence[ColumnDefinition]) -> Iterator[Rows]:
+def select(conn: Connection, sql: str, columns: Sequence[ColumnDefinition]) -> Generator[Rows]:
     """Read a query's rows in batches. Leaving before the last one closes the connection."""
     with conn.unconverted():
         conn.send(_PREPARE, sql.encode())
@@ -99,7 +126,9 @@ def select(conn: Connection, sql: str, columns: Sequence[ColumnDefinition]) -> I
             conn.send(_EXECUTE, struct.pack("<IBI", statement, 0, 1))
             _, *descriptions, _ = (conn.read_packet() for _ in range(count + 2))
             decoder = ResultDecoder(columns, descriptions)
-            for batch in _batches(conn, max(1, _BATCH_CELLS // count)):
+            # Under a limit, a batch is at most half a second's rows.
+            rate = conn.source.max_rows_per_second or _BATCH_CELLS * 2
+            for batch in _batches(conn, max(1, min(_BATCH_CELLS // count, int(rate / 2)))):
                 yield decoder.decode(*batch)
         except BaseException:
             conn.close()

@@ -54,7 +54,10 @@ def masked_schema(
     `confirmed` are masks that a user has changed, by lower-case column name.
     """
     keys = [column.name.lower() for column in definition.columns]
-    stated = {**masks.configured(config, name), **dict.fromkeys(masks.unmasked(config, name, keys))}
+    stated = {
+        **masks.configured(config, name, keys),
+        **dict.fromkeys(masks.unmasked(config, name, keys)),
+    }
     stated |= confirmed
     heir = _Heir(config, name, definition, lineage, relatives)
     chosen = {key: stated[key] if key in stated else heir.mask(at) for at, key in enumerate(keys)}
@@ -71,7 +74,8 @@ def masked_schema(
             fill = masks.hashed_text(config, column, fill) if mask == "hash" else None
             origins[index] = replace(origins[index], fill=fill)
     definition = replace(definition, columns=tuple(columns))
-    return evolve(heir.previous, definition, origins or None, chosen, lossless=lossless)
+    schema = evolve(heir.previous, definition, origins or None, chosen, lossless=lossless)
+    return replace(schema, drops_new_columns=heir.drops_new_columns)
 
 
 def derived_masks(
@@ -123,8 +127,14 @@ class _Heir:
         if relatives.arriving:
             schemas[relatives.masks_from] = relatives.arriving
         self._by_name: dict[str, Mask] = {}
+        names = [column.name for column in definition.columns]
         for donor, schema in schemas.items():
-            self._by_name |= _masks_in(schema) | masks.configured(config, donor)
+            self._by_name |= _masks_in(schema) | masks.configured(config, donor, names)
+        # An allow-list follows its table to a name that has none.
+        self.drops_new_columns = not masks.has_allow_list(config, name) and (
+            any(masks.has_allow_list(config, donor) for donor in donors)
+            or any(each.drops_new_columns for each in (self.previous, *schemas.values()) if each)
+        )
         # The schema that its rows had last, as far as the lake knows.
         self._model = next(filter(None, reversed(schemas.values())), self.previous)
 
@@ -137,6 +147,9 @@ class _Heir:
         inherited = self._by_name.get(key) or (
             None if before else _masks_in(self.previous).get(key)
         )
+        if self.drops_new_columns and self._model and not (before or _find(self._model, key)):
+            _warn(self._name, column.name, "was not in the allow-list of its former name")
+            return "drop"
         if inherited or lineage or not self._config.tables:
             return inherited
         if guess := self._guess(column, is_new=before is None):

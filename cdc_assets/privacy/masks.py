@@ -1,7 +1,7 @@
 """Which columns are dropped or hashed, and what is stored in their place."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING
 
 from cdc_assets.config import Config
@@ -33,18 +33,37 @@ def originals(name: TableName) -> list[TableName]:
     return [TableName(name.database, each[1]) for each in found if each]
 
 
-def configured(config: Config, name: TableName) -> dict[str, Mask]:
-    """The masks that cdc.yaml gives a table or its shadows, by lower-case column name."""
+def configured(config: Config, name: TableName, columns: Iterable[str] = ()) -> dict[str, Mask]:
+    """The masks that cdc.yaml gives a table or its shadows, by lower-case column name.
+
+    Those of `columns` that an allow-list leaves out are dropped too.
+    """
     settings = [config.table(each) for each in (name, *originals(name))]
     hashes: dict[str, Mask] = {column.lower(): "hash" for each in settings for column in each.hash}
-    return hashes | {column.lower(): "drop" for each in settings for column in each.drop}
+    dropped = [column.lower() for each in settings for column in each.drop]
+    return hashes | dict.fromkeys([*dropped, *_not_allowed(config, name, columns)], "drop")
 
 
-def unmasked(config: Config, name: TableName, columns: Iterable[str]) -> set[str]:
+def has_allow_list(config: Config, name: TableName) -> bool:
+    return any(config.table(each).columns for each in (name, *originals(name)))
+
+
+def _not_allowed(config: Config, name: TableName, columns: Iterable[str]) -> set[str]:
+    """Pick the columns that any matching entry's allow-list leaves out, in lower case."""
+    entries = (
+        each for table in (name, *originals(name)) for each in config.entries(table).values()
+    )
+    lists = [set(map(str.lower, each.columns)) for each in entries if each.columns]
+    return {key for key in map(str.lower, columns) if any(key not in each for each in lists)}
+
+
+def unmasked(config: Config, name: TableName, columns: Collection[str]) -> set[str]:
     """Pick those of a table's lower-case column names that inherit no mask. `*` is all of them."""
     tables = (name, *originals(name))
     listed = {column.lower() for each in tables for column in config.table(each).unmask}
-    return set(columns) - configured(config, name).keys() if "*" in listed else listed
+    if "*" in listed:
+        return set(columns) - configured(config, name, columns).keys()
+    return listed - _not_allowed(config, name, listed)
 
 
 def hashed(config: Config, values: "pa.Array", raw: "pa.Array | None") -> "pa.Array":

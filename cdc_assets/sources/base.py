@@ -14,6 +14,7 @@ from cdc_assets.lake.source_log import SourceLog
 from cdc_assets.lake.writer import StreamWriter
 from cdc_assets.model.days import day_of
 from cdc_assets.model.definition import TableDefinition, TableName
+from cdc_assets.model.plans import SourcePlan
 from cdc_assets.model.position import BinlogPosition
 from cdc_assets.model.reports import CaptureReport, Findings, Outcome, Verdict, VerifyReport
 from cdc_assets.model.status import SourceStatus
@@ -83,6 +84,17 @@ class Source(ABC):
         if self.has_binlog_positions:
             # Its first capture begins at the log's end.
             self.capture(lake, lambda: None)
+
+    def plan(self, lake: Lake) -> SourcePlan | None:
+        """Tell what would be read in full, if the source has a server to read."""
+        if self.server is None:
+            return None
+        from cdc_assets.sources.mysql.planning import plan_reads
+
+        loaded = {table.name for table in lake.tables(self.name) if not table.snapshot_request}
+        selection = lake.config.sources[self.name]
+        patterns = {"include": selection.include, "exclude": selection.exclude}
+        return plan_reads(lake.config, self.name, self.server.model_copy(update=patterns), loaded)
 
     def positions(self, lake: Lake) -> tuple[BinlogPosition, BinlogPosition] | None:
         """Read the first and the last binlog position of the lake, if the source has such."""

@@ -221,6 +221,5 @@ def _without_defaults(schema: TableSchema, ids: Collection[int]) -> TableSchema:
         for column, each in zip(schema.columns, schema.definition.columns, strict=True)
     )
     definition = replace(schema.definition, columns=defined)
-    return TableSchema(
-        schema.version, definition, unfilled(schema.columns), unfilled(schema.retired)
-    )
+    columns, retired = unfilled(schema.columns), unfilled(schema.retired)
+    return replace(schema, definition=definition, columns=columns, retired=retired)

@@ -171,8 +171,8 @@ def test_added_column_hashes_alike_in_old_and_new_rows(pipeline):
 @pytest.mark.parametrize(
     ("table", "column", "message"),
     [
-        ("users", "emial", "masks the column emial.*Did you mean 'email'"),
-        ("*", "mobile", "masks the column mobile"),
+        ("users", "emial", "lists the column emial.*Did you mean 'email'"),
+        ("*", "mobile", "lists the column mobile"),
         ("user", "email", "matches no table. Did you mean"),
         ("Users", "email", "matches no table. Did you mean"),
     ],

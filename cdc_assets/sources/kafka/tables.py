@@ -39,7 +39,7 @@ _ORDERS = Key("table-order/", TableOrder)
 
 
 def has_masks(lake: Lake) -> bool:
-    return any(each.drop or each.hash for each in lake.config.tables.values())
+    return any(each.has_masks for each in lake.config.tables.values())
 
 
 def is_partial(table: Table, cause: Cause) -> bool:

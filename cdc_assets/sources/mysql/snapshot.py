@@ -8,8 +8,10 @@ from collections.abc import Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from functools import partial, reduce
 from typing import TypeVar
+from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 from msgspec import Struct
@@ -39,11 +41,11 @@ from cdc_assets.storage.futures import InFlight
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
-CONNECTIONS = 4
 # A chunk is one query and, unless the server's statistics mislead, one file.
 CHUNK_ROWS, CHUNK_BYTES = 250_000, 32 << 20
 # How often a long read looks whether it is still wanted.
 _CHECK_SECONDS = 10
+_LIMITED_QUERY_SECONDS = 10
 # No such database, column or table, and a table that changed under a transaction.
 _ALTERED = frozenset({1049, 1054, 1146, 1412})
 
@@ -79,7 +81,10 @@ def read_tables(
     if settings is None:
         cause = f"The source {origin.name} has no snapshot_from to read it from."
         return [Outcome(each, fault=stale(each, cause, "Add one in cdc.yaml.")) for each in tables]
-    connections = max(1, CONNECTIONS // part[1])
+    if fault := _outside_hours(lake, settings):
+        return [Outcome(each, fault=stale(each, fault)) for each in tables]
+    settings = settings.shared_by(part[1])
+    connections = settings.read_connections
     with ExitStack() as stack:
         # Left in the opposite order, so that an interrupt ends the reads before it waits for them.
         readers, drivers = (stack.enter_context(ThreadPoolExecutor(connections)) for _ in range(2))
@@ -90,6 +95,13 @@ def read_tables(
             return [Outcome(table, fault=stale(table, str(error))) for table in tables]
         run = _SnapshotRun(lake, source, settings, sessions, readers, start, part)
         return list(drivers.map(lambda table: _TableRead(run, table).outcome(), tables))
+
+
+def _outside_hours(lake: Lake, settings: MySQLSource) -> str | None:
+    hours, zone = settings.snapshot_hours, lake.config.lake.timezone
+    if hours and not hours.holds(datetime.now(ZoneInfo(zone)).time()):
+        return f"It waits for snapshot_hours, {hours} in {zone}. The first run in them goes on."
+    return None
 
 
 def _visible_position(checkpoint: BinlogPosition | None, conn: Connection) -> BinlogPosition:
@@ -112,7 +124,9 @@ class _TableRead:
         self.folder = snapshots.folder(self.table)
         # A bound is a value of the key. Without bounds, a read can be neither shared nor resumed.
         self.remembers = not any(column.mask for column in self.schema.key)
-        self.checked = time.monotonic()
+        self.began = self.checked = time.monotonic()
+        # The rows that the server estimates, and those that an earlier run has read.
+        self.expected = self.resumed = 0
 
     def outcome(self) -> Outcome:
         fault = None
@@ -143,9 +157,13 @@ class _TableRead:
         if not definition.key:
             self._finish(*sessions.run(self._read_keyless))
             return
+        # A query that is held to a rate stays open for longer, so it gets fewer rows.
+        rate = self.run.settings.max_rows_per_second
+        rows = min(CHUNK_ROWS, int(rate * _LIMITED_QUERY_SECONDS)) if rate else CHUNK_ROWS
         ranges = sessions.run(
-            lambda conn: KeyRanges(conn, self.table.name, definition, CHUNK_ROWS, CHUNK_BYTES)
+            lambda conn: KeyRanges(conn, self.table.name, definition, rows, CHUNK_BYTES)
         )
+        self.expected = ranges.estimated_rows // self.run.part[1]
         chunks = self._read_chunks(ranges)
         if chunks:
             starts = (chunk.start for chunk in chunks)
@@ -165,7 +183,7 @@ class _TableRead:
                     mine[where] = self.run.readers.submit(self._chunk, where)
                     reading.add(mine[where])
                 # Finding a bound warms the server's cache for its chunk, if that follows soon.
-                list(reading.take(CONNECTIONS))
+                list(reading.take(self.run.settings.read_connections))
                 if time.monotonic() > self.checked + _CHECK_SECONDS and not self._still_wanted():
                     return None
             done = {where: future.result() for where, future in mine.items()}
@@ -193,6 +211,7 @@ class _TableRead:
     def _chunk(self, where: str) -> SnapshotChunk:
         if chunk := self._recall("chunk", where, SnapshotChunk):
             if all(map(self._is_whole, chunk.files)):
+                self.resumed += sum(file.rows for file in chunk.files)
                 return chunk
             self.store.remove(self._note("chunk", where))
         chunk = SnapshotChunk(self.run.sessions.run(partial(self._write, where)), self.run.start)
@@ -215,7 +234,10 @@ class _TableRead:
 
     def _write(self, where: str, conn: Connection) -> tuple[DataFile, ...]:
         fields, files = [*ROW_FIELDS, *self.schema.stored_fields], []
-        batches = read_rows(conn, self.table.name, self.schema.definition, where)
+        if fault := _outside_hours(self.run.lake, self.run.settings):
+            raise CdcError(fault)
+        schema = self.schema
+        batches = read_rows(conn, self.table.name, schema.definition, where, schema.unstored)
         # Encoded as they arrive, a few row groups take less memory than a whole file's rows.
         pieces = in_runs(map(self._stored, batches), CHUNK_BYTES // 4, CHUNK_ROWS // 4)
         groups = (pa.concat_tables(piece, promote_options="default") for piece in pieces)
@@ -223,9 +245,16 @@ class _TableRead:
             path = layout.data_file(self.folder, secrets.token_hex(8))
             files.append(write_file(self.run.lake, file_groups, fields, self.schema.version, path))
             rows = sum(file.rows for file in (*self.written, *files))
-            log.info("Reading %s: %s rows so far", self.table.name, f"{rows:,}")
+            log.info("Reading %s: %s", self.table.name, self._progress(rows))
         self.written += files
         return tuple(files)
+
+    def _progress(self, rows: int) -> str:
+        rate, done = rows / (time.monotonic() - self.began), self.resumed + rows
+        if not rate or done >= self.expected:
+            return f"{done:,} rows so far, {rate:,.0f} a second"
+        left = timedelta(seconds=round((self.expected - done) / rate))
+        return f"{done:,} of about {self.expected:,} rows, {rate:,.0f} a second, {left} left"
 
     def _stored(self, rows: Rows) -> pa.Table:
         columns = stored_columns(self.run.lake, self.schema, rows)

@@ -12,6 +12,7 @@ from cdc_assets.lake.writer import StreamWriter
 from cdc_assets.model.definition import Lineage, TableDefinition, TableName, Volatility
 from cdc_assets.model.stream import Cause, Reason, RepairRequest
 from cdc_assets.mysql.ddl.expressions import virtual_columns
+from cdc_assets.privacy.masks import configured
 from cdc_assets.sources.mysql.cascade import Cascades
 from cdc_assets.sources.mysql.state import STATE, LostLog, load_state, selection
 from cdc_assets.sources.tables import SourceTables
@@ -103,8 +104,8 @@ class BinlogTables(SourceTables, Mapping[TableName, TableDefinition]):
 
     def _refuse_volatile(self, name: TableName, definition: TableDefinition) -> None:
         for column in virtual_columns(definition, Volatility.VOLATILE):
-            dropped = self.writer.lake.config.table(name).drop
-            if column.name.lower() not in map(str.lower, dropped):
+            masks = configured(self.writer.lake.config, name, [column.name])
+            if masks.get(column.name.lower()) != "drop":
                 raise ConfigError(
                     f"The virtual column {column.name} of {name} changes with the clock or by "
                     "chance, which no binlog tells.",

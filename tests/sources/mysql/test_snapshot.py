@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from cdc_assets.config.mysql import MySQLSource
 from cdc_assets.errors import SourceUnavailable
 from cdc_assets.lake import snapshots
 from cdc_assets.sources.mysql import snapshot as step
@@ -72,7 +73,7 @@ def test_writes_between_chunks_are_neither_lost_nor_doubled(pipeline_on, any_mys
 def test_interrupted_read_goes_on_from_its_finished_chunks(pipeline, monkeypatch):
     lake, [table] = waiting(pipeline, ORDERS)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(step, "CONNECTIONS", 1)
+        patch.setattr(MySQLSource, "read_connections", 1)
         intercept(patch, fail_after(6))
         snapshot(lake, [table])
     folder = lake.store.folder / snapshots.folder(table)
@@ -157,7 +158,7 @@ def test_lost_server_fails_the_remaining_tables_at_once(pipeline, monkeypatch):
     monkeypatch.setattr("cdc_assets.mysql.connection.Connection.another", unavailable)
     monkeypatch.setattr(step, "check_position", lambda *_: True)
     assert all("Cannot connect" in outcome.fault.text for outcome in snapshot(lake, tables))
-    assert len(attempts) <= 3 * step.CONNECTIONS
+    assert len(attempts) <= 3 * pipeline.lake().config.sources["main"].read_connections
 
 
 def test_read_stops_once_capture_no_longer_wants_it(pipeline, monkeypatch):

@@ -1,9 +1,9 @@
 """Finding the parts of a table that differ from the source, by sums of row checksums."""
 
 import math
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,9 +18,10 @@ from cdc_assets.model.arrow import from_numpy
 from cdc_assets.model.rows import Rows
 from cdc_assets.model.types import INTEGER_BITS
 from cdc_assets.mysql import connection
-from cdc_assets.mysql.connection import Connection, quote_table
+from cdc_assets.mysql.connection import Connection, NoMoreConnections, quote_table
 from cdc_assets.mysql.ranges import key_ranges
 from cdc_assets.mysql.tables import read_rows
+from cdc_assets.mysql.throttle import throttle_of
 from cdc_assets.sources.mysql.repair.checksums import Checksum
 from cdc_assets.sources.mysql.repair.reading import SourceRead, identity
 from cdc_assets.tables.replay import rows_at
@@ -31,9 +32,8 @@ SHARE_ROWS = 1_000_000
 _SPAN = 64
 _HASHED_BUCKETS = 4096
 _ROWS_A_QUERY = 250_000
-_CONNECTIONS = min(4, os.cpu_count() or 1)
-# Runs queries on the source, and gives each one's rows.
-Ask = Callable[[Sequence[str]], list[list[tuple[Any, ...]]]]
+# Runs queries on the source that each read about so many rows, and gives each one's rows.
+Ask = Callable[[Sequence[str], int], list[list[tuple[Any, ...]]]]
 
 
 class Suspects(NamedTuple):
@@ -77,7 +77,9 @@ def find_suspects(
 
     def found() -> Iterator[Rows]:
         for condition in buckets.conditions(suspects) if suspects else ():
-            yield from read_rows(conn, stream.table.name, schema.definition, condition)
+            yield from read_rows(
+                conn, stream.table.name, schema.definition, condition, schema.unstored
+            )
 
     def keys() -> Iterator[pa.Table]:
         select = f"SELECT {', '.join(buckets.items)}, {names(identity(schema))} FROM ({rows})"
@@ -92,19 +94,26 @@ def find_suspects(
     return Suspects(int(counts[share].sum()), len(suspects), read)
 
 
-def _ask(conn: Connection, queries: Sequence[str]) -> list[list[tuple[Any, ...]]]:
-    if len(queries) < 2:
-        return list(map(conn.query, queries))
+def _ask(conn: Connection, queries: Sequence[str], rows_each: int) -> list[list[tuple[Any, ...]]]:
     answers: list[list[tuple[Any, ...]]] = [[] for _ in queries]
-    waiting = iter(range(len(queries)))
+    waiting, throttle = iter(range(len(queries))), throttle_of(conn)
 
-    def work(_: int) -> None:
-        with conn.another() as own:
-            for index in waiting:
-                answers[index] = own.query(queries[index])
+    def work(own: Connection) -> None:
+        for index in waiting:
+            throttle.wait_for_calm(own)
+            answers[index] = own.query(queries[index])
+            throttle.count(own.source, rows_each)
 
-    with ThreadPoolExecutor(_CONNECTIONS) as pool:
-        list(pool.map(work, range(_CONNECTIONS)))
+    def help_out() -> None:
+        with suppress(NoMoreConnections), conn.another() as own:
+            work(own)
+
+    others = min(conn.source.read_connections, len(queries)) - 1
+    with ThreadPoolExecutor(max(1, others)) as pool:
+        helping = [pool.submit(help_out) for _ in range(others)]
+        work(conn)
+        for each in helping:
+            each.result()
     return answers
 
 
@@ -140,7 +149,8 @@ class _Ranges:
             spans = [span[at : at + size] for span in spans for at in range(0, len(span), size)]
             wheres = (self._between(self._theirs, span) for span in spans)
             sums = ask(
-                [f"SELECT SUM({checksum}) FROM {self._table} WHERE {each}" for each in wheres]
+                [f"SELECT SUM({checksum}) FROM {self._table} WHERE {each}" for each in wheres],
+                size * BUCKET_ROWS,
             )
             spans = [
                 span
@@ -175,6 +185,7 @@ class _Hashes:
         # Short statements, so that none holds up the purge of old row versions.
         parts = key_ranges(conn, name, schema.definition, _ROWS_A_QUERY) if schema.key else [""]
         self._parts = [f"({part or 'TRUE'})" for part in parts]
+        self._rows_each = rows // len(parts)
 
     def of(self, items: Sequence[pa.ChunkedArray]) -> Int64s:
         return self._hash.of(items) % self.count
@@ -193,7 +204,9 @@ class _Hashes:
             for part in self._parts
         ]
         for at in range(0, len(queries), _SPAN):
-            for bucket, total in (row for rows in ask(queries[at : at + _SPAN]) for row in rows):
+            for bucket, total in (
+                row for rows in ask(queries[at : at + _SPAN], self._rows_each) for row in rows
+            ):
                 theirs[int(bucket)] += int(total or 0)
         return [bucket for bucket in share if theirs[bucket] != ours()[bucket]]
 

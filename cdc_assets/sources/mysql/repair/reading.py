@@ -94,7 +94,9 @@ class SourceRead:
     def _look_up(self, conn: Connection, keys: str) -> Iterator[Rows]:
         for piece in self.engine.tables(keys):
             wanted = source_rows(self.schema.key, piece)
-            yield from read_keys(conn, self.table.name, self.schema.definition, wanted)
+            yield from read_keys(
+                conn, self.table.name, self.schema.definition, wanted, self.schema.unstored
+            )
 
     def _load(self, batches: Iterable[Rows]) -> FromItem:
         def tables() -> Iterator[pa.Table]:

@@ -22,6 +22,7 @@ from cdc_assets.model.schema import Column, TableSchema
 from cdc_assets.model.stream import Cause, ChangeSet, Reason, RepairRequest, Table
 from cdc_assets.mysql.server import wait_until_visible
 from cdc_assets.mysql.tables import read_keys
+from cdc_assets.mysql.throttle import Overloaded
 from cdc_assets.sources.mysql import unlogged
 from cdc_assets.sources.mysql.repair.buckets import find_suspects
 from cdc_assets.sources.mysql.repair.reading import Comparison, SourceRead, can_look_up
@@ -126,7 +127,7 @@ def _or_resnapshot(case: _Case) -> Iterator[None]:
     """Fall back on a resnapshot, since a failed check would stop every later capture."""
     try:
         yield
-    except SourceUnavailable:
+    except (SourceUnavailable, Overloaded):
         raise
     except (CdcError, duckdb.Error) as error:
         log.info("The rows of %s to repair could not be checked: %s", case.table.name, error)
@@ -204,7 +205,11 @@ def _moved_in(
         given = " AND ".join(f"{quote(column.stored)} IS NOT NULL" for column in columns)
         for piece in engine.tables(f"SELECT * FROM {values} WHERE {given}"):
             yield from read_keys(
-                session.conn, stream.table.name, by_values, source_rows(columns, piece)
+                session.conn,
+                stream.table.name,
+                by_values,
+                source_rows(columns, piece),
+                schema.unstored,
             )
 
 

@@ -1,0 +1,78 @@
+"""What a sync would read of a server, from its catalog alone."""
+
+import re
+from collections.abc import Collection
+
+from cdc_assets.config import Config
+from cdc_assets.config.mysql import MySQLSource
+from cdc_assets.model.definition import TableName
+from cdc_assets.model.plans import PlannedTable, SourcePlan
+from cdc_assets.mysql.catalog import folds_names, list_tables, may_select
+from cdc_assets.mysql.connection import Connection, connect
+from cdc_assets.mysql.requirements import retention
+from cdc_assets.privacy import masks
+from cdc_assets.sources.mysql.discovery import check_patterns
+
+# A read over four connections, of rows that are in the server's memory, on two cores.
+ROWS_A_SECOND, BYTES_A_SECOND = 1_500_000, 200e6
+_PRIVATE = re.compile(
+    r"passw|passphrase|secret|token|email|phone|mobile|birth|passport|iban|credit_?card"
+    r"|card_?(no|num)|id_?card|tax_?id|salary|api_?key|(^|_)(pwd|ssn|dob|cvv|pin|salt|address)($|_)"
+)
+_OWN = "table_schema NOT IN ('mysql', 'sys', 'information_schema', 'performance_schema')"
+
+
+def plan_reads(
+    config: Config, name: str, settings: MySQLSource, loaded: Collection[TableName]
+) -> SourcePlan:
+    with connect(settings) as conn:
+        check_patterns(conn, settings, loaded)
+        if folds_names(conn):
+            config, settings = config.with_lake([name], ()), settings.folded()
+        sizes, columns, keyed = _catalog(conn)
+        plan = SourcePlan(name, [], retention(conn)[0])
+        for table in filter(settings.selects, list_tables(conn)):
+            if table in loaded:
+                continue
+            rows, size = sizes.get(table, (0, 0))
+            names = columns.get(table, [])
+            masked = masks.configured(config, table, names)
+            private = [c for c in names if c.lower() not in masked and _PRIVATE.search(c.lower())]
+            seconds = _seconds(settings, rows, size)
+            readable = may_select(conn, table)
+            planned = PlannedTable(
+                str(table), rows, size, seconds, table in keyed, readable, private
+            )
+            plan.tables.append(planned)
+    return plan
+
+
+def _seconds(settings: MySQLSource, rows: int, size: int) -> float:
+    unlimited = max(rows / ROWS_A_SECOND, size / BYTES_A_SECOND)
+    return max(unlimited, rows / (settings.max_rows_per_second or ROWS_A_SECOND))
+
+
+def _catalog(
+    conn: Connection,
+) -> tuple[dict[TableName, tuple[int, int]], dict[TableName, list[str]], set[TableName]]:
+    """Read each table's estimated rows and bytes, its columns, and whether it has a key."""
+    if not conn.mariadb and conn.version >= (8,):
+        conn.query("SET information_schema_stats_expiry = 0")
+    sizes = {
+        TableName(database, table): (rows or 0, size or 0)
+        for database, table, rows, size in conn.query(
+            "SELECT table_schema, table_name, table_rows, data_length"
+            f" FROM information_schema.tables WHERE {_OWN}"
+        )
+    }
+    columns: dict[TableName, list[str]] = {}
+    keyed = set()
+    # The server shows a unique key without NULLs as PRI too, where there is no primary key.
+    for database, table, column, is_key in conn.query(
+        "SELECT table_schema, table_name, column_name, column_key = 'PRI'"
+        f" FROM information_schema.columns WHERE {_OWN} ORDER BY ordinal_position"
+    ):
+        columns.setdefault(TableName(database, table), []).append(column)
+        if is_key:
+            keyed.add(TableName(database, table))
+    return sizes, columns, keyed
