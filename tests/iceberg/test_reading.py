@@ -8,12 +8,15 @@ from pathlib import Path
 
 import duckdb
 import polars
+import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 from pyiceberg.expressions import EqualTo
 
 from cdc_assets.config import load_config
+from cdc_assets.lake.formats import parquet
+from cdc_assets.model.arrow import arrow_schema
 from cdc_assets.steps.clean import clean
 from cdc_assets.steps.compact import compact
 from cdc_assets.steps.derive import derive
@@ -141,6 +144,19 @@ def test_a_snapshots_files_get_bounds_and_masked_keys_none(pipeline, monkeypatch
     assert len(plain.files) > 1
     assert all({each.field_id for each in file.bounds} >= {1, 2} for file in plain.files)
     assert all(each.field_id != 1 for file in hidden.files for each in file.bounds)
+
+
+def test_files_with_no_field_ids_as_spark_writes_them(pipeline, monkeypatch, small_ranges):
+    def without_ids(fields):
+        return pa.schema(field.remove_metadata() for field in arrow_schema(fields))
+
+    monkeypatch.setattr(parquet, "arrow_schema", without_ids)
+    pipeline.check("""
+        CREATE TABLE t (id INT PRIMARY KEY, a TEXT, b TEXT, gone DATE);
+        INSERT INTO t VALUES (1, 'a', 'b', NULL), (2, 'c', 'd', '2020-01-02'), (3, '', '', NULL);
+    """)
+    swap = "ALTER TABLE t CHANGE a b TEXT, CHANGE b a TEXT, DROP gone, ADD gone INT"
+    check(pipeline, f"DELETE FROM t WHERE id = 1;\n{swap}")
 
 
 def test_deletes_rewrite_leaves_no_delete_file(pipeline, small_ranges):

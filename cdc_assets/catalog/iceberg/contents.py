@@ -70,7 +70,6 @@ def contents_of(lake: Lake, relation: IcebergRelation, published: IcebergTable) 
     columns = _columns(kind, members)
     levels = {_DAY_ALIAS if "dt" in map(str.lower, columns) else "dt": _DAY} if kind.by_day else {}
     levels |= {ORIGIN.name: ORIGIN} if relation.joined else {}
-    mapping = [{"field-id": field.id, "names": [field.name]} for field in columns.values()]
     location = lake.store.url(relation.path)
     return Contents(
         uuid=str(uuid.uuid5(uuid.NAMESPACE_URL, location)),
@@ -89,7 +88,7 @@ def contents_of(lake: Lake, relation: IcebergRelation, published: IcebergTable) 
             # Without it, dropping or expiring the table elsewhere would delete the lake's files.
             "gc.enabled": "false",
             # The files that Spark writes have no field ids.
-            "schema.name-mapping.default": json.dumps(mapping),
+            "schema.name-mapping.default": _name_mapping(kind, members),
             # A REST catalog writes metadata files of its own, which must not pass for ours.
             "write.metadata.path": f"{location}/catalog",
             "write.metadata.delete-after-commit.enabled": "true",
@@ -164,6 +163,15 @@ def _shown(kind: DerivedTable, member: _Member, *, raw: bool) -> dict[str, Field
         taken.add(unique.lower())
         columns[unique] = field
     return columns | {field.name: field for field in own}
+
+
+def _name_mapping(kind: DerivedTable, members: Sequence[_Member]) -> str:
+    """Give the id of every column in the files. PyIceberg needs the hidden ones too."""
+    stored = (field for each in members for field in each.schema.stored_fields)
+    names: dict[int, list[str]] = {}
+    for name, id in {field.name: field.id for field in (*kind.own_fields, *stored)}.items():
+        names.setdefault(id, []).append(name)
+    return json.dumps([{"field-id": id, "names": each} for id, each in names.items()])
 
 
 def _epoch(kind: DerivedTable, members: Sequence[_Member], columns: dict[str, Field]) -> str:

@@ -103,7 +103,7 @@ class Publishing:
         if (contents := contents_of(self._lake, relation, table)) is None:
             return None
         if table.foreign:
-            self._report(relation, *_FOREIGN_COMMIT)
+            self._report_foreign(relation)
         table.update(contents, self._lake.keep_replaced, again=again, afresh=afresh)
         return table
 
@@ -115,7 +115,7 @@ class Publishing:
         if name and (metadata := table.metadata):
             url, known = table.metadata_url, earlier == name
             if self._call(lambda catalog: catalog.put_iceberg(name, metadata, url, known=known)):
-                self._report(relation, *_FOREIGN_COMMIT)
+                self._report_foreign(relation)
             self._note(relation, registered=tuple(name))
             table.require_latest()
 
@@ -161,6 +161,11 @@ class Publishing:
             self._noted(relation), revision=relation.revision, logs=logs, fault=None, not_shown=None
         )
         self._done[relation.name] = replace(done, **changes)
+
+    def _report_foreign(self, relation: IcebergRelation) -> None:
+        # Nothing is left to show in `status`, and not every step fails on these faults.
+        logger.warning("%s: %s %s", relation.name, *_FOREIGN_COMMIT)
+        self._report(relation, *_FOREIGN_COMMIT)
 
     def _report(self, relation: IcebergRelation, cause: str, fix: str) -> None:
         if self._outage:

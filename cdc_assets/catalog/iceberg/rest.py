@@ -29,12 +29,11 @@ class RestCatalog:
     def put_iceberg(self, name: Name, metadata: TableMetadata, url: str, *, known: bool) -> bool:
         found = self._load(name)
         if found is None:
-            if not self._register(name, metadata, url):
-                if not known:
-                    raise Conflict(f"{name} appeared in the catalog, which cannot load it.")
-                # The catalog's own metadata file has gone with the table's folder.
+            if known:
+                # It may be there, with a metadata file that has gone with the table's folder.
                 self.drop_iceberg(name)
-                raise Conflict(f"{name} had to be dropped from the catalog.")
+            if not self._register(name, metadata, url):
+                raise Conflict(f"{name} appeared in the catalog, which cannot load it.")
             return False
         if found.get("properties", {}).get(OWNER) != self._owner:
             raise not_ours(name)
