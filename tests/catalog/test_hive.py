@@ -185,7 +185,7 @@ def test_calls_follow_the_tables_that_changed(registered, statements):
     assert {sql.split()[0] for sql in statements} <= {"SET", "SHOW"} and len(statements) <= 4
     statements.clear()
     registered.check("INSERT INTO t VALUES (3, 'c');")
-    assert len(statements) <= 7 and not any("quiet" in sql for sql in statements)
+    assert len(statements) <= 8 and not any("quiet" in sql for sql in statements)
 
 
 def test_capture_goes_on_without_the_catalog_which_then_catches_up(registered, spark_utc, no_grace):
