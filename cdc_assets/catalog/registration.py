@@ -77,8 +77,9 @@ class Registration:
         ]
         databases = sorted({each.name.database for each in chosen})
         audited = set(random.sample(databases, min(len(databases), _AUDITED)))
-        # Noted first, since a missing database is made again with the first of its tables.
-        audited |= set(databases) - self._databases
+        if not self._databases.issuperset(databases):
+            # The catalog may be wiped or new, and a trial may have made a database again, empty.
+            audited = set(databases)
         try:
             for each in chosen:
                 known = self._known.get(str(each.name))
