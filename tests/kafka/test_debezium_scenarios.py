@@ -40,6 +40,9 @@ def mysql_for(version):
 def scenarios_for(version):
     folder, server = Path(__file__).parents[1] / "scenarios/rows", mysql_for(version)
     found = [Scenario(path) for path in sorted(folder.glob("*.sql"))]
+    if version < "3":
+        # 1.9 goes on decoding a column in the character set that it had before an ALTER.
+        found = [each for each in found if each.path.stem != "widened-columns"]
     for each in found:
         # Debezium needs full row images.
         each.steps = [re.sub("MINIMAL|NOBLOB", "FULL", step) for step in each.steps]

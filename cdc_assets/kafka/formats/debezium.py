@@ -1,6 +1,5 @@
 """Debezium's change events: in JSON with or without their schemas, or in a registry's formats."""
 
-import re
 from dataclasses import replace
 from typing import Any
 
@@ -50,7 +49,6 @@ _PAYLOAD = {
     **dict.fromkeys(("ts_ms", "ts_ns"), "integer"),
 }
 _EPOCH = "1970-01-01T00:00:00"
-_RENAME = re.compile(r"RENAME TABLE (.*)", re.DOTALL)
 
 
 class Reader(FormatReader):
@@ -124,13 +122,13 @@ class Reader(FormatReader):
                 notice = Notice(
                     message, database, sql, bool(snapshot[message]), bool(genuine[message])
                 )
-            _add_notice(parsed, notice)
+            parsed.notices.append(notice)
         new, old = Documents(row), Documents(found["before"])
-        bare = genuine & mask(values.schema.is_null()) & mask(found["after"].is_valid())
+        bare = genuine & mask(values.schema.is_null())
         columns = only(new.names(), bare) if bare.any() else pa.nulls(len(op), pa.string())
         key_names = keys.documents.names()
         names = source["db"], source["schema"], source["table"], messages.topics()
-        for group in grouped(rows, *names, values.schema, columns, key_names):
+        for group in grouped(rows, *names, values.schema, columns, key_names, pa.array(initial)):
             first, topic = group[0], messages.topic(group[0])
             name, schema = table_of(first), values.schema[first].as_py()
             known = self.memory.tables.get(topic, name)
@@ -147,7 +145,9 @@ class Reader(FormatReader):
             key = _key(key_names[first].as_py())
             images = Images(name, wires, key, holder, ops, cells, bool(declared), bool(declared))
             images.begins = bool(initial[first])
-            images.captured = bool(genuine[first] and (declared or bare[first]))
+            images.captured = bool(
+                genuine[first] and (declared or (bare[first] and (ops != DELETE).any()))
+            )
             parsed.images.append(images.renamed(types.column_names(schema, envelope=True)))
         orphans = ~sent & ~self._after_delete(messages, op) & keys.documents.objects
         self._tombstones(parsed, messages, keys, orphans)
@@ -222,19 +222,6 @@ def _place(
     run = [source["name"], source["file"], source["pos"]]
     sent = ints(found["ts_ns"], sent * 10**6)
     parsed.marks = marks_of(placed, content, run=run, key=keys, sent=sent)
-
-
-def _add_notice(parsed: Parsed, notice: Notice) -> None:
-    """Add a notice. Debezium splits a RENAME of several tables, which is put together again."""
-    if parsed.notices and (rest := _RENAME.fullmatch(notice.sql)):
-        last, positions = parsed.notices[-1], parsed.positions.position
-        together = positions[last.message] == positions[notice.message] != 0
-        # An equal piece is a redelivery.
-        if together and _RENAME.match(last.sql) and last.database == notice.database:
-            if f" {rest[1]}," not in f"{last.sql},":
-                parsed.notices[-1] = replace(last, sql=f"{last.sql}, {rest[1]}")
-            return
-    parsed.notices.append(notice)
 
 
 def _idle(documents: Documents, found: dict[str, Any]) -> Mask:

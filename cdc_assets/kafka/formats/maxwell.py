@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cdc_assets.kafka.formats.columns import only, utf8
+from cdc_assets.kafka.formats.columns import utf8
 from cdc_assets.kafka.formats.documents import Documents
 from cdc_assets.kafka.formats.reading import (
     IDLE,
@@ -84,8 +84,7 @@ class Reader(FormatReader):
                 self.memory.bootstrapping.add(str(name))
 
         new, old = Documents(found["data"]), Documents(found["old"])
-        # Only an insert is sure to have every column.
-        columns = only(new.names(), op == INSERT)
+        columns = new.names()
         listed, in_key = found["primary_key_columns"], Documents(utf8(messages.key)).names()
         names = found["database"], found["table"], messages.topics()
         for group in grouped(rows, *names, columns, listed, in_key):
@@ -100,7 +99,8 @@ class Reader(FormatReader):
                 cell.absent[before + 1] &= cell.absent[before]
             wires, cells = described(cells, {}, len(ops))
             key = _key(listed[first].as_py(), in_key[first].as_py())
-            images = Images(name, wires, key, holder, ops, cells, captured=columns[first].is_valid)
+            # Only an insert is sure to have every column.
+            images = Images(name, wires, key, holder, ops, cells, captured=INSERT in ops)
             parsed.images.append(images)
         return parsed
 

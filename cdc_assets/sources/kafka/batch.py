@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -25,6 +25,8 @@ from cdc_assets.sources.kafka.late_rows import LateRows
 from cdc_assets.sources.kafka.rows import convert, merged, taken
 from cdc_assets.sources.kafka.statements import TopicDdl
 from cdc_assets.sources.kafka.tables import TopicTables, is_partial
+
+_RENAME = "RENAME TABLE "
 
 
 @dataclass(eq=False)
@@ -60,7 +62,7 @@ class MessageBatch:
         self._waiting: dict[_Group, None] = {}
         self._flushed = 0
         skipped = skipped | self._refused()
-        events: list[Notice | Bootstrap] = [*parsed.notices, *parsed.bootstraps]
+        events: list[Notice | Bootstrap] = [*self._notices(skipped), *parsed.bootstraps]
         steps: list[tuple[int, Notice | Bootstrap | tuple[_Group, int]]] = [
             (int(self._place[each.message]), each) for each in events if not skipped[each.message]
         ]
@@ -95,6 +97,24 @@ class MessageBatch:
             names = {each.table for each in parsed.images if unsure[each.message].any()}
             why = "it has no key, and equal rows came at one position: a repeat, or two changes"
             self.tables.invalidate([name for name in names if not self._has_key(name)], why)
+
+    def _notices(self, skipped: Mask) -> list[Notice]:
+        """List the statements. Debezium splits a RENAME of several tables, which this joins."""
+        found: list[Notice] = []
+        position = self.parsed.positions.position
+        for notice in (each for each in self.parsed.notices if not skipped[each.message]):
+            last = found[-1] if found and notice.unfiltered else None
+            if not (
+                last
+                and all(each.sql.startswith(_RENAME) for each in (last, notice))
+                and position[last.message] == position[notice.message] != 0
+                and last.database == notice.database
+            ):
+                found.append(notice)
+            # An equal piece is a redelivery.
+            elif f" {(piece := notice.sql.removeprefix(_RENAME))}," not in f"{last.sql},":
+                found[-1] = replace(last, sql=f"{last.sql}, {piece}")
+        return found
 
     def _bootstrap(self, step: Bootstrap) -> None:
         tables, name = self.tables, step.table
