@@ -70,7 +70,7 @@ class Pipeline:
 
     def sync(self):
         report = sync(self.lake())
-        assert report.faults == []
+        assert report.faults == [], report.faults
         return report
 
     def read(self, name):
