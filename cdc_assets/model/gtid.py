@@ -1,4 +1,4 @@
-"""Sets of global transaction ids, in MySQL's and MariaDB's spelling."""
+"""Sets of global transaction ids, in MySQL's and MariaDB's notation."""
 
 import re
 from collections.abc import Iterable

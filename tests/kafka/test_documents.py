@@ -46,14 +46,14 @@ def value(rng, depth):
 def document(rng, last):
     names = rng.sample(["a", "b", 'é"'], rng.randrange(4)) if rng.random() < 0.5 else list(last)
     row = {name: last.get(name) if rng.random() < 0.5 else value(rng, 3) for name in names}
-    spelt = json.dumps(row, ensure_ascii=rng.random() < 0.5, indent=rng.choice([None, None, 1]))
-    at = rng.randrange(len(spelt) + 1)
+    written = json.dumps(row, ensure_ascii=rng.random() < 0.5, indent=rng.choice([None, None, 1]))
+    at = rng.randrange(len(written) + 1)
     if rng.random() < 0.5:
-        spelt = spelt[:at] + rng.choice(PIECES) + spelt[at + rng.choice([0, 1, 999]) :]
-    return row, spelt
+        written = written[:at] + rng.choice(PIECES) + written[at + rng.choice([0, 1, 999]) :]
+    return row, written
 
 
-def parsed(spelt):
+def parsed(written):
     """Numbers keep their digits."""
 
     def pairs(members):
@@ -62,7 +62,7 @@ def parsed(spelt):
 
     try:
         numbers = dict.fromkeys(("parse_int", "parse_float", "parse_constant"), lambda n: (n,))
-        return json.loads(spelt, object_pairs_hook=pairs, **numbers)
+        return json.loads(written, object_pairs_hook=pairs, **numbers)
     except ValueError:
         return None
 
@@ -71,8 +71,8 @@ def parsed(spelt):
 def test_damaged_and_sound_documents_read_as_python_reads_them(seed):
     rng, row, texts = random.Random(seed), {}, []
     for _ in range(4000):
-        row, spelt = document(rng, row)
-        texts.append(spelt)
+        row, written = document(rng, row)
+        texts.append(written)
     documents, expected = Documents(pa.array(texts)[1:]), list(map(parsed, texts[1:]))
     assert documents.objects.tolist() == [isinstance(each, dict) for each in expected]
     found = documents.fields({"a": "text", "b": "shared", 'é"': "json"})

@@ -65,7 +65,7 @@ def test_every_scenario_equals_mysql(sink):
         sink.server.sql(f"DROP DATABASE IF EXISTS {each.database}")
 
 
-def test_keys_that_hudi_would_spell_alike_stay_two_rows(sink):
+def test_keys_that_hudi_would_write_alike_stay_two_rows(sink):
     check(
         sink,
         r"""

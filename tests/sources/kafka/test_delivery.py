@@ -136,7 +136,7 @@ def test_renamed_source_keeps_its_offsets(source):
     assert lake.rows() == [(1,), (2,)]
 
 
-def test_misspelt_topic_is_named(source):
+def test_mistyped_topic_is_named(source):
     lake = source("json")
     lake.configure(topics=lake.topic + "z")
     with pytest.raises(ConfigError, match=f"no topic {lake.topic}z .* Did you mean '{lake.topic}'"):

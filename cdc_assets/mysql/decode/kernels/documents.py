@@ -31,7 +31,7 @@ STACK_SHAPE = (128, 5)
 _KIND, _START, _END, _COUNT, _NEXT = range(5)
 # No byte of a document gives more text than this, and no single step writes more than SLACK.
 GROWTH, SLACK = 6, 128
-# What older servers spell otherwise: 1.0 as 1, U+001F and base64's line breaks without an escape,
+# What older servers write otherwise: 1.0 as 1, U+001F and base64's line breaks without an escape,
 # and a binary string in base64.
 BARE_WHOLE, BARE_SEPARATOR, BARE_NEWLINE, OPAQUE_STRINGS = 1, 2, 4, 8
 
