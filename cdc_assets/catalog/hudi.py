@@ -131,4 +131,4 @@ def _pairs(settings: Mapping[str, str]) -> str:
 
 
 def _document(log: Log, table_id: str) -> str:
-    return f"{log.path}/{_REVISIONS}{table_id}"
+    return f"{log.path}/{_REVISIONS.name}{table_id}"
