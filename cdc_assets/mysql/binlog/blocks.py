@@ -21,6 +21,7 @@ from cdc_assets.mysql.ddl.expressions import virtual_columns
 from cdc_assets.mysql.decode import Decoded, Mismatch, RowDecoder, TooManyCells, json_quirks
 from cdc_assets.mysql.decode.table_map import may_end_in_row_id
 from cdc_assets.mysql.events import Undecodable
+from cdc_assets.mysql.replica import replica_status
 from cdc_assets.mysql.server import functions_may_replace
 
 DefinitionOf = Callable[[TableName], TableDefinition | None]
@@ -97,6 +98,7 @@ class BlockMaker:
                 for changes in tables:
                     self._mark_replaces(changes, entries)
             for changes in tables:
+                self._mark_replayed_values(changes)
                 self._mark_session_values(changes)
             self._resize(int(ends[-1] - starts[0]), tables)
             times, offsets = entries["time"].copy(), entries["pos"].copy()
@@ -124,6 +126,20 @@ class BlockMaker:
         definition = self._definition_of(changes.table)
         if definition and virtual_columns(definition, Volatility.SESSION):
             changes.unsure = (changes.op == INSERT) | (changes.op == UPDATE_AFTER)
+
+    def _mark_replayed_values(self, changes: Changes) -> None:
+        """Have updated rows read back whose virtual columns a replica may not have computed."""
+        # Given a partial image, it logs for them whatever its buffer held, even in a full image.
+        definition = self._definition_of(changes.table)
+        if not definition or not definition.key:
+            return
+        if any(column.generated == "virtual" for column in definition.columns) and self._is_replica:
+            updated = changes.op == UPDATE_AFTER
+            changes.unsure = updated if updated.any() else None
+
+    @cached_property
+    def _is_replica(self) -> bool:
+        return replica_status(self._conn).delay != 0
 
     @cached_property
     def _functions_may_replace(self) -> bool:

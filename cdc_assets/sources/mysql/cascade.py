@@ -87,6 +87,8 @@ class Cascades:
             chosen, columns = from_numpy(changes.unsure), changes.rows.columns
             keys = [columns[definition.index(name)].filter(chosen) for name in definition.key]
             reason = "a partial row image may be of a REPLACE; set binlog_row_image to FULL"
+            if any(column.generated == "virtual" for column in definition.columns):
+                reason = "a replica's log or a partial row image may lack its virtual columns"
             if virtual := virtual_columns(definition, Volatility.SESSION):
                 reason = f"{virtual[0].name} was logged as the writer's time zone or locale gave it"
             self._repair_values(changes.table, definition.key, keys, seq, ts, reason)
