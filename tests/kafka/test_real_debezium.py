@@ -22,7 +22,7 @@ ADJUSTED = {"field.name.adjustment.mode": "avro"}
 # And those that Maxwell changes, which docs/from-maxwell.md lists.
 UNCHANGED_BY_MAXWELL = """
 UPDATE numbers SET y = 1999;
-UPDATE moments SET t = '10:00:00', t4 = '23:59:59.1234', d = '1000-01-01';
+UPDATE moments SET t = '10:00:00', t4 = '23:59:59.1234', d = '1000-01-01', dt = NULL;
 UPDATE texts SET g = ST_GeomFromText('LINESTRING(0 0, 1 1)'), j = '"text"' WHERE id = 12;
 UPDATE texts SET g = NULL WHERE id = 11;
 """
@@ -108,9 +108,11 @@ def test_maxwells_rows_bootstraps_and_ddl(pipeline_on, server_of, mock, position
         records = maxwell.bootstrap("older")
         pipeline.run(TABLES + "".join(CHANGES) + UNCHANGED_BY_MAXWELL)
         pipeline.run(DDL.replace("TRUNCATE n", "DELETE FROM n"))
+        # A table that is renamed, written and renamed again within one capture is left partial.
+        lake.deliver(records + maxwell.records())
+        lake.sync()
         pipeline.run("RENAME TABLE n TO tmp, seats TO n, tmp TO seats;")
-        records += maxwell.records()
-    lake.deliver(records)
+        lake.deliver(maxwell.records())
     lake.sync()
     found = verdicts(lake, pipeline.server, [pipeline.database])
     assert found.pop(f"{pipeline.database}.zz") == "flagged"
