@@ -14,7 +14,9 @@ public class TokenCheck implements AuthenticateCallbackHandler {
         for (var callback : callbacks) {
             if (callback instanceof OAuthBearerValidatorCallback asked) {
                 var value = asked.tokenValue();
-                if (isValid(value)) asked.token(new Token(value, Set.of(), Long.MAX_VALUE, "cdc", 0L));
+                // The broker counts the lifetime in nanoseconds, where Long.MAX_VALUE overflows.
+                var expiry = System.currentTimeMillis() + 600_000;
+                if (isValid(value)) asked.token(new Token(value, Set.of(), expiry, "cdc", 0L));
                 else asked.error("invalid_token", null, null);
             }
         }
