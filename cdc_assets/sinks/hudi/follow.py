@@ -131,4 +131,6 @@ def _outdates(found: Plan, version: Version) -> bool:
     """Tell whether untouched rows would be wrong. Hudi reads an absent column as NULL."""
     known = {field.id for field in version.shape.fields}
     added = [column for column in found.schema.columns if column.value and column.id not in known]
-    return bool(found.reset or found.segments[1:]) or any(each.fill is not None for each in added)
+    # A column that replaces another has its values, which may be a default that Hudi never saw.
+    filled = any(each.fill is not None or each.replaces for each in added)
+    return bool(found.reset or found.segments[1:]) or filled
