@@ -1,4 +1,5 @@
 import java.io.BufferedReader;
+import java.io.IOException;
 import java.io.InputStreamReader;
 import java.util.ArrayList;
 import java.util.Base64;
@@ -16,15 +17,21 @@ public class MiniHive {
       Driver driver = new Driver(conf);
       var answer = driver.run(new String(Base64.getDecoder().decode(line), "UTF-8"));
       var rows = new ArrayList<String>();
-      while (answer.getResponseCode() == 0 && driver.getResults(rows)) {
-        var types = driver.getSchema().getFieldSchemas().stream().map(each -> each.getType());
-        System.out.println("types " + String.join(" ", types.toList()));
-        for (String row : rows) {
-          System.out.println("row " + Base64.getEncoder().encodeToString(row.getBytes("UTF-8")));
+      var fault = answer.getResponseCode() == 0 ? "" : answer.getErrorMessage();
+      try {
+        while (answer.getResponseCode() == 0 && driver.getResults(rows)) {
+          var types = driver.getSchema().getFieldSchemas().stream().map(each -> each.getType());
+          System.out.println("types " + String.join(" ", types.toList()));
+          for (String row : rows) {
+            System.out.println("row " + Base64.getEncoder().encodeToString(row.getBytes("UTF-8")));
+          }
+          rows.clear();
         }
-        rows.clear();
+      } catch (IOException error) {
+        // HiveServer2 too fails only the statement whose rows cannot be read.
+        fault = error.getMessage();
       }
-      System.out.println("end " + (answer.getResponseCode() == 0 ? "" : answer.getErrorMessage()));
+      System.out.println("end " + fault);
       driver.close();
       driver.destroy();
     }
