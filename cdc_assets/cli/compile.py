@@ -27,6 +27,8 @@ _RECORDS = {
 }
 _MATRICES = {"cells", "layout", "names", "places", "plan", "spans", "storage"}
 _MATRICES |= {"scan.numbers", "scan.starts", "to_json_text.stack"}
+_MATRICES |= {"to_json.floats", "to_json.program", "to_json.stack"}
+_VECTORS = {"fill_floats.places"}
 
 
 def compile_all() -> int:
@@ -51,4 +53,5 @@ def argument_kinds(function: Callable[..., Any]) -> Iterator[Any]:
             yield record
         else:
             [item] = get_args(get_args(hints[name])[-1]) or get_args(hints[name])
-            yield np.dtype(item), 2 if {name, full_name} & _MATRICES else 1
+            is_matrix = {name, full_name} & _MATRICES and full_name not in _VECTORS
+            yield np.dtype(item), 2 if is_matrix else 1

@@ -162,12 +162,12 @@ def test_compacted_days_daily_history_shards_and_forget(pipeline, server, no_gra
     assert server.sql(f"SELECT dt, id FROM {db}_daily.t1") == [("2020-03-01", 2)]
     assert server.sql(f"SELECT id FROM {db}_history.t1 WHERE `_cdc_valid_to` IS NOT NULL") == [(1,)]
     if server.url != "hive://localhost":
-        assert sorted(server.sql(f"SELECT * FROM {db}.both")) == [
+        assert sorted(server.sql(f"SELECT * FROM {db}.`both`")) == [
             (1, 5, f"main:{db}.t2"),
             *((id, None, f"main:{db}.t1") for id in (2, 3)),
         ]
         counts = (
-            f"(SELECT count(*) FROM {db}_{kind}.both)" for kind in ("changes", "daily", "history")
+            f"(SELECT count(*) FROM {db}_{kind}.`both`)" for kind in ("changes", "daily", "history")
         )
         assert server.sql(f"SELECT {', '.join(counts)}") == [(5, 2, 4)]
     pipeline.check("DROP TABLE t2")
@@ -284,9 +284,9 @@ def test_a_wrong_login_names_the_fix(registered, spark_utc, spark_east):
         (f"{spark_east.url}?auth=nosasl&timeout=2s", "?auth=kerberos"),
     ):
         registered.configure(catalog={"url": url})
-        fault = register(registered.lake())["catalog"]
+        fault = str(register(registered.lake())["catalog"])
         assert words in fault and "wrong-secret" not in fault
     registered.configure(
         catalog={"url": f"{spark_east.url}?service=other"}, kerberos=spark_east.kerberos
     )
-    assert "does not know that service" in register(registered.lake())["catalog"]
+    assert "does not know that service" in str(register(registered.lake())["catalog"])

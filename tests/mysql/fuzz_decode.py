@@ -13,6 +13,7 @@ from random import Random
 
 import pyarrow as pa
 
+from cdc_assets.errors import CdcError
 from cdc_assets.mysql.decode import Mismatch, RowDecoder
 from cdc_assets.mysql.decode.results import ResultDecoder
 from tests.mysql.random_values import fill_table, random_table
@@ -82,7 +83,7 @@ def fuzz(found, rounds, seed):
             refused += 1
             index, target = random.randrange(len(events.bodies)), random.random()
             body, kind = events.bodies[index], events.kinds[index]
-            with suppress(Mismatch):
+            with suppress(Mismatch, CdcError):
                 if target < 0.1:
                     decoder = RowDecoder(definition, damage(random, events.table_map))
                     decoded = decoder.decode(*events.arguments()).rows

@@ -40,8 +40,11 @@ def test_defaults_and_labels_that_the_server_prints_inexactly(admin, conn):
     assert [c.default for c in defaulted] == ["1.2345677614212036", "16777215.0", "ff8000", "🌵"]
     assert (members.type.labels, members.unsure_labels) == (("x", "🌵", "🌶"), ())
     assert enum.type.labels[:3] == ("a\\b", "🌵", "why?")
-    # No row holds the last label, and only MariaDB can be asked for it.
-    assert enum.unsure_labels == (() if conn.mariadb else (3,))
+    # No row holds the last label, and only MariaDB and MySQL 9 can be asked for it.
+    if conn.mariadb or conn.version >= (9,):
+        assert (enum.type.labels[3], enum.unsure_labels) == ("🌶", ())
+    else:
+        assert enum.unsure_labels == (3,)
 
     quick = describe(conn, [T], exact=False)[T]
     assert quick.columns[0].computed

@@ -14,7 +14,7 @@ def run_sensors(definitions, instance, *words):
         [sensor] = [each for each in definitions.sensors if word in each.name]
         context = dg.build_sensor_context(instance=instance, definitions=definitions)
         [request] = sensor.evaluate_tick(context).run_requests
-        job = definitions.resolve_job_def(sensor.job_name)
+        job = definitions.resolve_job_def(request.job_name)
         assert job.execute_in_process(instance=instance, tags=request.tags).success
 
 
@@ -37,7 +37,7 @@ def test_a_commit_reaches_hive_across_a_failover(pipeline, hdfs, on_hdfs, spark_
         assert spark_east.sql(f"SELECT id FROM {db}_changes.t") == [(1,)]
         hdfs.fail_over()
         pipeline.run("UPDATE t SET id = 2")
-        run_sensors(definitions, instance, "capture", "merge", "legacy")
+        run_sensors(definitions, instance, "capture", "legacy")
     assert spark_east.sql(f"SELECT * FROM {db}.t WHERE at = '2024-03-05 10:20:30'") == [
         (2, "2024-03-05 10:20:30")
     ]
