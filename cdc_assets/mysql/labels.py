@@ -83,7 +83,12 @@ def _by_number(conn: Connection, name: TableName, column: ColumnDefinition) -> d
     )
     # The number 0 stands for no label, unless the server has made the column plain text.
     zero, *values = (value for (value,) in rows)
-    return dict(enumerate(_texts(column, values))) if zero == "" and None not in values else {}
+    if zero != "" or None in values:
+        return {}
+    # MariaDB gives empty text for the later members of a wide SET.
+    if any(label and not value for label, value in zip(column.type.labels, values, strict=False)):
+        return {}
+    return dict(enumerate(_texts(column, values)))
 
 
 def _from_rows(

@@ -8,6 +8,7 @@ import sys
 import time
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import dagster as dg
 import pytest
@@ -37,14 +38,19 @@ def ui(daemon, pipeline):
     pipeline.configure(tables={"*.a": {"daily": True, "history": True}})
     pipeline.sync()
     daemon.reload()
+    daemon.run = partial(in_next_second, daemon.run)
     with Ui(daemon) as ui:
         yield ui
 
 
-def health(daemon):
-    # Dagster dates a result to the second, and hides one that seems older than its asset.
+def in_next_second(work, *arguments, **options):
+    """Dagster dates a result to the second, and hides one that seems older than its asset."""
     time.sleep(1 - time.time() % 1)
-    daemon.evaluate("cdc_health")
+    return work(*arguments, **options)
+
+
+def health(daemon):
+    in_next_second(daemon.evaluate, "cdc_health")
 
 
 def test_stopped_capture_sensor_is_a_pause_whose_lag_rises(

@@ -51,6 +51,14 @@ def test_defaults_and_labels_that_the_server_prints_inexactly(admin, conn):
     assert same_rows(table, quick)
 
 
+def test_sets_of_every_width_keep_their_members(admin, conn):
+    sets = [tuple(f"é{at}" for at in range(width)) for width in range(1, 65)]
+    columns = (f"s{len(each)} SET({', '.join(map(repr, each))})" for each in sets)
+    admin.query(f"CREATE TABLE t ({', '.join(columns)})")
+    found = describe(conn, [T])[T].columns
+    assert [(each.type.labels, each.unsure_labels) for each in found] == [(s, ()) for s in sets]
+
+
 def test_foreign_key_actions_show_to_an_account_that_only_reads(admin, conn):
     admin.query(
         "CREATE TABLE t (id INT KEY, up INT,"
