@@ -1,6 +1,7 @@
 """`sync --follow` keeps a lake equal to its source through whatever happens meanwhile."""
 
 import json
+import os
 import signal
 import socket
 import subprocess
@@ -22,6 +23,7 @@ import cdc_assets
 from cdc_assets import CdcError, ConfigError
 from cdc_assets.demo.server import free_port
 from cdc_assets.service import chores, lease, worker, workers
+from cdc_assets.service.follower import Service
 from tests.kafka.downstream import Downstream
 from tests.lakes import files_holding
 from tests.servers.proxy import Proxy
@@ -170,7 +172,18 @@ def test_it_follows_a_topic(mysql, mock, tmp_path):
 
 def test_it_rides_out_outages_and_tells_of_them(pipeline, monkeypatch):
     monkeypatch.setattr(lease, "RENEW_SECONDS", 0)
-    port, lake = free_port(), pipeline.folder / "lake"
+    port, lake, working = free_port(), pipeline.folder / "lake", threading.Lock()
+
+    def one_at_a_time(step):
+        def run(*arguments):
+            with working:
+                return step(*arguments)
+
+        return run
+
+    # A volume cannot be unmounted while it is being written, but a folder can be renamed.
+    monkeypatch.setattr(worker.Worker, "_run", one_at_a_time(worker.Worker._run))
+    monkeypatch.setattr(Service, "_take_turn", one_at_a_time(Service._take_turn))
     with Proxy(pipeline.server.port) as proxy:
         url = pipeline.server.url.replace(str(pipeline.server.port), str(proxy.port))
         pipeline.configure(source={"url": url})
@@ -185,8 +198,8 @@ def test_it_rides_out_outages_and_tells_of_them(pipeline, monkeypatch):
             assert 29 * 86_400 < found["binlog_purge_seconds", "main"] <= 30 * 86_400
             assert ("lag_seconds", "main") in found and ("table_rows", "main", table) in found
 
-            until(is_idle)
-            lake.rename(away := lake.with_name("away"))
+            with working:
+                lake.rename(away := lake.with_name("away"))
             pipeline.run("INSERT INTO t VALUES (3, 'c')")
             until(lambda: "no lake" in get(port, "/healthz")[1])
             assert get(port, "/healthz")[0] == 503
@@ -198,7 +211,9 @@ def test_it_rides_out_outages_and_tells_of_them(pipeline, monkeypatch):
 
 def is_idle():
     """Tell whether no chore's process is running."""
-    return not any("chores" in " ".join(each.cmdline()) for each in psutil.Process().children())
+    found = (each.info for each in psutil.process_iter(["ppid", "cmdline"]))
+    own = (each["cmdline"] or () for each in found if each["ppid"] == os.getpid())
+    return not any("chores" in " ".join(words) for words in own)
 
 
 def test_a_standby_takes_over_and_sigterm_ends_with_a_last_commit(pipeline):
