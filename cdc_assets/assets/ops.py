@@ -13,6 +13,7 @@ from cdc_assets.assets.pipeline import Pipeline
 from cdc_assets.assets.results import DESCRIPTIONS, check_results, first_few
 from cdc_assets.errors import CdcError, Fault
 from cdc_assets.lake import Lake
+from cdc_assets.logs import logging_to
 from cdc_assets.model.stream import Table
 from cdc_assets.sensors.runs import WENT_ON, heartbeat
 
@@ -127,7 +128,7 @@ def _run(pipeline: Pipeline, context: Context, work: Work) -> Iterator[Any]:
     touched, answered = set(selected), set[dg.AssetKey]()
     by_day: dict[dg.AssetKey, list[dg.AssetMaterialization]] = {}
     pulse = pipeline.config.dagster.stuck_after / 6
-    with _logging_to(context.log), heartbeat(context.instance, context.run_id, pulse):
+    with logging_to(_Forward(context.log)), heartbeat(context.instance, context.run_id, pulse):
         try:
             for report in work(context, pipeline.open()):
                 if isinstance(report, Fault):
@@ -172,19 +173,6 @@ def _day_results(
             yield dg.MaterializeResult(asset_key=key)
         else:
             yield from events
-
-
-@contextlib.contextmanager
-def _logging_to(log: logging.Logger) -> Iterator[None]:
-    logger, forward = logging.getLogger("cdc_assets"), _Forward(log)
-    level = logger.level
-    logger.setLevel(logging.INFO)
-    logger.addHandler(forward)
-    try:
-        yield
-    finally:
-        logger.removeHandler(forward)
-        logger.setLevel(level)
 
 
 class _Forward(logging.Handler):

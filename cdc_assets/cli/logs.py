@@ -12,6 +12,7 @@ import typer
 
 from cdc_assets.cli.options import new_app
 from cdc_assets.cli.terminal import spin, stop_spinner, visible, warn
+from cdc_assets.logs import logging_to
 
 # Without a terminal, a command logs its progress only after this time, and each kind of line once
 # in as long. So a quick one from cron still sends no mail.
@@ -61,16 +62,11 @@ log = ErrorLog()
 
 @contextlib.contextmanager
 def logging_to_stderr() -> Iterator[None]:
-    logger = logging.getLogger("cdc_assets")
-    level = logger.level
     log.reset()
-    logger.setLevel(logging.INFO)
-    logger.addHandler(log)
     try:
-        yield
+        with logging_to(log):
+            yield
     finally:
-        logger.removeHandler(log)
-        logger.setLevel(level)
         stop_spinner()
 
 

@@ -131,10 +131,15 @@ def key_ranges(
     return conditions
 
 
-def _statistics(conn: Connection, name: TableName) -> tuple[int, int]:
-    """Get the server's estimate of the number of rows, and of the size of one."""
+def use_fresh_statistics(conn: Connection) -> None:
+    """Have this session pass over the table sizes that MySQL 8 keeps for a day."""
     if not conn.mariadb and conn.version >= (8,):
         conn.query("SET information_schema_stats_expiry = 0")
+
+
+def _statistics(conn: Connection, name: TableName) -> tuple[int, int]:
+    """Get the server's estimate of the number of rows, and of the size of one."""
+    use_fresh_statistics(conn)
     found = conn.query(
         "SELECT table_rows, avg_row_length FROM information_schema.tables"
         " WHERE table_schema = %s AND table_name = %s",

@@ -14,6 +14,7 @@ from typing import Any
 from cdc_assets.config import Config
 from cdc_assets.errors import CdcError, Fault, FaultKind
 from cdc_assets.lake import Lake
+from cdc_assets.logs import logging_to
 from cdc_assets.model.reports import faults_of
 from cdc_assets.steps.open import open_lake
 
@@ -126,10 +127,8 @@ def serve() -> None:
         os._exit(1)
 
     threading.Thread(target=end_with_follower, daemon=True).start()
-    logger = logging.getLogger("cdc_assets")
-    logger.setLevel(logging.INFO)
-    logger.addHandler(answers)
     try:
-        answers.send(chore(open_lake(config), source))
+        with logging_to(answers):
+            answers.send(chore(open_lake(config), source))
     except CdcError as error:
         answers.send(Fault.of(error))

@@ -56,7 +56,7 @@ class LiveTables:
         self._merge = self._worker("merge", self._merged)
         self.catalog = self._worker("catalog", self._register, CATALOG_SECONDS)
         self._consumers = [self._merge]
-        # These are not waited for at the end.
+        # These get no last run at the end.
         self._others: list[Worker] = []
 
     @property

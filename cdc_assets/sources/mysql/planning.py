@@ -4,11 +4,12 @@ import re
 from collections.abc import Collection
 
 from cdc_assets.config import Config
-from cdc_assets.config.mysql import MySQLSource
+from cdc_assets.config.mysql import SYSTEM_DATABASES, MySQLSource
 from cdc_assets.model.definition import TableName
 from cdc_assets.model.plans import PlannedTable, SourcePlan
 from cdc_assets.mysql.catalog import folds_names, list_tables, may_select
 from cdc_assets.mysql.connection import Connection, connect
+from cdc_assets.mysql.ranges import use_fresh_statistics
 from cdc_assets.mysql.requirements import retention
 from cdc_assets.privacy import masks
 from cdc_assets.sources.mysql.discovery import check_patterns
@@ -19,7 +20,7 @@ _PRIVATE = re.compile(
     r"passw|passphrase|secret|token|email|phone|mobile|birth|passport|iban|credit_?card"
     r"|card_?(no|num)|id_?card|tax_?id|salary|api_?key|(^|_)(pwd|ssn|dob|cvv|pin|salt|address)($|_)"
 )
-_OWN = "table_schema NOT IN ('mysql', 'sys', 'information_schema', 'performance_schema')"
+_OWN = f"table_schema NOT IN {tuple(sorted(SYSTEM_DATABASES))}"
 
 
 def plan_reads(
@@ -56,8 +57,7 @@ def _catalog(
     conn: Connection,
 ) -> tuple[dict[TableName, tuple[int, int]], dict[TableName, list[str]], set[TableName]]:
     """Read each table's estimated rows and bytes, its columns, and whether it has a key."""
-    if not conn.mariadb and conn.version >= (8,):
-        conn.query("SET information_schema_stats_expiry = 0")
+    use_fresh_statistics(conn)
     sizes = {
         TableName(database, table): (rows or 0, size or 0)
         for database, table, rows, size in conn.query(
