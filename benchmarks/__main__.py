@@ -23,7 +23,7 @@ def main():
     names = f"by default: {', '.join(defaults)}. Only if named: {', '.join(others)}"
     parser.add_argument("names", nargs="*", metavar="NAME", help=names)
     parser.add_argument("--scale", type=float, default=1, help="multiplies the size of the data")
-    parser.add_argument("--repeat", type=int, default=3, help="take the best of so many runs")
+    parser.add_argument("--repeat", type=int, default=3, help="take the median of so many runs")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep prepared data for next time")
     parser.add_argument("--prepare", action="store_true", help="only prepare data, for --keep")
     args = parser.parse_args()

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from statistics import median
 
 from benchmarks.harness import GB, Peer, Result, benchmark
 from benchmarks.peers import java
@@ -87,7 +88,7 @@ def backlog(bench, workload):
 
 
 def capture(bench, log, interface="command"):
-    return bench.fastest(lambda: _capture_once(bench, log, interface))
+    return bench.median(lambda: _capture_once(bench, log, interface))
 
 
 def _capture_once(bench, log, interface):
@@ -123,19 +124,19 @@ def warm_up(bench):
 
 def sending_rate(bench, log):
     """How fast the server sends the log. Asking also brings its files into the page cache."""
-    seconds = min(float(log.peer(bench, "dump").output) for _ in range(2))
+    seconds = median(float(log.peer(bench, "dump").output) for _ in range(bench.repeat))
     return Peer("the server's sending rate", log.changes / seconds)
 
 
 def python_reader(bench, log):
     captured = log.workload.names[: log.workload.captured] if log.workload.captured else []
-    rate = max(log.peer(bench, "replication", *captured).own_rate for _ in range(2))
+    rate = median(log.peer(bench, "replication", *captured).own_rate for _ in range(bench.repeat))
     return Peer("mysql-replication", rate)
 
 
 def java_reader(bench, log):
     command = [*java.parser(), log.server.port, log.file, log.offset]
-    timing = bench.fastest(lambda: bench.run(command))
+    timing = bench.median(lambda: bench.run(command))
     assert int(timing.output) == log.changes
     return Peer("mysql-binlog-connector-java", log.changes / timing.seconds)
 

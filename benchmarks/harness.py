@@ -34,6 +34,7 @@ SERVER_OPTIONS = (
     "--innodb-buffer-pool-load-at-startup=OFF",
     "--loose-innodb-redo-log-capacity=256M",
     "--performance-schema=OFF",
+    "--default-time-zone=+00:00",
 )
 
 
@@ -71,6 +72,11 @@ class Timing:
         """For a peer whose last line is "ROWS SECONDS": its rate without its start-up."""
         rows, seconds = self.output.splitlines()[-1].split()
         return int(rows) / float(seconds)
+
+
+def median_run(timings):
+    """Of an even number of runs, it is the slower of the two in the middle."""
+    return sorted(timings, key=lambda timing: timing.seconds)[len(timings) // 2]
 
 
 @dataclass(frozen=True)
@@ -120,6 +126,28 @@ class Result:
         )
 
 
+@dataclass(frozen=True)
+class Size:
+    """Bytes on disk, beside a peer's. The target is at most so many times as many."""
+
+    work: str
+    bytes: int
+    peer: str
+    peer_bytes: int
+    times: float
+
+    def cells(self):
+        ratio = self.bytes / self.peer_bytes
+        return (
+            f"{self.work}: {self.bytes / 10**6:,.0f} MB",
+            *[""] * 5,
+            f"{self.peer}: {self.peer_bytes / 10**6:,.0f} MB",
+            "",
+            f"{ratio:.2f}× its size",
+            f"{self.times:g}× {'met' if ratio <= self.times else 'MISSED'}",
+        )
+
+
 HEADINGS = (
     *("Work", "Rows", "Seconds", "CPU seconds", "Rows/s", "Peak MB"),
     *("Peer", "Peer's rows/s", "Ratio", "Target"),
@@ -129,16 +157,16 @@ HEADINGS = (
 class Bench:
     def __init__(self, scale, kept, scratch, repeat=1):
         self.scale = scale
-        self._repeat = repeat
+        self.repeat = repeat
         self._kept = kept
         self._scratch = scratch
 
     def scaled(self, count):
         return max(1, round(count * self.scale))
 
-    def fastest(self, timed):
-        """The best of several timings, since whatever else the machine does only adds to them."""
-        return min((timed() for _ in range(self._repeat)), key=lambda timing: timing.seconds)
+    def median(self, timed):
+        """Time something several times, and return the median run."""
+        return median_run([timed() for _ in range(self.repeat)])
 
     def prepared(self, name, make):
         """A folder that `make` fills once. With `--keep`, later runs find it again."""

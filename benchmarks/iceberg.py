@@ -32,11 +32,11 @@ def iceberg(bench):
             return bench.run([sys.executable, "-m", "benchmarks.peers.iceberg_sync"], aged)
 
         bench.cdc(aged, "sync")
-        yield from _publishing(bench.fastest(sync), "a new table")
+        yield from _publishing(bench.median(sync), "a new table")
         for _ in range(merges):
             scatter()
             cdc_assets.sync(aged / "cdc.yaml")
-        yield from _publishing(bench.fastest(sync), f"after {merges:,} merges")
+        yield from _publishing(bench.median(sync), f"after {merges:,} merges")
         bench.cdc(fresh, "sync")
         for reader in ("PyIceberg", "ClickHouse"):
             after, new = (_scan(bench, reader, folder) for folder in (aged, fresh))

@@ -52,7 +52,7 @@ def merge(bench):
             return bench.python(_DELTA, "merge", folder / "lake", prepared / f"{name}.parquet")
 
     for name in _KEYS:
-        timing, delta = (bench.fastest(partial(side, name)) for side in (ours, theirs))
+        timing, delta = (bench.median(partial(side, name)) for side in (ours, theirs))
         rows = int(delta.output)
         peer = Peer("delta-rs", rows / delta.seconds)
         yield Result(f"merge, {name} keys", timing, rows, peer, times=2, memory=MEMORY)

@@ -5,7 +5,7 @@ import time
 from datetime import UTC, datetime
 from unittest.mock import patch
 
-from benchmarks.harness import GB, Peer, Result, Timing, benchmark
+from benchmarks.harness import GB, Peer, Result, Timing, benchmark, median_run
 from benchmarks.workloads import Workload
 from cdc_assets import api
 from cdc_assets.config import load_config
@@ -28,10 +28,6 @@ _MINUTE = 60 * 10**6
 
 def _lake(folder):
     return open_lake(load_config(folder / "cdc.yaml"), create=True)
-
-
-def _fastest(timings):
-    return min(timings, key=lambda timing: timing.seconds)
 
 
 def _append(server, table, count):
@@ -102,7 +98,7 @@ def ten_changed(bench, run):
             for name, source in _wide_sources().items():
                 bench.configure(prepared / name, server.url, source)
                 timings[name].append(run(prepared / name))
-    return _CHANGED * _ROWS_EACH, _fastest(timings["ten"]), _fastest(timings["all"])
+    return _CHANGED * _ROWS_EACH, median_run(timings["ten"]), median_run(timings["all"])
 
 
 @benchmark("many-tables", prepare=prepare_wide)
@@ -142,10 +138,10 @@ def many_commits(bench):
             for name, each in timings.items():
                 bench.configure(prepared / name, server.url, _SHOP)
                 each.append(bench.cdc(prepared / name, "capture"))
-    peer = Peer("the same after ten", _ROWS_EACH / _fastest(timings["new"]).seconds)
+    peer = Peer("the same after ten", _ROWS_EACH / median_run(timings["new"]).seconds)
     work = f"capture after {bench.scaled(50_000):,} commits"
     # A tenth is the noise of so short a run.
-    yield Result(work, _fastest(timings["old"]), _ROWS_EACH, peer, times=0.9)
+    yield Result(work, median_run(timings["old"]), _ROWS_EACH, peer, times=0.9)
 
 
 @benchmark("freshness")

@@ -96,7 +96,7 @@ def _disk_rate(bench, log):
         with bench.folder() as folder:
             return bench.python("benchmarks.peers.disk", folder, size)
 
-    return Peer("writing as many bytes to disk", log.changes / bench.fastest(write).seconds)
+    return Peer("writing as many bytes to disk", log.changes / bench.median(write).seconds)
 
 
 def snapshot_shape(workload, bench):

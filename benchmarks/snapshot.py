@@ -40,7 +40,7 @@ def connectorx(bench, server, rows, partitioned=True):
             arguments = server.url, folder / "orders.parquet", *(["id"] if partitioned else [])
             return bench.python("benchmarks.peers.connectorx_snapshot", *arguments)
 
-    timing = bench.fastest(once)
+    timing = bench.median(once)
     assert int(timing.output) == rows
     return Peer("connectorx to Parquet", rows / timing.seconds)
 
@@ -51,7 +51,7 @@ def snapshot(bench, folder, server, workload, rows):
         return bench.cdc(folder, "snapshot")
 
     configure(bench, folder, server, workload)
-    timing = bench.fastest(once)
+    timing = bench.median(once)
     manifests = (folder / "lake").rglob("manifest.json")
     files = [file for each in manifests for file in json.loads(each.read_text())["body"]["files"]]
     assert sum(file["rows"] for file in files) == rows
@@ -62,9 +62,9 @@ def readings(bench, folder):
     """The timing of each way to read the table from the lake."""
     query = "SELECT status, SUM(amount) FROM shop.orders GROUP BY 1"
     return {
-        "sql, a sum by group": bench.fastest(lambda: bench.cdc(folder, "sql", query)),
-        "export": bench.fastest(lambda: bench.cdc(folder, "export", "out")),
-        "read, in Python": bench.fastest(lambda: bench.call(folder, "read('shop.orders')")),
+        "sql, a sum by group": bench.median(lambda: bench.cdc(folder, "sql", query)),
+        "export": bench.median(lambda: bench.cdc(folder, "export", "out")),
+        "read, in Python": bench.median(lambda: bench.call(folder, "read('shop.orders')")),
     }
 
 
@@ -78,7 +78,7 @@ def orders(bench):
         yield Result("snapshot", ours, rows, peer, times=1.5, memory=MEMORY)
         yield Result("first merge, after the snapshot", bench.cdc(folder, "merge"), rows)
         peer = Peer("its snapshot", rows / ours.seconds)
-        verify = bench.fastest(lambda: bench.cdc(folder, "verify"))
+        verify = bench.median(lambda: bench.cdc(folder, "verify"))
         yield Result("verify, nothing changed", verify, rows, peer, times=1)
         yield Result("status", bench.cdc(folder, "status"), within=1)
         for work, timing in readings(bench, folder).items():

@@ -3,6 +3,7 @@
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
+from statistics import median
 
 from msgspec.structs import replace
 
@@ -59,7 +60,7 @@ def against_local(bench, log, name, **settings):
         files = list(local.glob("lake/*_changes.db/**/*.parquet"))
         lake = lake_in(bench, folder, log, **settings)
         # The first time warms the server up.
-        upload = min(upload_seconds(lake.store, files) for _ in range(2))
+        upload = median(upload_seconds(lake.store, files) for _ in range(bench.repeat))
         limits = {"half the local rate": 2 * local_seconds, "the store's upload rate": upload}
         lower = max(limits, key=limits.get)
         peer = Peer(lower, log.changes / limits[lower])

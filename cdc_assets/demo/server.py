@@ -21,6 +21,7 @@ from cdc_assets.errors import CdcError, missing_extra
 PACKAGES = {
     "5.7": "mysql=5.7",
     "8.0": "mysql-server=8.0",
+    "8.0.33": "mysql-server=8.0.33",
     "8.4": "mysql-server=8.4",
     "9": "mysql-server=9",
 }
