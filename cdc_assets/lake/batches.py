@@ -50,19 +50,20 @@ class _Cursor:
 
 
 def in_order(
-    lake: "Lake", files: Sequence[DataFile], fields: Sequence[Field], after: int
+    lake: "Lake", files: Sequence[DataFile], fields: Sequence[Field], after: int, end: int
 ) -> Iterator[pa.Table]:
-    """Merge the files of a change set by seq. No batch is empty."""
+    """Merge the rows of a change set between two seqs, in order. No batch is empty."""
     cursors = [_Cursor(lake, file, fields) for file in files if file.rows]
-    return whole_updates(_merged(cursors, after))
+    return whole_updates(_merged(cursors, after, end))
 
 
-def _merged(cursors: list[_Cursor], after: int) -> Iterator[pa.Table]:
+def _merged(cursors: list[_Cursor], after: int, end: int) -> Iterator[pa.Table]:
     more = bool(cursors)
     while more:
         lasts = [(cursor.last, cursor.unread) for cursor in cursors]
         limits = [last for last, unread in lasts if unread]
-        more, until = bool(limits), min(limits, default=max(lasts)[0])
+        until = min(end, min(limits, default=max(lasts)[0]))
+        more = bool(limits) and until < end
         rows = pa.concat_tables(cursor.take(after, until) for cursor in cursors)
         yield rows.sort_by(SEQ.name) if len(cursors) > 1 else rows
 

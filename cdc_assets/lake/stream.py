@@ -1,10 +1,11 @@
 """The one reader of a table's stream."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cdc_assets.lake.archive import Archive
 from cdc_assets.lake.lake import Lake
@@ -52,7 +53,10 @@ class Stream:
             return latest.schema(self.table, version)
 
     def entries(self, after: int = 0) -> list[Entry]:
-        """List the later entries in order. The first may also hold rows up to `after`."""
+        """List the later entries in order.
+
+        The files of the first may also hold rows up to `after`, and those of the last later rows.
+        """
         return list(self.backwards(after))[::-1]
 
     def backwards(self, after: int = 0) -> Iterator[Entry]:
@@ -60,12 +64,20 @@ class Stream:
         if after >= self.table.seq:
             return
         archived = self.archive.entries() if after < self.archive.seq else []
-        # The archive may be newer than `table`. What it has replaced since then is still there.
-        archived = [entry for entry in archived if after < entry.seq <= self.table.seq]
+        archived = list(self._until_end(entry for entry in archived if entry.seq > after))
         after = archived[-1].seq if archived else after
         for _, segment in self.segments(after):
             yield from (entry for entry in reversed(segment.entries) if entry.seq > after)
         yield from reversed(archived)
+
+    def _until_end(self, archived: Iterable[Entry]) -> Iterator[Entry]:
+        """Cut off what is newer than `table`, also where compaction has joined it to older rows."""
+        last = self.table.recent[-1]
+        for entry in archived:
+            if entry.seq <= last.seq:
+                yield entry
+            elif isinstance(entry, ChangeSet) and entry.first_seq <= last.seq:
+                yield replace(entry, seq=last.seq, ts=last.ts)
 
     def segments(self, after: int) -> Iterator[tuple[str | None, Segment]]:
         """Yield the segments with their paths, from the last to the one that reaches `after`."""
@@ -95,7 +107,7 @@ class Stream:
         from cdc_assets.lake.batches import in_order
 
         fields = [*CHANGE_FIELDS, *self.schema(changes.files[0].schema).fields]
-        return in_order(self.lake, changes.files, fields, after)
+        return in_order(self.lake, changes.files, fields, after, changes.seq)
 
     def seq_at(self, ts: int) -> int:
         """Find the seq of the last row or entry up to this time, or 0."""

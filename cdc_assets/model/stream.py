@@ -99,6 +99,8 @@ class DataFile(Struct, frozen=True, omit_defaults=True):
     # For derived tables, those of the key's unmasked columns and of `_cdc_seq`.
     bounds: tuple[Bounds, ...] = ()
     deletes_from: FileReference | None = None
+    # For other tools, it also has the columns that came later, up to this version of the schema.
+    filled_to: int = 0
 
 
 class _Entry(Struct, frozen=True, omit_defaults=True, tag_field="entry", tag=str.lower):

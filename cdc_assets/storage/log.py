@@ -48,6 +48,8 @@ class _Record(Struct, omit_defaults=True):
     changes: dict[str, Raw]
     moves: list[tuple[str, str]] = []
     removes: list[str] = []
+    # Moved into place before all other files, and removed after all.
+    transient: list[tuple[str, str]] = []
 
 
 class _Head(Struct):
@@ -138,14 +140,14 @@ class Log:
         )
         return {name: int(number) for name, number in names if number.isdigit()}
 
-    def update(self, change: Callable[["Commit"], object]) -> None:
+    def update(self, change: Callable[["Commit"], object], *, hold: bool = False) -> None:
         """Commit a change that is cheap to work out again if another writer comes first."""
         attempts = itertools.count()
 
         def attempt() -> None:
             if next(attempts):
                 self.refresh()
-            with self.begin() as commit:
+            with self.begin(hold=hold) as commit:
                 change(commit)
                 commit.commit()
 
@@ -178,6 +180,15 @@ class Log:
         pinned = sorted(set(paths))
         if self._pins()[-1:] != [pinned]:
             self.update(lambda commit: commit.set(_PINS, [*self._pins()[-1:], pinned]))
+
+    def discarded(self) -> set[str]:
+        """List the files and folders that are waiting for their grace period to end."""
+        return {path for _, each in self.items(_DISCARDS) for path in each.paths}
+
+    def grace_has_ended(self, replaced_at: int) -> bool:
+        """Tell whether readers are done with the files that were replaced at this time."""
+        before = now() - self.grace // timedelta(microseconds=1)
+        return replaced_at <= before and replaced_at <= (self._oldest_reader() or before)
 
     def refresh(self) -> None:
         head = None
@@ -269,23 +280,22 @@ class Log:
 
     def _finish(self, record: _Record) -> None:
         # The last file appears after all others, so that it may be the one that announces them.
-        for moves in (record.moves[:-1], record.moves[-1:]):
+        for moves in (record.transient, record.moves[:-1], record.moves[-1:]):
             _each(lambda move: self.store.move(*move), moves)
         _each(self.store.remove, record.removes)
+        _each(self.store.remove, [path for _, path in record.transient])
 
     def _pins(self) -> list[list[str]]:
         return self.get(_PINS) or []
 
     def _due(self, *, purging: bool = False) -> list[tuple[str, _Discard, set[str]]]:
         """List the discards with their keys, and those of their paths that may go now."""
-        before = now() - self.grace // timedelta(microseconds=1)
-        if not purging and any(each.at <= before for _, each in self.items(_DISCARDS)):
-            before = min(before, self._oldest_reader() or before)
         pinned = () if purging else {path for paths in self._pins() for path in paths}
         return [
             (key, each, going)
             for key, each in self.items(_DISCARDS)
-            if (purging or each.at <= before) and (going := set(each.paths).difference(pinned))
+            if purging or self.grace_has_ended(each.at)
+            if (going := set(each.paths).difference(pinned))
         ]
 
     def _append(self, number: int, record: _Record, *, purging: bool) -> None:
@@ -388,6 +398,12 @@ class Commit:
         """Return where to write the file that is to appear at `path` with the commit."""
         staged = self.scratch() + PurePosixPath(path).suffix
         self.add_file(staged, path)
+        return staged
+
+    def stage_transient(self, path: str) -> str:
+        """Return where to write a file that lies at `path` only while the others come and go."""
+        staged = self.scratch()
+        self._record.transient.append((staged, path))
         return staged
 
     def staged(self) -> dict[str, str]:

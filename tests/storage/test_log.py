@@ -205,3 +205,30 @@ def test_a_log_that_is_purged_while_it_is_listed_is_not_damaged(store, monkeypat
 
     monkeypatch.setattr(store, "names", purging)
     assert opened(store).get(N) == 3
+
+
+@pytest.mark.parametrize("steps", range(5))
+def test_a_transient_file_is_there_whenever_a_commit_is_half_done(store, monkeypatch, steps):
+    store.write("data/old", b"")
+    left = iter(range(steps))
+
+    def dying(action):
+        def step(*paths):
+            if paths[-1].startswith("data/") and next(left, None) is None:
+                raise KeyboardInterrupt
+            action(*paths)
+
+        return step
+
+    with monkeypatch.context() as patch, suppress(KeyboardInterrupt):
+        for name in ("move", "remove"):
+            patch.setattr(store, name, dying(getattr(store, name)))
+        with opened(store).begin() as commit:
+            store.write(commit.stage("data/new"), b"")
+            store.write(commit.stage_transient("data/guard"), b"")
+            commit.delete_now(["data/old"])
+            commit.commit()
+    names = store.names("data")
+    assert "guard" in names or names == (["new"] if steps else ["old"])
+    opened(store).finish()
+    assert store.names("data") == ["new"]
