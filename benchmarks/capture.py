@@ -7,13 +7,13 @@ away. The slow ones read for a few seconds only, and their start-up is left out 
 import json
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from statistics import median
 
 from benchmarks.harness import GB, Peer, Result, benchmark
 from benchmarks.peers import java
-from benchmarks.workloads import Workload
+from benchmarks.workloads import OTHER_COLUMNS, Workload
 from cdc_assets.config import load_config
 from cdc_assets.demo.server import Server
 from cdc_assets.lake import Lake
@@ -21,6 +21,7 @@ from cdc_assets.lake import Lake
 MEMORY = 1.5 * GB
 BULK = Workload("bulk", 10_000_000)
 SINGLE = Workload("single-row", 3_000_000, batch=1)
+_OTHER = Workload("other-types", BULK.changes, OTHER_COLUMNS)
 _HUGE = Workload("5gb-transaction", 60_000_000)
 _FEW = Workload(
     "few-rows",
@@ -142,31 +143,35 @@ def java_reader(bench, log):
 
 
 def _prepare(workload):
-    return lambda bench: (prepare(bench, _FEW), prepare(bench, workload), java.parser())
+    return lambda bench: (prepare(bench, _FEW), prepare(bench, workload))
 
 
-@benchmark("capture-bulk", prepare=_prepare(BULK))
-def bulk(bench):
+def _beside_python_reader(workload, work, times, bench):
     warm_up(bench)
-    with backlog(bench, BULK) as log:
+    with backlog(bench, workload) as log:
         sending = sending_rate(bench, log)
-        work = "capture, bulk transactions", capture(bench, log), log.changes
-        yield Result(*work, python_reader(bench, log), times=100, memory=MEMORY)
-        yield Result(*work, java_reader(bench, log), times=2)
-        yield Result(*work, sending)
-        yield from other_interfaces(bench, log, work[0])
+        ours = work, capture(bench, log), log.changes
+        yield Result(*ours, python_reader(bench, log), times=times, memory=MEMORY)
+        yield Result(*ours, sending)
 
 
-@benchmark("capture-single", prepare=_prepare(SINGLE))
-def single(bench):
+def _beside_java_reader(workload, work, bench):
     warm_up(bench)
-    with backlog(bench, SINGLE) as log:
-        sending = sending_rate(bench, log)
-        work = "capture, single-row transactions", capture(bench, log), log.changes
-        yield Result(*work, python_reader(bench, log), times=50, memory=MEMORY)
-        yield Result(*work, java_reader(bench, log), times=2)
-        yield Result(*work, sending, times=0.5)
-        yield from other_interfaces(bench, log, work[0])
+    with backlog(bench, workload) as log:
+        sending_rate(bench, log)
+        yield Result(work, capture(bench, log), log.changes, java_reader(bench, log), times=2)
+        yield from other_interfaces(bench, log, work)
+
+
+for _name, _workload, _work, _times in (
+    ("bulk", BULK, "capture, bulk transactions", 100),
+    ("single", SINGLE, "capture, single-row transactions", 60),
+    ("other-types", _OTHER, "capture, bulk transactions on other column types", 100),
+):
+    _register = partial(benchmark, prepare=_prepare(_workload))
+    _register(f"capture-{_name}")(partial(_beside_python_reader, _workload, _work, _times))
+    if _workload is not _OTHER:
+        _register(f"interfaces-{_name}")(partial(_beside_java_reader, _workload, _work))
 
 
 @benchmark("small", prepare=lambda bench: prepare(bench, _FEW))

@@ -75,7 +75,7 @@ def orders(bench):
         fill_cache(server)
         ours = snapshot(bench, folder, server, ORDERS, rows)
         peer = connectorx(bench, server, rows)
-        yield Result("snapshot", ours, rows, peer, times=1.5, memory=MEMORY)
+        yield Result("snapshot", ours, rows, peer, times=2, memory=MEMORY)
         yield Result("first merge, after the snapshot", bench.cdc(folder, "merge"), rows)
         peer = Peer("its snapshot", rows / ours.seconds)
         verify = bench.median(lambda: bench.cdc(folder, "verify"))

@@ -10,14 +10,31 @@ ORDERS_COLUMNS = (
     ("amount DECIMAL(12,2) NOT NULL", "h % 100000 / 100"),
     ("currency CHAR(3) NOT NULL", "ELT(1 + h % 3, 'EUR', 'USD', 'CNY')"),
     ("status ENUM('new', 'paid', 'shipped', 'done') NOT NULL", "1 + h DIV 11 % 4"),
-    ("email VARCHAR(80) NOT NULL", "CONCAT('customer', h % 200000, '@example.com')"),
+    ("email VARCHAR(80) NOT NULL", "CONCAT(LEFT(MD5(h % 200000), 8 + h % 5), '@example.com')"),
+    ("payment_hash CHAR(32) NOT NULL", "MD5(n)"),
     ("note VARCHAR(200)", "IF(h % 4, NULL, CONCAT('Leave the parcel at door ', h % 997))"),
-    ("weight DOUBLE", "h % 50000 / 1e3"),
+    ("weight DOUBLE", "SQRT(h)"),
     (
         "created_at DATETIME(6) NOT NULL",
         "TIMESTAMP '2026-01-01 00:00:00' + INTERVAL n * 250001 MICROSECOND",
     ),
     ("updated_at TIMESTAMP NULL", "FROM_UNIXTIME(1767225600 + n DIV 4 + h % 86400)"),
+)
+# A check on tuning: nothing in the product is to be chosen by how this table does.
+OTHER_COLUMNS = (
+    ORDERS_COLUMNS[0],
+    ("device BINARY(16) NOT NULL", "UNHEX(MD5(n))"),
+    ("counter BIGINT UNSIGNED NOT NULL", "h * 1000003"),
+    ("region MEDIUMINT", "IF(h % 10, h % 70000, NULL)"),
+    ("active TINYINT(1) NOT NULL", "h DIV 3 % 2"),
+    ("reading FLOAT", "SQRT(h % 999983)"),
+    ("rate DECIMAL(20,8) NOT NULL", "h * 0.00012347"),
+    ("due DATE", "FROM_DAYS(739000 + h % 1500)"),
+    ("opens TIME(3)", "SEC_TO_TIME(h % 86400000 / 1000)"),
+    ("built YEAR", "1990 + h % 36"),
+    ("flags BIT(12) NOT NULL", "h DIV 13 % 4096"),
+    ("channels SET('web', 'app', 'shop', 'phone') NOT NULL", "h DIV 17 % 16"),
+    ("remark TEXT", "IF(h % 3, NULL, CONCAT('Geprüft: ', TO_BASE64(UNHEX(SHA1(h)))))"),
 )
 _NUMBERS = 10_000
 
@@ -32,7 +49,7 @@ class Workload:
     columns: tuple[tuple[str, str], ...] = ORDERS_COLUMNS
     key: tuple[str, str] = ("id BIGINT NOT NULL", "n")
     # Rows that each transaction inserts. It also updates a fifth as many and deletes a twentieth.
-    batch: int = 10_000
+    batch: int = 1000
     tables: int = 1
     # How many of the tables are captured.
     captured: int | None = None
