@@ -37,7 +37,8 @@ class HiveUrl(Section):
     http_path: str = Field("cliservice", pattern=r"^[\w./-]*$")
     # With it, the hosts are ZooKeeper's, and this is the namespace that lists the servers.
     zookeeper: str | None = Field(None, min_length=1)
-    tls: bool = False
+    # Left out: off, but then no password is sent.
+    tls: bool | None = None
     ca: Path | None = None
     # Kyuubi allows an engine three minutes to start.
     timeout: Duration = Field(timedelta(minutes=4), gt=timedelta(0))

@@ -40,7 +40,8 @@ def published(url: HiveUrl, entry: str) -> HiveUrl | None:
         host, _, port = entry.rpartition(":")
     if not host or not port.isdecimal():
         return None
-    options: dict[str, Any] = {"tls": settings.get("use.SSL", "").lower() == "true"}
+    # Only the URL itself may allow a password in the clear.
+    options: dict[str, Any] = {"tls": True} if settings.get("use.SSL", "").lower() == "true" else {}
     if transport == "http":
         options |= {"transport": "http", "http_path": settings.get("thrift.http.path", "")}
     auth = settings.get("authentication", "").lower()

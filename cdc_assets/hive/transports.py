@@ -41,6 +41,12 @@ class Channel(ABC):
         self._kerberos = kerberos if self.auth == "kerberos" else None
         self._principal = url.service, url.principal_host or self.host
         self._password = url.password.get_secret_value() if url.password else "none"
+        if url.password and not self._kerberos and url.tls is None and not url.ca:
+            raise ConfigError(
+                f"The password for Hive at {self.host}:{self.port} would be sent in the clear.",
+                "Add the option tls=true to the hive:// URL, or on a network that you trust, "
+                "tls=false.",
+            )
         self._tls: ssl.SSLContext | None = None
         try:
             self._tls = client_context(url.ca) if url.tls or url.ca else None

@@ -1,5 +1,6 @@
 """The ways to reach a HiveServer2: HTTP, TLS, ZooKeeper, and each kind of login."""
 
+import socket
 import threading
 import time
 from datetime import timedelta
@@ -12,6 +13,7 @@ from cdc_assets.config.hive import parse_hive_url
 from cdc_assets.demo.server import free_port
 from cdc_assets.errors import CdcError
 from cdc_assets.hive.discovery import published
+from cdc_assets.hive.hiveserver import connect
 from tests.catalog.readers import Reader
 from tests.servers import certificates, hive, ldap
 from tests.servers.kdc import REALM
@@ -55,9 +57,24 @@ def test_a_password_that_looks_like_jdbc_options_stays_a_password():
     assert options("hive://me:1;a=b@h")["password"] == SecretStr("1;a=b")
 
 
+@pytest.mark.parametrize("query", ["", "?transport=http", "?auth=none"])
+def test_a_password_is_sent_in_the_clear_only_if_the_url_says_so(query):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"hive://etl:s3cret@127.0.0.1:{listener.getsockname()[1]}{query}"
+        with (
+            pytest.raises(CdcError, match=r"in the clear.*tls=false"),
+            connect(SecretStr(url), None),
+        ):
+            pass
+        listener.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            listener.accept()
+
+
 def test_an_entry_in_zookeeper_cannot_override_the_url():
     entry = "hive.server2.thrift.bind.host=h;hive.server2.thrift.port=7;hive.server2.use.SSL=false"
     assert options("hive://z?zookeeper=n&tls=true", entry)["tls"]
+    assert "tls" not in options("hive://etl:s3cret@z?zookeeper=n", entry)
     assert options("hive://z?zookeeper=n", "kyuubi:10009")["hosts"] == (("kyuubi", 10009),)
     assert options("hive://z?zookeeper=n", "") is None
 
@@ -115,7 +132,7 @@ def test_https_with_an_ldap_password(pipeline, tmp_path):
                 (f"{plain}&ca={keys.ca}", "its &http_path"),
                 (f"{plain}&tls=true", "?ca=PATH"),
                 (url.replace("localhost", "127.0.0.1"), "as its certificate does"),
-                (plain, "&tls=true"),
+                (f"{plain}&tls=false", "&tls=true"),
                 (url.replace("=http&", "=binary&") + "&timeout=2s", "transport=binary or http"),
             ):
                 fault = fault_of(wrong)

@@ -189,7 +189,7 @@ def test_calls_follow_the_tables_that_changed(registered, statements):
 
 
 def test_capture_goes_on_without_the_catalog_which_then_catches_up(registered, spark_utc, no_grace):
-    registered.configure(catalog={"url": f"hive://etl:secret@127.0.0.1:{free_port()}"})
+    registered.configure(catalog={"url": f"hive://etl:secret@127.0.0.1:{free_port()}?tls=false"})
     for change in (
         "ALTER TABLE t ADD w INT",
         "UPDATE t SET w = 1",
@@ -279,7 +279,7 @@ def test_doctor_registers_reads_and_tidies_up_before_there_is_a_lake(pipeline, s
 def test_a_wrong_login_names_the_fix(registered, spark_utc, spark_east):
     port = spark_utc.url.rpartition(":")[2]
     for url, words in (
-        (f"hive://etl:wrong-secret@localhost:{port}", "Check the user and password"),
+        (f"hive://etl:wrong-secret@localhost:{port}?tls=false", "Check the user and password"),
         (spark_east.url, "?auth=kerberos"),
         (f"{spark_east.url}?auth=nosasl&timeout=2s", "?auth=kerberos"),
     ):

@@ -46,7 +46,7 @@ def spark_utc(tmp_path_factory):
             "hive.server2.enable.doAs": "false",
         }
         with spark.start(tmp_path_factory.mktemp("spark"), hiveconf=login) as server:
-            yield Reader(f"hive://{ldap.USER}:{ldap.PASSWORD}@localhost:{server.port}")
+            yield Reader(f"hive://{ldap.USER}:{ldap.PASSWORD}@localhost:{server.port}?tls=false")
 
 
 @pytest.fixture(scope="session")
