@@ -28,7 +28,7 @@ from cdc_assets.mysql.labels import with_stored_labels
 _GONE = frozenset({1049, 1146})
 # No access to the database, the table, and a column.
 _DENIED = frozenset({1044, 1142, 1143})
-_ROWS_ELSEWHERE = frozenset({"mrg_myisam", "federated", "connect", "spider"})
+_ROWS_ELSEWHERE = frozenset({"mrg_myisam", "federated", "connect", "spider", "ndbcluster"})
 
 
 def folds_names(conn: Connection) -> bool:

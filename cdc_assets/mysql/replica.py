@@ -2,8 +2,21 @@
 
 from typing import Any, NamedTuple
 
+from cdc_assets.errors import SourceUnavailable
 from cdc_assets.model.gtid import GtidSet
 from cdc_assets.mysql.connection import Connection, ServerError
+
+_GROUP_NAME = "group_replication_group_name"
+_GROUP_MEMBER = (
+    "SELECT (SELECT member_state FROM performance_schema.replication_group_members"
+    " WHERE member_id = @@server_uuid),"
+    " (SELECT count_transactions_in_queue FROM performance_schema.replication_group_member_stats"
+    " WHERE member_id = @@server_uuid),"
+    " (SELECT received_transaction_set FROM performance_schema.replication_connection_status"
+    " WHERE channel_name = 'group_replication_applier')"
+)
+# A member certifies this many transactions well within the second that counts as its delay.
+_GROUP_IN_FLIGHT = 100
 
 
 class ReplicaStatus(NamedTuple):
@@ -16,8 +29,14 @@ class ReplicaStatus(NamedTuple):
 
 def replica_status(conn: Connection) -> ReplicaStatus:
     """Ask a server whether it replicates, and how well."""
-    if fault := _cluster_fault(conn):
-        return ReplicaStatus(None, fault)
+    cluster = _galera_status(conn) or _group_status(conn) or ReplicaStatus()
+    if cluster.delay is None:
+        return cluster
+    own = _channels_status(conn)
+    return own._replace(delay=None if own.delay is None else max(own.delay, cluster.delay))
+
+
+def _channels_status(conn: Connection) -> ReplicaStatus:
     try:
         channels = replication_channels(conn)
     except ServerError:
@@ -78,15 +97,56 @@ def _without_monitor_grant(conn: Connection) -> ReplicaStatus:
     return ReplicaStatus(None, f"{fault} Only with the grant SLAVE MONITOR can that be seen.")
 
 
-def _cluster_fault(conn: Connection) -> str | None:
+def _galera_status(conn: Connection) -> ReplicaStatus | None:
+    """Tell whether a Galera node has applied what its cluster committed. None if it is no node."""
     status = dict(
         conn.query(
-            "SHOW GLOBAL STATUS WHERE variable_name IN ('wsrep_connected', 'wsrep_cluster_status')"
+            "SHOW GLOBAL STATUS WHERE variable_name IN"
+            " ('wsrep_connected', 'wsrep_cluster_status', 'wsrep_local_state_comment')"
         )
     )
-    if status.get("wsrep_connected") == "ON" and status["wsrep_cluster_status"] != "Primary":
-        return f"{conn.address} is cut off from its Galera cluster. Let it join again."
-    return None
+    if status.get("wsrep_connected") != "ON":
+        return None
+    if status["wsrep_cluster_status"] != "Primary":
+        fault = f"{conn.address} is cut off from its Galera cluster. Let it join again."
+        return ReplicaStatus(None, fault)
+    if status["wsrep_local_state_comment"] != "Synced":
+        return ReplicaStatus(None)
+    # The queue's length leaves out what is being applied. A causal read waits for both.
+    conn.query("SET wsrep_sync_wait = 1")
+    try:
+        conn.query("SELECT 1")
+    except SourceUnavailable:
+        # It timed out, unless the next statement fails too.
+        return ReplicaStatus(None)
+    finally:
+        conn.query("SET wsrep_sync_wait = DEFAULT")
+    return ReplicaStatus()
+
+
+def _group_status(conn: Connection) -> ReplicaStatus | None:
+    """Tell whether a Group Replication member has applied its queue. None if it is no member."""
+    if conn.mariadb:
+        return None
+    if not any(name for _, name in conn.query(f"SHOW GLOBAL VARIABLES LIKE '{_GROUP_NAME}'")):
+        return None
+    try:
+        [(state, uncertified, received)] = conn.query(_GROUP_MEMBER)
+    except ServerError:
+        fault = (
+            f"{conn.address} is a member of a replication group, and its delay cannot be seen. "
+            f"Run: GRANT SELECT ON performance_schema.* TO '{conn.source.user}'@'%';"
+        )
+        return ReplicaStatus(None, fault)
+    if state != "ONLINE":
+        fault = (
+            f"{conn.address} is {state or 'OFFLINE'} in its replication group, so it lacks the "
+            f"latest changes. Run START GROUP_REPLICATION. If it has left for good, clear its "
+            f"{_GROUP_NAME}."
+        )
+        return ReplicaStatus(None, fault)
+    [(late,)] = conn.query("SELECT WAIT_FOR_EXECUTED_GTID_SET(%s, 1)", received or "")
+    return ReplicaStatus(None if late or (uncertified or 0) > _GROUP_IN_FLIGHT else 1)
 
 
 def _status(conn: Connection, name: str) -> str:

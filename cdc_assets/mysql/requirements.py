@@ -15,6 +15,7 @@ _VARIABLES = (
     *("log_slave_updates", "log_replica_updates", "gtid_mode", "server_id", "wsrep_on"),
     *("binlog_expire_logs_seconds", "expire_logs_days", "binlog_expire_logs_auto_purge"),
     *("innodb_read_only", "aurora_version", "azure_server_name", "basedir"),
+    "binlog_storage_engine",
 )
 
 
@@ -47,6 +48,13 @@ def faults(conn: Connection) -> list[Finding]:
                 f"{at} has binlog_format={settings['binlog_format']}, which leaves rows out.",
                 "Run SET GLOBAL binlog_format = 'ROW'; put it in my.cnf too, and let clients "
                 "reconnect.",
+            )
+        )
+    if settings.get("binlog_storage_engine"):
+        found.append(
+            Finding(
+                f"{at} keeps its binlog in InnoDB, whose positions cannot be followed.",
+                "Restart it without binlog_storage_engine.",
             )
         )
     if settings["server_id"] == "0":

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import uuid
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -111,6 +112,33 @@ def galera_nodes(folder):
             until(partial(ready, first))
             second = stack.enter_context(start_mariadb(folder, options(ports[1], ports[0]), data))
             until(partial(ready, second))
+        yield first, second
+
+
+@contextmanager
+def replication_group(folder):
+    """A primary and a secondary of one group, which talk over the servers' own loopback ports."""
+    options = ["--plugin-load-add=group_replication.so", "--report-host=127.0.0.1"]
+    options += [
+        f"--group-replication-group-name={uuid.uuid4()}",
+        "--group-replication-communication-stack=MYSQL",
+        "--group-replication-start-on-boot=OFF",
+    ]
+    with (
+        start("8.4", folder / "first", options=options) as first,
+        start("8.4", folder / "second", options=options) as second,
+    ):
+        for member in (first, second):
+            member.sql(
+                f"SET GLOBAL group_replication_local_address = '127.0.0.1:{member.port}',"
+                f" GLOBAL group_replication_group_seeds = '127.0.0.1:{first.port}',"
+                f" GLOBAL group_replication_bootstrap_group = {member is first};"
+                " START GROUP_REPLICATION USER = 'root'"
+            )
+        online = (
+            "SELECT SUM(member_state = 'ONLINE') FROM performance_schema.replication_group_members"
+        )
+        until(lambda: second.sql(online) == [(2,)])
         yield first, second
 
 

@@ -8,7 +8,7 @@ import pytest
 from cdc_assets.mysql.connection import GRANTS
 from cdc_assets.steps.status import status
 from cdc_assets.steps.sync import sync
-from tests.servers.mysql import start
+from tests.servers.mysql import galera_nodes, replication_group, start
 from tests.servers.replication import catch_up, promote, replicate, run, until
 
 KINDS = ["8.4", pytest.param("mariadb", marks=pytest.mark.system)]
@@ -65,3 +65,38 @@ def test_watermark_waits_for_a_stopped_or_lagging_replica(shop):
     shop.replica.sql(f"REVOKE ALL, GRANT OPTION FROM cdc; {GRANTS} cdc")
     shop.sync()
     assert source_status(shop).lag_seconds == 0
+
+
+def assert_watermark_waits_for_the_queue(pipeline, member):
+    """Hold up the member's applier with a lock, and then let it go."""
+    count = "SELECT COUNT(*) FROM information_schema.tables WHERE table_schema = %s"
+    pipeline.run("CREATE TABLE t (id INT PRIMARY KEY)")
+    until(lambda: member.sql(count, pipeline.database) == [(1,)])
+    pipeline.check()
+    with member.connect() as blocker:
+        blocker.query("FLUSH TABLES WITH READ LOCK")
+        pipeline.run("INSERT INTO t VALUES (1)")
+        written = datetime.now(UTC)
+        time.sleep(1.5)
+        pipeline.sync()
+        found = source_status(pipeline)
+        assert found.complete_until < written and found.lag_seconds >= 1.5
+    until(lambda: pipeline.sync() and source_status(pipeline).complete_until > written)
+    pipeline.assert_equal()
+
+
+@pytest.mark.system
+def test_watermark_waits_for_a_galera_nodes_queue(pipeline_on, tmp_path):
+    with galera_nodes(tmp_path) as (first, second):
+        source = {"url": second.url, "max_connections": 4, "max_rows_per_second": 1000}
+        assert_watermark_waits_for_the_queue(pipeline_on(first, source=source), second)
+
+
+@pytest.mark.system
+def test_watermark_waits_for_a_group_members_queue(pipeline_on, tmp_path):
+    with replication_group(tmp_path) as (first, second):
+        pipeline = pipeline_on(first, source={"url": second.url})
+        assert_watermark_waits_for_the_queue(pipeline, second)
+        second.sql("STOP GROUP_REPLICATION")
+        [fault] = sync(pipeline.lake()).faults
+        assert "OFFLINE in its replication group" in str(fault)
