@@ -71,6 +71,9 @@ def _add_options(command: Any, options: Sequence[object]) -> None:
 def _set_up_process() -> None:
     # Nothing here uses BLAS, whose threads spin as NumPy is imported.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Arrow's allocator and NumPy ask for huge pages, which the kernel clears whole, used or not.
+    os.environ.setdefault("MIMALLOC_ALLOW_THP", "0")
+    os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")
     # Imports make many objects and little garbage.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

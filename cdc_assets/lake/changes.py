@@ -1,6 +1,5 @@
 """Gathering change rows by table, and writing them as files while the source is read on."""
 
-import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ from msgspec.structs import replace
 from cdc_assets.lake import layout, partitions
 from cdc_assets.lake.files import laid_out, stored_columns, write_file
 from cdc_assets.lake.lake import Lake
+from cdc_assets.machine import cores
 from cdc_assets.model.arrow import arrow_type, from_numpy, from_strings
 from cdc_assets.model.days import day_of, end_of
 from cdc_assets.model.definition import TableName
@@ -39,7 +39,9 @@ from cdc_assets.storage.log import Commit
 # Sizes in memory. Files come out at about a quarter of it.
 _FILE_BYTES = 40 << 20
 _BUFFER_BYTES = 256 << 20
-_WRITING_BYTES = 160 << 20
+# More would not be kept busy by the one thread that decodes, and each holds a file's rows.
+_THREADS = min(6, cores())
+_WRITING_BYTES = _THREADS * _FILE_BYTES + _FILE_BYTES // 2
 _OPS = from_strings(OPS)
 _OWN_BYTES_PER_ROW = 48
 
@@ -68,7 +70,7 @@ class ChangeBuffer:
         self._attempt = attempt
         self._pending: dict[TableName, _Pending] = {}
         self._buffered = 0
-        self._pool = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
+        self._pool = ThreadPoolExecutor(_THREADS)
         self._writing: InFlight[list[tuple[TableName, ChangeSet]]] = InFlight()
         self._written: list[tuple[TableName, ChangeSet]] = []
 
