@@ -76,6 +76,8 @@ class LakeSettings(Section):
     format: Annotated[Literal["parquet", "avro"], LowerCase] = "parquet"
     timezone: TimeZone = "UTC"
     timestamps: Annotated[Timestamps | None, LowerCase] = None
+    # Of text in Parquet files. Left out: zstd, or snappy in a lake for Hive.
+    compression: Annotated[Literal["zstd", "snappy"] | None, LowerCase] = None
     # How long replaced files, and so Iceberg's older snapshots, are kept. Left out: 15 minutes.
     keep_replaced: Duration | None = Field(default=None, ge=timedelta(0))
     iceberg: IcebergSettings = Field(default_factory=IcebergSettings)

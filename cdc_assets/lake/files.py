@@ -70,8 +70,12 @@ def write_file(
     staged: str | None = None,
     put: Callable[[str, memoryview], None] | None = None,
     bounded: Sequence[Field] = (),
+    keys: Sequence[Field] = (),
 ) -> DataFile:
-    """Write each table as a row group of the file that is, or with a commit will be, at `path`."""
+    """Write each table as a row group of the file that is, or with a commit will be, at `path`.
+
+    Each row group gets statistics for the fields that are `bounded` or `keys`.
+    """
     rows, raw, bounds = 0, False, BoundsFinder(bounded)
     raw_names = [field.name for field in fields if field.name.startswith("_cdc_raw_")]
 
@@ -85,9 +89,17 @@ def write_file(
             bounds.add(table)
             yield table
 
-    data = format_of(path).encode(complete(), fields, lake.timestamps)
+    searched = {field.name for field in (*bounded, *keys)}
+    data = format_of(path).encode(complete(), fields, lake.timestamps, _compression(lake), searched)
     (put or lake.store.write)(staged or path, data)
     return DataFile(path, rows, len(data), version, zlib.crc32(data), raw, bounds=bounds.found())
+
+
+def _compression(lake: "Lake") -> str:
+    """Choose zstd, unless the lake shows a sign of readers that may be too old for it."""
+    catalog = lake.config.catalog
+    for_hive = lake.timestamps != "micros" or (catalog is not None and catalog.kind == "hive")
+    return lake.config.lake.compression or ("snappy" if for_hive else "zstd")
 
 
 def read_bytes(lake: "Lake", file: DataFile) -> bytes:

@@ -1,7 +1,7 @@
 """File formats. Each module has `encode` and `decode`, and is named as its files end."""
 
 import importlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Protocol, cast
 
 from cdc_assets.model.schema import Field
@@ -12,9 +12,17 @@ if TYPE_CHECKING:
 
 class Format(Protocol):
     def encode(
-        self, tables: Iterable["pa.Table"], fields: Sequence[Field], timestamps: str
+        self,
+        tables: Iterable["pa.Table"],
+        fields: Sequence[Field],
+        timestamps: str,
+        compression: str = "snappy",
+        keys: Collection[str] = (),
     ) -> memoryview:
-        """Encode tables of exactly these fields as one file. Text may be a dictionary array."""
+        """Encode tables of exactly these fields as one file. Text may be a dictionary array.
+
+        A format may use `compression` in place of snappy, and help a reader to look up `keys`.
+        """
 
     def decode(self, data: bytes, fields: Sequence[Field]) -> "pa.Table":
         """Read these fields in their lake types, whatever the encoding of timestamps."""

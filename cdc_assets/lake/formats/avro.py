@@ -6,7 +6,7 @@ Avro libraries take a Python object for each value, so the rows are encoded by k
 import json
 import secrets
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -83,7 +83,13 @@ def schema_of(fields: Sequence[Field], timestamps: str) -> dict[str, Any]:
     return {"type": "record", "name": "row", "fields": columns}
 
 
-def encode(tables: Iterable[pa.Table], fields: Sequence[Field], timestamps: str) -> memoryview:
+def encode(
+    tables: Iterable[pa.Table],
+    fields: Sequence[Field],
+    timestamps: str,
+    compression: str = "snappy",
+    keys: Collection[str] = (),
+) -> memoryview:
     writer = Writer(fields, timestamps)
     for table in tables:
         writer.add(table)

@@ -7,9 +7,12 @@ micros_ntz  INT64, and none is flagged. Hive 3 cannot read any INT64 as a time.
 int96       INT96. Hive 3.1 moves it to its own zone, and Hive 4 moves days before 1582.
 int96_utc   INT96, with a footer key that keeps Hive 3.1 from moving it.
 text        Strings, for dates too.
+
+Values are PLAIN or in a dictionary. The delta encodings would be smaller and quicker, but Impala
+and the vectorized readers of older Spark and Iceberg releases refuse them.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import compress
 
 import pyarrow as pa
@@ -20,20 +23,33 @@ from cdc_assets.model.schema import Field
 
 # These tell Spark and Hive which calendar old dates are in.
 _PROLEPTIC = {"org.apache.spark.version": "3.5.0", "writer.date.proleptic": "true"}
-_SAMPLE = 512
+_SAMPLE, _SAMPLE_BYTES = 512, 16 << 10
+# A column is compressed only if that leaves at most this much of it.
+_WORTH_COMPRESSING = 0.75
 _PAGE_BYTES = 1 << 20
 
 
-def encode(tables: Iterable[pa.Table], fields: Sequence[Field], timestamps: str) -> memoryview:
+def encode(
+    tables: Iterable[pa.Table],
+    fields: Sequence[Field],
+    timestamps: str,
+    compression: str = "snappy",
+    keys: Collection[str] = (),
+) -> memoryview:
     sink = pa.BufferOutputStream()
-    write(sink, tables, arrow_schema(fields), timestamps)
+    write(sink, tables, arrow_schema(fields), timestamps, compression, keys)
     return memoryview(sink.getvalue()).cast("B")
 
 
 def write(
-    sink: pa.NativeFile, tables: Iterable[pa.Table], schema: pa.Schema, timestamps: str
+    sink: pa.NativeFile,
+    tables: Iterable[pa.Table],
+    schema: pa.Schema,
+    timestamps: str,
+    compression: str = "snappy",
+    keys: Collection[str] = (),
 ) -> None:
-    """Write each table as a row group."""
+    """Write each table as a row group. The columns in `keys` get statistics whatever their type."""
     writer = None
     for table in tables:
         if timestamps == "text":
@@ -45,7 +61,7 @@ def write(
                 field if field.type == type else field.with_type(type)
                 for field, type in zip(schema, table.schema.types, strict=True)
             )
-            writer = _writer(sink, encoded, table, timestamps)
+            writer = _writer(sink, encoded, table, timestamps, compression, keys)
         writer.write_table(pa.Table.from_arrays(table.columns, schema=writer.schema))
     if writer is None:
         write(sink, [schema.empty_table()], schema, timestamps)
@@ -79,7 +95,12 @@ def _in_lake_types(table: pa.Table, fields: Sequence[Field]) -> pa.Table:
 
 
 def _writer(
-    sink: pa.NativeFile, schema: pa.Schema, first: pa.Table, timestamps: str
+    sink: pa.NativeFile,
+    schema: pa.Schema,
+    first: pa.Table,
+    timestamps: str,
+    compression: str,
+    keys: Collection[str],
 ) -> pq.ParquetWriter:
     columns = first.columns
     largest = max(column.get_total_buffer_size() for column in columns)
@@ -88,15 +109,41 @@ def _writer(
         schema,
         version="1.0",
         data_page_version="1.0",
-        compression="snappy",
+        compression={
+            name: _codec(column, compression)
+            for name, column in zip(schema.names, columns, strict=True)
+        },
         use_deprecated_int96_timestamps=timestamps.startswith("int96"),
         use_dictionary=list(compress(schema.names, map(_repeats, columns))),
-        # Those of text cost a fifth of the time, and seldom let a reader skip anything.
-        write_statistics=[field.name for field in schema if pa.types.is_primitive(field.type)],
+        # Those of other text cost a fifth of the time, and seldom let a reader skip anything.
+        write_statistics=[
+            field.name
+            for field in schema
+            if pa.types.is_primitive(field.type) or field.name in keys
+        ],
         store_schema=False,
         # A page ends only between batches, and readers hold whole pages in memory.
         write_batch_size=min(16384, _PAGE_BYTES * len(first) // (largest + 1) + 1),
     )
+
+
+def _codec(column: pa.ChunkedArray, compression: str) -> str:
+    """Choose a column's codec by its type, and by what that saves on a sample."""
+    # On text, zstd is as quick as snappy and leaves half as much. On numbers it is twice as slow.
+    is_text = pa.types.is_string(column.type) or pa.types.is_binary(column.type)
+    codec = compression if is_text else "snappy"
+    # The places of nulls would count in the sample, but a file has none.
+    if not column.num_chunks or not (is_text or _is_dense_number(column)):
+        return codec
+    values = column.chunk(column.num_chunks // 2).buffers()[-1]
+    if values is None or values.size < _SAMPLE_BYTES:
+        return codec
+    sample = values.slice((values.size - _SAMPLE_BYTES) // 2, _SAMPLE_BYTES)
+    return codec if pa.compress(sample, codec).size <= _WORTH_COMPRESSING * sample.size else "none"
+
+
+def _is_dense_number(column: pa.ChunkedArray) -> bool:
+    return pa.types.is_primitive(column.type) and not column.null_count
 
 
 def _repeats(column: pa.ChunkedArray) -> bool:
@@ -105,9 +152,9 @@ def _repeats(column: pa.ChunkedArray) -> bool:
         return True
     if len(column) < 8 * _SAMPLE or not pa.types.is_string(column.type):
         return False
-    values = column.slice(len(column) // 2, _SAMPLE).unique()
+    sample = column.slice(len(column) // 2, _SAMPLE)
     # Long values get none, so that a file's size says how much memory its rows take.
-    return len(values) < _SAMPLE // 2 and values.nbytes < 256 * len(values)
+    return sample.nbytes < 256 * _SAMPLE and len(set(sample.to_pylist())) < _SAMPLE // 2
 
 
 def _unzoned(column: pa.ChunkedArray) -> pa.ChunkedArray:

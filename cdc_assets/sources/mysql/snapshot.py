@@ -243,7 +243,8 @@ class _TableRead:
         groups = (pa.concat_tables(piece, promote_options="default") for piece in pieces)
         for file_groups in in_runs(groups, 2 * CHUNK_BYTES, 2 * CHUNK_ROWS):
             path = layout.data_file(self.folder, secrets.token_hex(8))
-            files.append(write_file(self.run.lake, file_groups, fields, self.schema.version, path))
+            lake, keys = self.run.lake, schema.key_fields
+            files.append(write_file(lake, file_groups, fields, schema.version, path, keys=keys))
             rows = sum(file.rows for file in (*self.written, *files))
             log.info("Reading %s: %s", self.table.name, self._progress(rows))
         self.written += files
