@@ -74,8 +74,9 @@ def _set_up_process() -> None:
     # Arrow's allocator and NumPy ask for huge pages, which the kernel clears whole, used or not.
     os.environ.setdefault("MIMALLOC_ALLOW_THP", "0")
     os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")
-    # Imports make many objects and little garbage.
-    gc.set_threshold(100_000)
+    # Imports make many objects and little garbage, so the first collection comes after them.
+    gc.set_threshold(400_000)
+    gc.callbacks.append(lambda *_: gc.set_threshold(100_000))
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
