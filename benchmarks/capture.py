@@ -176,12 +176,18 @@ for _name, _workload, _work, _times in (
 
 @benchmark("small", prepare=lambda bench: prepare(bench, _FEW))
 def small(bench):
+    def first_capture(log):
+        with bench.folder(log.lake) as folder:
+            configure(bench, folder, log.server, _FEW)
+            return bench.cdc(folder, "capture")
+
     warm_up(bench)
     with backlog(bench, _FEW) as log, bench.folder(log.lake) as folder:
         configure(bench, folder, log.server, _FEW)
-        yield Result("capture of a few rows", bench.cdc(folder, "capture"), within=1)
+        yield Result("capture of a few rows", bench.median(lambda: first_capture(log)), within=1)
         bench.cdc(folder, "sync")
-        yield Result("sync with nothing to do", bench.cdc(folder, "sync"), within=1)
+        idle = bench.median(lambda: bench.cdc(folder, "sync"))
+        yield Result("sync with nothing to do", idle, within=1)
 
 
 @benchmark("5gb-transaction", prepare=lambda bench: prepare(bench, _HUGE), default=False)
