@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -11,21 +12,29 @@ from cdc_assets.lake.lake import PROGRESS, Lake
 from cdc_assets.model.days import now
 from cdc_assets.model.reports import Outcome
 from cdc_assets.model.stream import Progress, Table
+from cdc_assets.storage.futures import at_once
 from cdc_assets.storage.log import Commit
 from cdc_assets.storage.retry import retry
+from cdc_assets.storage.stores import Store
 
 Work = Callable[[Table], Iterable[Outcome]]
 
 
-def each_table(tables: Iterable[Table], work: Work) -> list[Outcome]:
-    """Do the work on each table, again after a lost commit. A fault stops its table alone."""
-    outcomes: list[Outcome] = []
-    for table in tables:
+def each_table(
+    tables: Iterable[Table], work: Work, waits_for: Store | None = None
+) -> list[Outcome]:
+    """Do the work on each table, again after a lost commit. A fault stops its table alone.
+
+    Work that needs little memory and mostly `waits_for` a remote store is done on many at once.
+    """
+
+    def one(table: Table) -> Iterable[Outcome]:
         try:
-            outcomes += retry(partial(work, table))
+            return retry(partial(work, table))
         except CdcError as error:
-            outcomes.append(Outcome(table, fault=Fault.of(error, table.name)))
-    return outcomes
+            return [Outcome(table, fault=Fault.of(error, table.name))]
+
+    return list(chain(*(at_once(waits_for, one, tables) if waits_for else map(one, tables))))
 
 
 def each_day(table: Table, days: Iterable[str], work: Callable[[str], Outcome]) -> list[Outcome]:
@@ -50,9 +59,11 @@ class Consumer:
     def position(self, table: Table) -> Progress:
         return self.progress.get(table.id, Progress())
 
-    def run(self, tables: Iterable[Table], work: Work) -> list[Outcome]:
+    def run(
+        self, tables: Iterable[Table], work: Work, waits_for: Store | None = None
+    ) -> list[Outcome]:
         """Do the work on each table, and save the positions that it reached and its faults."""
-        outcomes = each_table(tables, work)
+        outcomes = each_table(tables, work, waits_for)
         for each in outcomes:
             if each.fault and not each.dt:
                 self.fail(each.table, each.fault.text)

@@ -1,6 +1,7 @@
 """A lake, opened for one configuration."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import partial
 
@@ -18,7 +19,9 @@ from cdc_assets.model.definition import TableName
 from cdc_assets.model.names import namesakes, table_ids
 from cdc_assets.model.stream import Progress, RowSet, Table
 from cdc_assets.storage import documents
+from cdc_assets.storage.futures import at_once, together
 from cdc_assets.storage.log import Commit, Key, Log
+from cdc_assets.storage.log_cache import is_cached
 from cdc_assets.storage.stores import Store, open_store
 
 # How long a replaced file stays for the queries that are still reading it.
@@ -52,7 +55,14 @@ class Lake:
         self.store = store or open_store(config.lake.url, config)
         self.fence = SettingsFence(self.is_forgotten)
         self._published: PublishedTables | None = None
-        self.root = self.log(layout.LAKE_LOG)
+        self._held: dict[str, Log] = {}
+        # Called after each of capture's commits, for steps that run beside it.
+        self.on_capture_commit: Callable[[SourceLog], None] = lambda _: None
+        # A source's id is mostly its name, so its log can be on its way with the lake's own.
+        likely = [layout.source_log(name.lower()) for name in config.sources]
+        self.root: Log = together(
+            self.store, partial(self.log, layout.LAKE_LOG), partial(self.prefetch, likely)
+        )[0]
         self.fence.adopt(self.root)
         self._sources: dict[str, SourceLog] = {}
         self._complete_config()
@@ -153,15 +163,52 @@ class Lake:
 
     @property
     def published(self) -> PublishedTables:
-        if self._published is None:
-            self._published = PublishedTables(Log(self.store, PUBLISHED_LOG, self.keep_replaced))
-        return self._published
+        self._published = published = self._published or self._open_published()
+        return published
+
+    def latest_published(self) -> PublishedTables:
+        if PUBLISHED_LOG not in self._held:
+            self._published = None
+        return self.published
+
+    def _open_published(self) -> PublishedTables:
+        return PublishedTables(Log(self.store, PUBLISHED_LOG, self.keep_replaced))
 
     def log(self, path: str) -> Log:
+        if held := self._held.get(path):
+            return held
+
         def oldest_reader() -> int | None:
             return self.published.oldest_read(path)
 
         return Log(self.store, path, self.keep_replaced, oldest_reader, guard=self.fence)
+
+    def prefetch(self, paths: Iterable[str]) -> None:
+        """Read logs at once from a remote store, so that each then opens in one round trip."""
+
+        def read(path: str) -> None:
+            # Whoever needs the log meets the same fault, and reports it.
+            with suppress(CdcError):
+                Log(self.store, path, GRACE)
+
+        if not self.store.folder:
+            at_once(self.store, read, [path for path in paths if not is_cached(self.store, path)])
+
+    @contextmanager
+    def holding(self, paths: Iterable[str]) -> Iterator[None]:
+        """Open logs at once, and in the block give these to whoever asks, with no further read.
+
+        It is for logs that may be read a moment early, since a commit to one finds that out.
+        """
+        paths = list(paths)
+        opening = (partial(self.log, path) for path in paths)
+        published, *logs = together(self.store, self._open_published, *opening)
+        self._held = dict(zip(paths, logs, strict=True)) | {PUBLISHED_LOG: published.log}
+        self._published = published
+        try:
+            yield
+        finally:
+            self._held = {}
 
     def stop_older_runs(self) -> None:
         """Extend the fence to every source, and read the lake as the older runs have left it."""
@@ -170,8 +217,7 @@ class Lake:
 
     def refresh(self) -> None:
         self.root.refresh()
-        self._sources.clear()
-        self._published = None
+        self._sources, self._held, self._published = {}, {}, None
 
     def source_ids(self) -> dict[str, str]:
         """Map the latest name in cdc.yaml of each source ever captured to its permanent id."""
@@ -212,10 +258,14 @@ class Lake:
         return self.source_by_id(source_id) if source_id else None
 
     def source_by_id(self, source_id: str) -> SourceLog:
-        if source_id not in self._sources:
-            self._sources[source_id] = SourceLog(source_id, self.log(layout.source_log(source_id)))
-            self.fence.watch(self._sources[source_id].log)
-        return self._sources[source_id]
+        # Another thread may refresh the lake meanwhile.
+        sources = self._sources
+        if source_id not in sources:
+            sources.setdefault(
+                source_id, SourceLog(source_id, self.log(layout.source_log(source_id)))
+            )
+            self.fence.watch(sources[source_id].log)
+        return sources[source_id]
 
     def tables(
         self, source: str | None = None, only: Collection[str] = (), *, retired: bool = False

@@ -15,6 +15,7 @@ from cdc_assets.model.reports import CaptureReport
 from cdc_assets.model.stream import Snapshot, Table
 from cdc_assets.sources.ddl import Tables
 from cdc_assets.sources.requests import apply_request, pending_requests
+from cdc_assets.storage.futures import together
 
 if TYPE_CHECKING:
     from cdc_assets.model.rows import Block
@@ -94,9 +95,11 @@ class CaptureLoop(Generic[Tables]):
 
     def take_requests(self, own: str | None = None) -> None:
         """Commit each pending request. One that fails is left to whoever is waiting for it."""
-        self.log.log.refresh()
-        self.log.log.finish()
-        for path in self._pending():
+        log = self.log.log
+        # A request that has been applied since it was listed is gone, or its commit is lost.
+        pending, *_ = together(log.store, self._pending, log.refresh, log.store.prepare_writes)
+        log.finish()
+        for path in pending:
             try:
                 with self.batch() as tables:
                     apply_request(tables, path)
@@ -129,6 +132,7 @@ class CaptureLoop(Generic[Tables]):
         self.tables.save()
         written = writer.commit()
         self.commits += 1
+        self.lake.on_capture_commit(self.log)
         if reader:
             report.position = str(writer.position)
             reader.committed()

@@ -38,7 +38,9 @@ def update(
     def work(table: Table) -> list[Outcome]:
         return kind.update(Update(Stream(lake, table), consumer, wanted, table.id in held))
 
-    return rereading_tables(lake, tables, partial(consumer.run, work=work))
+    # Merges share one bound on their memory. The other kinds each take an engine of their own.
+    waits_for = lake.store if kind.name == CURRENT.name else None
+    return rereading_tables(lake, tables, partial(consumer.run, work=work, waits_for=waits_for))
 
 
 def derive(

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import chain
 
@@ -10,6 +11,7 @@ from cdc_assets.config.base import require_known
 from cdc_assets.config.root import unmatched_entries
 from cdc_assets.errors import CdcError, ConfigError, Fault
 from cdc_assets.lake import Lake, snapshots
+from cdc_assets.lake.published import PUBLISHED_LOG
 from cdc_assets.model.reports import CaptureReport, Outcome, faults_of, stale
 from cdc_assets.model.stream import Cause, Reason, Table
 from cdc_assets.sources.submit import request_snapshots
@@ -18,7 +20,7 @@ from cdc_assets.steps.derive import update
 from cdc_assets.steps.publish import PublishReport, publish
 from cdc_assets.steps.repartition import repartition
 from cdc_assets.steps.snapshot import snapshot
-from cdc_assets.tables.registry import CURRENT, of_rows
+from cdc_assets.tables.registry import CURRENT, of_rows, progress_logs
 
 logger = logging.getLogger(__name__)
 # DDL or a busy keyless table can void a snapshot, and a cascade can ask for another.
@@ -38,7 +40,9 @@ class SyncReport:
 def sync(lake: Lake, source: str | None = None, only: Collection[str] = ()) -> SyncReport:
     """Bring everything up to where the sources are now. A fault stops only what it must."""
     levels = {table.id: table.partition_by for table in lake.tables(source)}
-    report = load(lake, source, only)
+    with ThreadPoolExecutor(1) as background:
+        background.submit(lake.prefetch, [PUBLISHED_LOG, *progress_logs()])
+        report = load(lake, source, only)
     for text in unmatched_entries(lake.config, [each.name for each in lake.tables(retired=True)]):
         logger.warning("%s", text)
     # Partitions that another run has changed meanwhile may go by a later cdc.yaml than ours.
@@ -46,10 +50,11 @@ def sync(lake: Lake, source: str | None = None, only: Collection[str] = ()) -> S
     own = [each for each in tables if levels.get(each.id) in (None, each.partition_by)]
     report.faults += faults_of(repartition(lake, own))
     tables = lake.tables(source, only, retired=True)
-    outcomes = {kind: update(kind, lake, tables) for kind in of_rows()}
-    report.merges = outcomes[CURRENT]
-    report.faults += faults_of(chain(*outcomes.values()))
-    report.faults += register(lake).values()
+    with lake.holding(progress_logs()):
+        outcomes = {kind: update(kind, lake, tables) for kind in of_rows()}
+        report.merges = outcomes[CURRENT]
+        report.faults += faults_of(chain(*outcomes.values()))
+        report.faults += register(lake).values()
     report.published = publish(lake, only=only)
     report.faults += report.published.faults.values()
     return report

@@ -2,11 +2,35 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future
-from typing import Generic, TypeVar
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+if TYPE_CHECKING:
+    from cdc_assets.storage.stores import Store
 
 T = TypeVar("T")
 R = TypeVar("R")
+# Calls to a remote store mostly wait, so many more are under way than there are cores.
+REMOTE_THREADS = 64
+
+
+def at_once(
+    store: "Store", action: Callable[[T], R], items: Iterable[T], *, local_threads: int = 1
+) -> list[R]:
+    """Map over work that mostly calls a store. On a local one, a few items are done in turn."""
+    items = list(items)
+    threads = min(len(items), REMOTE_THREADS)
+    if store.folder:
+        threads = local_threads if len(items) > 2 * local_threads else 1
+    if threads < 2:
+        return list(map(action, items))
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(action, items))
+
+
+def together(store: "Store", *calls: Callable[[], Any]) -> list[Any]:
+    """Make calls that need not wait for each other, and list their results."""
+    return at_once(store, lambda call: call(), calls)
 
 
 class InFlight(Generic[R]):

@@ -2,19 +2,19 @@
 
 Whoever creates the next record has committed, and everyone else starts again. Two more kinds of
 file only save time: `N.state` holds the whole map now and then, and `head` what has changed since.
-So a log opens in three reads at any age, and any one of its files can be lost.
+So a log opens in two round trips at any age, and any one of its files can be lost.
 """
 
 import itertools
 import secrets
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from pathlib import PurePosixPath
 from types import TracebackType
-from typing import Any, Generic, Protocol, Self, TypeVar, cast
+from typing import Generic, Protocol, Self, TypeVar, cast
 
 import msgspec
 from msgspec import Raw, Struct
@@ -22,12 +22,16 @@ from msgspec import Raw, Struct
 from cdc_assets.errors import CdcError, CommitUnknown, Conflict, DamagedFile
 from cdc_assets.model.days import now
 from cdc_assets.storage import documents
+from cdc_assets.storage.futures import at_once, together
+from cdc_assets.storage.log_cache import SavedState, cached_log
 from cdc_assets.storage.retry import retry
 from cdc_assets.storage.stores import Store
 from cdc_assets.storage.uploads import Uploads
 
 T = TypeVar("T")
 STATE_EVERY = 32
+# What is discarded within this part of the grace period shares a key, so that a log has few.
+_DISCARD_PERIODS = 256
 _DELETED = Raw(b"null")
 
 
@@ -56,9 +60,10 @@ class _Head(Struct):
     number: int
     base: int
     changes: dict[str, Raw]
+    base_token: str = ""
 
 
-class _Discard(Struct):
+class _Discard(Struct, frozen=True):
     at: int
     paths: list[str]
 
@@ -99,8 +104,8 @@ class Log:
         self._unfinished: _Record | None = None
         # It does not count yet, since some of its files are not in place.
         self._hidden = False
-        self._decoded: dict[str, tuple[Raw, Any]] = {}
-        self._start_at(0)
+        self._cache = cached_log(store, path)
+        self._start_at(SavedState())
         self.refresh()
 
     def get(self, key: Key[T]) -> T | None:
@@ -191,53 +196,95 @@ class Log:
         return replaced_at <= before and replaced_at <= (self._oldest_reader() or before)
 
     def refresh(self) -> None:
-        head = None
         self._unfinished, self._hidden = None, False
-        try:
-            head = documents.load(self.store, f"{self.path}/head", _Head)
-            unchanged = (head.base, head.number) == (self._base, self.number)
-            if not (unchanged and self.store.exists(self._file(head.base, "state"))):
-                self._start_at(head.base)
-                self._apply(head.number, head.changes)
-        except (FileNotFoundError, DamagedFile):
-            self._recover(head.number if head else 0)
+        base, guess = self._cache.base, self._cache.number
+        if guess == 0 and not self.store.names(self.path):
+            self._start_at(SavedState())
+        elif guess and base.token:
+            # The calls that a log needs if it has not moved since this process last saw it.
+            head, has_base, has_next = together(
+                self.store,
+                self._head,
+                partial(self.store.exists, self._file(base.number, "state")),
+                partial(self.store.exists, self._file(guess + 1, "json")),
+            )
+            if not (head and has_base and (head.base, head.base_token) == base.identity):
+                self._load(head)
+            else:
+                self._start_at(base, head)
+                if has_next or head.number != guess:
+                    self._catch_up()
         else:
-            self._catch_up()
+            self._load(self._head())
+        self._remember()
+
+    def _head(self) -> _Head | None:
+        with suppress(FileNotFoundError, DamagedFile):
+            return documents.load(self.store, f"{self.path}/head", _Head)
+        return None
+
+    def _load(self, head: _Head | None) -> None:
+        base = has_next = None
+        if head:
+            base, has_next = together(
+                self.store,
+                partial(self._saved_state, head.base, head.base_token),
+                partial(self.store.exists, self._file(head.number + 1, "json")),
+            )
+        if head and base:
+            self._start_at(base, head)
+            if has_next:
+                self._catch_up()
+        else:
+            self._recover(head.number if head else 0)
+
+    def _remember(self) -> None:
+        self._cache.base, self._cache.number = self._base, self.number
+
+    def _each(self, action: Callable[[T], None], items: list[T]) -> None:
+        at_once(self.store, action, items, local_threads=8)
 
     def _file(self, number: int, kind: str) -> str:
         return f"{self.path}/{number:012}.{kind}"
 
     def _numbers(self, kind: str) -> list[int]:
-        names = (name.partition(".") for name in self.store.names(self.path))
-        return sorted(int(stem) for stem, _, end in names if end == kind and stem.isdigit())
+        return _numbers(self.store.names(self.path), kind)
 
-    def _start_at(self, base: int) -> None:
-        state = (
-            documents.load(self.store, self._file(base, "state"), dict[str, Raw]) if base else {}
-        )
-        self._state: dict[str, Raw] = state
-        self._since_base: dict[str, Raw] = {}
-        self._base: int = base
-        self.number: int = base
+    def _saved_state(self, number: int, token: str = "") -> SavedState | None:
+        with suppress(FileNotFoundError, DamagedFile):
+            path = self._file(number, "state")
+            values = documents.load(self.store, path, dict[str, Raw]) if number else {}
+            return SavedState(number, token, values)
+        return None
+
+    def _start_at(self, base: SavedState, head: _Head | None = None) -> None:
+        changes = head.changes if head else {}
+        self._state: dict[str, Raw] = self._changed(base.values, changes)
+        self._since_base: dict[str, Raw] = changes
+        self._base: SavedState = base
+        self.number: int = head.number if head else base.number
 
     def _apply(self, number: int, changes: dict[str, Raw]) -> None:
-        for key, value in changes.items():
-            if value == _DELETED:
-                self._state.pop(key, None)
-                self._decoded.pop(key, None)
-            else:
-                self._state[key] = value
-        self._since_base |= changes
+        self._state = self._changed(self._state, changes)
+        self._since_base = self._since_base | changes
         self.number = number
+
+    def _changed(self, values: dict[str, Raw], changes: dict[str, Raw]) -> dict[str, Raw]:
+        """Make a new map, since other threads and the cache may hold the old one."""
+        values = values | changes
+        for key in (key for key, value in changes.items() if value == _DELETED):
+            del values[key]
+            self._cache.decoded.pop(key, None)
+        return values
 
     def _value(self, name: str, kind: type[T]) -> T:
         """Decode a value, or if it is frozen reuse it for as long as commits leave it alone."""
-        raw, known = self._state[name], self._decoded.get(name)
+        raw, known = self._state[name], self._cache.decoded.get(name)
         if known and known[0] == raw and type(known[1]) is kind:
             return known[1]
         value = msgspec.json.decode(raw, type=kind)
         if isinstance(value, Struct) and value.__struct_config__.frozen:
-            self._decoded[name] = raw.copy(), value
+            self._cache.decoded[name] = raw.copy(), value
         return value
 
     def _catch_up(self) -> None:
@@ -267,8 +314,10 @@ class Log:
             if not records and known and not self.store.exists(f"{self.path}/head"):
                 newest = 0
             for base in [*reversed(self._numbers("state")), 0] if newest else [0]:
-                with suppress(FileNotFoundError, DamagedFile):
-                    self._start_at(base)
+                if (saved := self._saved_state(base)) is None:
+                    continue
+                with suppress(DamagedFile):
+                    self._start_at(saved)
                     if newest:
                         self._catch_up()
                     if self._hidden or self.number >= newest:
@@ -281,9 +330,9 @@ class Log:
     def _finish(self, record: _Record) -> None:
         # The last file appears after all others, so that it may be the one that announces them.
         for moves in (record.transient, record.moves[:-1], record.moves[-1:]):
-            _each(lambda move: self.store.move(*move), moves)
-        _each(self.store.remove, record.removes)
-        _each(self.store.remove, [path for _, path in record.transient])
+            self._each(lambda move: self.store.move(*move), moves)
+        self._each(self.store.remove, record.removes)
+        self._each(self.store.remove_file, [path for _, path in record.transient])
 
     def _pins(self) -> list[list[str]]:
         return self.get(_PINS) or []
@@ -305,17 +354,26 @@ class Log:
         except FileNotFoundError:
             raise self._overtaken(number) from None
         # States are pruned before records. While ours is there, the number was not a pruned one.
-        based = self.store.exists(self._file(self._base, "state"))
+        has_base = partial(self.store.exists, self._file(self._base.number, "state"))
+        saves = purging or not self._base.token or number - self._base.number >= STATE_EVERY
+        # Nobody believes a head whose state is gone, so one that waits for no file may go ahead.
+        early = not (
+            self.store.folder or saves or record.moves or record.removes or record.transient
+        )
+        ahead = [partial(self._write_head, number, self._since_base | record.changes)]
+        based = together(self.store, has_base, *(ahead if early else ()))[0]
         if not based:
+            if early:
+                self.store.remove_file(f"{self.path}/head")
             self._require_last(number)
         # Files appear only now: after a crash here, the next writer moves them from the record.
         self._finish(record)
         self._apply(number, record.changes)
-        if purging or not based or number - self._base >= STATE_EVERY:
-            self._save_state()
-        head = _Head(self.number, self._base, self._since_base)
-        with suppress(FileNotFoundError):
-            self.store.replace(f"{self.path}/head", documents.encode(head))
+        if saves or not based:
+            self._save_state(record.token)
+        if not (early and based):
+            self._write_head(number, self._since_base)
+        self._remember()
         names = self.store.names(self.path)
         if self._file(number, "json").rpartition("/")[2] not in names:
             # We were paused for so long that our head may hold what a purge has removed since.
@@ -325,7 +383,13 @@ class Log:
             self._sweep()
         if purging:
             # These are the drafts of killed writers. A live one loses its commit anyway.
-            _each(self.store.remove, [f"{self.path}/{name}" for name in names if name[0] == "."])
+            drafts = [f"{self.path}/{name}" for name in names if name[0] == "."]
+            self._each(self.store.remove, drafts)
+
+    def _write_head(self, number: int, changes: dict[str, Raw]) -> None:
+        head = _Head(number, self._base.number, changes, self._base.token)
+        with suppress(FileNotFoundError):
+            self.store.replace(f"{self.path}/head", documents.encode(head))
 
     def _require_last(self, number: int) -> None:
         """Make sure that a record follows the log's last, though its state is not there."""
@@ -359,8 +423,8 @@ class Log:
     def _lost(self) -> Conflict:
         return Conflict(f"Another writer has committed to {self.store.url(self.path)}.")
 
-    def _save_state(self) -> None:
-        path, spare = self._file(self.number, "state"), self._base
+    def _save_state(self, token: str) -> None:
+        path, spare = self._file(self.number, "state"), self._base.number
         try:
             self.store.replace(path, documents.encode(self._state))
         except FileNotFoundError:
@@ -369,10 +433,11 @@ class Log:
             # We were paused for so long that this state would lead readers into pruned records.
             self.store.remove(path)
             raise self._overtaken(self.number)
-        self._base, self._since_base = self.number, {}
+        self._base, self._since_base = SavedState(self.number, token, self._state), {}
+        names = self.store.names(self.path) if spare else []
         for kind, below in (("state", spare), ("json", spare + 1)):
-            old = [self._file(number, kind) for number in self._numbers(kind) if number < below]
-            _each(self.store.remove, old)
+            old = [self._file(number, kind) for number in _numbers(names, kind) if number < below]
+            self._each(self.store.remove_file, old)
 
 
 class Commit:
@@ -448,7 +513,7 @@ class Commit:
             self.set(_DISCARDS + key, _Discard(discard.at, left) if left else None)
             self._record.removes += sorted(going)
         if self._discards:
-            self.set(_DISCARDS + str(self._number), _Discard(now(), self._discards))
+            self._note_discards()
         self._sent = True
         try:
             self.log._append(self._number, self._record, purging=self._purging)
@@ -456,6 +521,15 @@ class Commit:
             # The record does not count, or a later writer has moved its files.
             self._sent = False
             raise
+
+    def _note_discards(self) -> None:
+        at = now()
+        period = max(1, self.log.grace // timedelta(microseconds=_DISCARD_PERIODS))
+        key = _DISCARDS + f"t{at // period}"
+        if key.name in self._record.changes:
+            key = _DISCARDS + str(self._number)
+        earlier = self.log.get(key)
+        self.set(key, _Discard(at, [*(earlier.paths if earlier else ()), *self._discards]))
 
     def abandon(self) -> None:
         self._uploads.close()
@@ -477,10 +551,6 @@ class Commit:
                 raise Conflict("Another writer has committed, and swept our files.") from error
 
 
-def _each(action: Callable[[T], None], items: list[T]) -> None:
-    if len(items) < 4:
-        for item in items:
-            action(item)
-    else:
-        with ThreadPoolExecutor(8) as pool:
-            list(pool.map(action, items))
+def _numbers(names: list[str], kind: str) -> list[int]:
+    parts = (name.partition(".") for name in names)
+    return sorted(int(stem) for stem, _, end in parts if end == kind and stem.isdigit())

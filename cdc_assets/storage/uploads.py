@@ -3,7 +3,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from cdc_assets.storage.futures import InFlight
+from cdc_assets.storage.futures import REMOTE_THREADS, InFlight
 from cdc_assets.storage.stores import Store
 
 _THREADS = 8
@@ -15,7 +15,7 @@ class Uploads:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._pool = ThreadPoolExecutor(_THREADS)
+        self._pool = ThreadPoolExecutor(_THREADS if store.folder else REMOTE_THREADS)
         self._lock = threading.Lock()
         self._running: InFlight[None] = InFlight()
 

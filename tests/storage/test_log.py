@@ -2,20 +2,39 @@ import itertools
 import json
 from contextlib import suppress
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 
 from cdc_assets.errors import CdcError, Conflict, Denied
 from cdc_assets.storage.documents import FORMAT
 from cdc_assets.storage.log import STATE_EVERY, Key, Log
+from cdc_assets.storage.log_cache import CachedLog
 from cdc_assets.storage.stores.local import LocalStore
 
 N = Key("n", int)
 
 
-@pytest.fixture
-def store(tmp_path):
-    return LocalStore(tmp_path)
+class AsIfRemote(LocalStore):
+    """Its calls are made at once, as those of a remote store are."""
+
+    def __init__(self, folder):
+        self._disk, self.folder = LocalStore(folder), None
+
+    def __getattribute__(self, name):
+        own = name in ("_disk", "folder") or name.startswith("__") or name in vars(self)
+        return object.__getattribute__(self, name) if own else getattr(self._disk, name)
+
+
+@pytest.fixture(params=["cached", "cold", "remote"])
+def store(request, tmp_path, monkeypatch):
+    if request.param == "cold":
+        monkeypatch.setattr("cdc_assets.storage.log.cached_log", lambda *_: CachedLog())
+    return AsIfRemote(tmp_path) if request.param == "remote" else LocalStore(tmp_path)
+
+
+def folder_of(store):
+    return Path(store.url().removeprefix("file://"))
 
 
 def opened(store, grace=timedelta(hours=1)):
@@ -27,13 +46,13 @@ def count_to(log, number):
         log.update(lambda commit: commit.set(N, log.number + 1))
 
 
-def test_opening_takes_three_reads_and_old_records_go(store, monkeypatch):
+def test_opening_takes_two_reads_and_old_records_go(store, monkeypatch):
     count_to(opened(store), 5 * STATE_EVERY + 3)
     assert len(store.names("log")) < 2 * STATE_EVERY
     paths, read = [], store.read
     monkeypatch.setattr(store, "read", lambda path: paths.append(path) or read(path))
     assert opened(store).get(N) == 5 * STATE_EVERY + 3
-    assert len(paths) == 3
+    assert len(paths) <= 2
 
 
 @pytest.mark.parametrize("passed_by", [1, STATE_EVERY, 3 * STATE_EVERY])
@@ -63,7 +82,7 @@ def test_a_head_that_a_paused_writer_puts_back_hides_nothing(store):
 @pytest.mark.parametrize("commits", [1, 3, STATE_EVERY + 1, 2 * STATE_EVERY + 2])
 def test_any_one_file_can_be_lost_or_damaged(store, commits):
     count_to(opened(store), commits)
-    for path in (store.folder / "log").iterdir():
+    for path in (folder_of(store) / "log").iterdir():
         whole = path.read_bytes()
         for damaged in (None, b"", whole[:-5], whole.replace(b'"n":', b'"m":')):
             path.unlink(missing_ok=True) if damaged is None else path.write_bytes(damaged)
@@ -138,9 +157,9 @@ def test_a_record_that_cannot_be_finished_stops_writers_and_not_readers(store, m
             with pytest.raises(Denied):
                 opened(store).update(lambda commit: store.write(commit.stage("data/a"), b"rows"))
         assert opened(store).number == 2
-    before = sorted(store.folder.rglob("*"))
+    before = sorted(folder_of(store).rglob("*"))
     assert opened(store).number == 2
-    assert sorted(store.folder.rglob("*")) == before, "a reader has written"
+    assert sorted(folder_of(store).rglob("*")) == before, "a reader has written"
     opened(store).finish()
     assert opened(store).number == 3
     assert store.read("data/a") == b"rows"
@@ -187,7 +206,7 @@ def test_a_writer_that_is_overtaken_leaves_no_value(store, monkeypatch, overtake
         store.write(commit.stage("data/a"), b"secret")
         monkeypatch.setattr(store, paused_at, paused)
         commit.commit()
-    files = [path for path in store.folder.rglob("*") if path.is_file()]
+    files = [path for path in folder_of(store).rglob("*") if path.is_file()]
     assert [path for path in files if b"secret" in path.read_bytes()] == []
     assert opened(store).get(name) is None
 
@@ -200,7 +219,7 @@ def test_a_log_that_is_purged_while_it_is_listed_is_not_damaged(store, monkeypat
     def purging(path):
         found = names(path)
         if next(listings) == 1:
-            opened(LocalStore(store.folder)).tidy(everything=True)
+            opened(LocalStore(folder_of(store))).tidy(everything=True)
         return found
 
     monkeypatch.setattr(store, "names", purging)
@@ -232,3 +251,22 @@ def test_a_transient_file_is_there_whenever_a_commit_is_half_done(store, monkeyp
     assert "guard" in names or names == (["new"] if steps else ["old"])
     opened(store).finish()
     assert store.names("data") == ["new"]
+
+
+def test_a_log_that_was_removed_and_begun_anew_is_read_anew(store):
+    opened(store).update(lambda commit: commit.set(Key("old", int), 1))
+    assert opened(store).get(Key("old", int)) == 1
+    store.remove("log")
+    count_to(opened(LocalStore(folder_of(store))), 1)
+    assert (opened(store).get(Key("old", int)), opened(store).get(N)) == (None, 1)
+
+
+def test_frequent_discards_share_keys_and_all_go(store):
+    log = opened(store)
+    for number in range(40):
+        store.write(f"data/{number}", b"")
+        log.update(lambda commit, n=number: commit.delete_after_grace([f"data/{n}"]))
+    assert len(list(log.items(Key("~discard/", dict)))) <= 3
+    assert len(store.names("data")) == 40
+    opened(store, timedelta(0)).tidy()
+    assert store.names("data") == []

@@ -117,6 +117,9 @@ class AzureStore(VersionedStore):
         for key in [*sorted(keys, reverse=True), self.key(path)]:
             self._delete(key)
 
+    def remove_file(self, path: str) -> None:
+        self._delete(self.key(path))
+
     def remove_if_empty(self, folder: str) -> None:
         with suppress(FileNotFoundError), self._explained(folder):
             blob = self._container.get_blob_client(self.key(folder))

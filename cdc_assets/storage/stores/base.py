@@ -49,6 +49,13 @@ class Store(ABC):
     def remove(self, path: str) -> None:
         """Remove a file or a whole folder, if it is there."""
 
+    def remove_file(self, path: str) -> None:
+        """Remove what is known to be no folder, which spares some stores a listing."""
+        self.remove(path)
+
+    def prepare_writes(self) -> None:  # noqa: B027
+        """Do ahead of time what the first `put_if_absent` would wait for."""
+
     @abstractmethod
     def remove_if_empty(self, folder: str) -> None:
         """Remove an empty folder, and never a file, even one that is being moved there."""

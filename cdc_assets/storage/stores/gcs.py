@@ -8,6 +8,7 @@ from typing import Any
 from cdc_assets.config import Config
 from cdc_assets.config.clouds import GcsSettings
 from cdc_assets.errors import CdcError, ConfigError, Denied, missing_extra
+from cdc_assets.storage.futures import at_once
 from cdc_assets.storage.stores.objects import VersionedStore
 
 try:
@@ -95,9 +96,17 @@ class GcsStore(VersionedStore):
 
     def remove(self, path: str) -> None:
         with self._explained(path):
-            for key in [each.name for each in self._list(path)] or [self.key(path)]:
-                with suppress(exceptions.NotFound):
-                    self._bucket.delete_blob(key)
+            at_once(
+                self, self._delete, [blob.name for blob in self._list(path)] or [self.key(path)]
+            )
+
+    def remove_file(self, path: str) -> None:
+        with self._explained(path):
+            self._delete(self.key(path))
+
+    def _delete(self, key: str) -> None:
+        with suppress(exceptions.NotFound):
+            self._bucket.delete_blob(key)
 
     def names(self, path: str) -> list[str]:
         with self._explained(path):

@@ -9,7 +9,7 @@ from cdc_assets.errors import ConfigError
 from cdc_assets.storage.stores.base import Store
 
 # As many as all of a run's threads ever need.
-CONNECTIONS = 32
+CONNECTIONS = 256
 
 
 class RemoteStore(Store):

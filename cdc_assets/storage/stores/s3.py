@@ -12,6 +12,7 @@ from tenacity import retry, retry_if_exception, stop_after_attempt, wait_random_
 from cdc_assets.config import Config
 from cdc_assets.config.lake import S3Settings
 from cdc_assets.errors import CdcError, ConfigError, Denied, missing_extra
+from cdc_assets.storage.futures import at_once
 from cdc_assets.storage.stores.objects import ObjectStore
 from cdc_assets.storage.stores.remote import CONNECTIONS
 
@@ -121,7 +122,7 @@ class S3Store(ObjectStore):
             self.client.upload_fileobj(source, **self._object(path), ExtraArgs=self._encryption)
 
     def put_if_absent(self, path: str, data: bytes) -> bool:
-        self._require_conditional_puts()
+        self.prepare_writes()
         with self._explained(path):
             # What is there may be ours: boto3 sends a put again when its answer is lost.
             return self._create(path, data) or self._get(path) == data
@@ -140,8 +141,11 @@ class S3Store(ObjectStore):
         with self._explained(path):
             keys = [each["Key"] for page in self._pages(path) for each in page.get("Contents", ())]
             # One by one: many look-alikes refuse the checksum that boto3 puts on a bulk delete.
-            for key in keys or [self.key(path)]:
-                self.client.delete_object(Bucket=self.authority, Key=key)
+            at_once(self, self._delete, keys or [self.key(path)])
+
+    def remove_file(self, path: str) -> None:
+        with self._explained(path):
+            self._delete(self.key(path))
 
     def names(self, path: str) -> list[str]:
         with self._explained(path):
@@ -154,6 +158,9 @@ class S3Store(ObjectStore):
     def size(self, path: str) -> int:
         with self._explained(path):
             return int(self.client.head_object(**self._object(path))["ContentLength"])
+
+    def _delete(self, key: str) -> None:
+        self.client.delete_object(Bucket=self.authority, Key=key)
 
     def _object(self, path: str) -> dict[str, str]:
         return {"Bucket": self.authority, "Key": self.key(path)}
@@ -181,7 +188,7 @@ class S3Store(ObjectStore):
             return False
         return True
 
-    def _require_conditional_puts(self) -> None:
+    def prepare_writes(self) -> None:
         with self._probing, self._explained(_PROBE):
             # The probe stays, so this is one call for all runs but the first.
             if not self._conditional and self._create(_PROBE, b"") and self._create(_PROBE, b""):
