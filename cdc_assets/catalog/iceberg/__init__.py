@@ -23,8 +23,7 @@ def publish_tables(
     With `purge`, nothing of any earlier snapshot stays. Returns faults as `register` does.
     """
     only = None if tables is None else {table.id for table in tables}
-    lake.published.log.refresh()
-    known = dict(lake.published.log.items(PUBLISHED))
+    known = dict(lake.latest_published().log.items(PUBLISHED))
     every = {each.name: each for each in wanted(lake)}
     due = [
         each

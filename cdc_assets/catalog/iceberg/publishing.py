@@ -1,6 +1,7 @@
 """One run that brings Iceberg tables, and a catalog of them, up to the lake."""
 
 import logging
+import threading
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property, partial
 from typing import TypeVar
@@ -19,6 +20,7 @@ from cdc_assets.lake.published import PUBLISHED, Published
 from cdc_assets.lake.rereading import rereading
 from cdc_assets.model.reports import Outcome
 from cdc_assets.model.stream import Table
+from cdc_assets.storage.futures import at_once
 from cdc_assets.storage.log import Commit
 
 logger = logging.getLogger(__name__)
@@ -35,23 +37,15 @@ class Publishing:
         self._done: dict[str, Published | None] = {}
         self._faults: dict[str, Fault] = {}
         self._outage: CdcError | None = None
+        self._calling = threading.Lock()
 
     def run(
         self, due: Sequence[IcebergRelation], gone: Collection[str], *, again: bool, purge: bool
     ) -> dict[str, Fault]:
         """Publish some tables and remove others. Returns faults by table id, or under "catalog"."""
-        for relation in due:
-            work = partial(self._publish, relation, again=again, purge=purge)
-            for outcome in each_table(relation.tables[:1], work):
-                assert outcome.fault
-                self._note(relation, revision="", fault=outcome.fault.text)
-                self._report(relation, outcome.fault.cause, outcome.fault.fix)
-        # `forget` may have removed a table while its files were being listed here.
-        going = {
-            each.name: self._noted(each)
-            for each in due
-            if any(self._lake.is_forgotten(table.id) for table in each.tables)
-        }
+        one = partial(self._publish_or_report, again=again, purge=purge)
+        forgotten = zip(due, at_once(self._lake.store, one, due), strict=True)
+        going = {each.name: self._noted(each) for each, is_gone in forgotten if is_gone}
         if gone:
             # Another run may have published a table that is newer than what this one has read.
             self._lake.refresh()
@@ -66,6 +60,15 @@ class Publishing:
                 self._faults["catalog"] = Fault.of(error, name, "Iceberg")
         self._lake.published.log.update(self._save)
         return self._faults
+
+    def _publish_or_report(self, relation: IcebergRelation, *, again: bool, purge: bool) -> bool:
+        """Publish one table. True if `forget` has removed it while its files were being listed."""
+        work = partial(self._publish, relation, again=again, purge=purge)
+        for outcome in each_table(relation.tables[:1], work):
+            assert outcome.fault
+            self._note(relation, revision="", fault=outcome.fault.text)
+            self._report(relation, outcome.fault.cause, outcome.fault.fix)
+        return any(self._lake.is_forgotten(table.id) for table in relation.tables)
 
     def _publish(
         self, relation: IcebergRelation, _: Table, *, again: bool, purge: bool
@@ -128,15 +131,16 @@ class Publishing:
 
     def _call(self, call: Callable[[IcebergCatalog], T]) -> T | None:
         """Call the catalog, if there is one. One that is out of reach is waited for only once."""
-        if self._outage:
-            raise self._outage
-        try:
-            return call(self._catalog) if self._catalog else None
-        except (Conflict, TableRefused):
-            raise
-        except CdcError as error:
-            self._outage = error
-            raise
+        with self._calling:
+            if self._outage:
+                raise self._outage
+            try:
+                return call(self._catalog) if self._catalog else None
+            except (Conflict, TableRefused):
+                raise
+            except CdcError as error:
+                self._outage = error
+                raise
 
     @cached_property
     def _catalog(self) -> IcebergCatalog | None:

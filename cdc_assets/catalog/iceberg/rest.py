@@ -10,7 +10,7 @@ from cdc_assets.catalog.base import OWNER, Name, digest
 from cdc_assets.catalog.iceberg.base import not_ours
 from cdc_assets.catalog.iceberg.metadata import TableMetadata, schema_among
 from cdc_assets.catalog.iceberg.rest_client import RestClient
-from cdc_assets.catalog.iceberg.snapshots import REPLACED_MANIFESTS
+from cdc_assets.catalog.iceberg.snapshots import OUR_VERSION
 from cdc_assets.errors import Conflict
 from cdc_assets.lake import Lake
 
@@ -38,7 +38,7 @@ class RestCatalog:
         if found.get("properties", {}).get(OWNER) != self._owner:
             raise not_ours(name)
         summaries = (each.get("summary", {}) for each in found.get("snapshots", ()))
-        foreign = any(REPLACED_MANIFESTS not in each for each in summaries)
+        foreign = any(OUR_VERSION not in each for each in summaries)
         if theirs := _if_compatible(found, metadata):
             self._commit(name, theirs, _updates(theirs, metadata))
         else:

@@ -17,10 +17,11 @@ from cdc_assets.catalog.iceberg.manifests import (
     read_records,
 )
 from cdc_assets.catalog.iceberg.metadata import IcebergSchema, IcebergSnapshot, PartitionSpec
+from cdc_assets.storage.futures import at_once
 from cdc_assets.storage.stores import Store
 
-# A key of a snapshot's summary: the names of its parent's manifests that it no longer has.
-REPLACED_MANIFESTS = "cdc-assets.replaced-manifests"
+# A key of a snapshot's summary, which those of other writers lack.
+OUR_VERSION = "cdc-assets.version"
 MANIFEST_FILES = 1000
 
 
@@ -30,6 +31,12 @@ class DamagedManifest(Exception):
 
 def file_name(url: str) -> str:
     return url.rpartition("/")[2]
+
+
+def files_of(store: Store, folder: str, snapshot: IcebergSnapshot) -> list[str]:
+    """Name a snapshot's manifest list and manifests."""
+    listed = (each["manifest_path"] for each in _records(store, folder, snapshot.manifest_list))
+    return [file_name(url) for url in (snapshot.manifest_list, *listed)]
 
 
 class SnapshotWriter:
@@ -53,6 +60,7 @@ class SnapshotWriter:
         self.manifests = self._before
         self._added = self._removed = 0
         self._entries: dict[str, list[EntryRecord]] = {}
+        self._unwritten: dict[str, bytes] = {}
 
     @property
     def changed(self) -> bool:
@@ -66,14 +74,14 @@ class SnapshotWriter:
 
     def replace(self, files: Sequence[FileRecord]) -> None:
         """Make these the table's only files."""
-        had = {_url(entry) for each in self._before for entry in self._live(each)}
+        had = {
+            _url(entry) for live in at_once(self._store, self._live, self._before) for entry in live
+        }
         added = [file for file in files if file["file_path"] not in had]
         self._change(added, had - {file["file_path"] for file in files})
 
     def write(self, timestamp_ms: int, *, append_only: bool) -> IcebergSnapshot:
-        """Write the manifest list. The rows of a table that is `append_only` never change."""
-        names = {each["manifest_path"] for each in self.manifests}
-        replaced = [each for each in self._before if each["manifest_path"] not in names]
+        """Write its files. The rows of a table that is `append_only` never change."""
         data, deletes = ([m for m in self.manifests if m["content"] == each] for each in Content)
         rows = sum(map(live_rows, data))
         operation = "overwrite" if self._removed or deletes else "append"
@@ -87,7 +95,7 @@ class SnapshotWriter:
             "total-delete-files": sum(map(live_files, deletes)),
             "total-position-deletes": sum(map(live_rows, deletes)),
             "total-equality-deletes": 0,
-            REPLACED_MANIFESTS: " ".join(file_name(each["manifest_path"]) for each in replaced),
+            OUR_VERSION: self._version,
         }
         path = self._path("list")
         snapshot = IcebergSnapshot(
@@ -99,7 +107,8 @@ class SnapshotWriter:
             self._schema.schema_id,
             self._parent.snapshot_id if self._parent else None,
         )
-        self._store.write(path, manifests.encode_manifest_list(self.manifests, snapshot))
+        self._unwritten[path] = manifests.encode_manifest_list(self.manifests, snapshot)
+        at_once(self._store, lambda file: self._store.write(*file), self._unwritten.items())
         return snapshot
 
     def _change(self, added: Sequence[FileRecord], removed: set[str]) -> None:
@@ -140,7 +149,7 @@ class SnapshotWriter:
     def _write(self, entries: list[EntryRecord], content: Content) -> ManifestRecord:
         path = self._path(f"m{next(self._serial)}")
         data = manifests.encode_manifest(entries, content, self._schema, self._spec)
-        self._store.write(path, data)
+        self._unwritten[path] = data
         return manifests.manifest_record(
             self._store.url(path), len(data), entries, content, self._spec, self._id, self._version
         )
@@ -153,11 +162,7 @@ class SnapshotWriter:
         return self._entries[url]
 
     def _read(self, url: str) -> list[ManifestRecord | EntryRecord]:
-        path = f"{self._folder}/{file_name(url)}"
-        try:
-            return read_records(self._store.read(path))
-        except (FileNotFoundError, ValueError, EOFError, IndexError, zlib.error) as error:
-            raise DamagedManifest(self._store.url(path)) from error
+        return _records(self._store, self._folder, url)
 
     def _path(self, part: str) -> str:
         return f"{self._folder}/{self._version}-{self._id:x}-{part}.avro"
@@ -165,3 +170,11 @@ class SnapshotWriter:
 
 def _url(entry: EntryRecord) -> str:
     return str(entry["data_file"]["file_path"])
+
+
+def _records(store: Store, folder: str, url: str) -> list[ManifestRecord | EntryRecord]:
+    path = f"{folder}/{file_name(url)}"
+    try:
+        return read_records(store.read(path))
+    except (FileNotFoundError, ValueError, EOFError, IndexError, zlib.error) as error:
+        raise DamagedManifest(store.url(path)) from error

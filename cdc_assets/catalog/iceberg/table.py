@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 
 import msgspec
 from msgspec import Struct
@@ -25,19 +26,23 @@ from cdc_assets.catalog.iceberg.metadata import (
     schema_among,
 )
 from cdc_assets.catalog.iceberg.snapshots import (
-    REPLACED_MANIFESTS,
     DamagedManifest,
     SnapshotWriter,
-    file_name,
+    files_of,
 )
 from cdc_assets.errors import Conflict
 from cdc_assets.model.days import now
+from cdc_assets.storage.futures import at_once, together
 from cdc_assets.storage.stores import Store
 
 logger = logging.getLogger(__name__)
 STATE = "cdc-assets.state"
-# Each is listed in every metadata file.
+# Each is listed in every metadata file, which readers parse whole.
 MOST_SNAPSHOTS = 1000
+# Of a table whose rows change, only the latest few are all listed, and the others thinned out.
+MOST_THINNED, _NEVER_THINNED = 100, 20
+# A sweep lists the folder, which is large when commits are frequent, and slow on a remote store.
+_SWEEP_EVERY = 16
 # A reader may be between the hint, or a catalog's answer, and the file that it names.
 _SPARE_VERSIONS = 10
 _HINT = "version-hint.text"
@@ -83,15 +88,13 @@ class IcebergTable:
         """`last_version` is not used again even if its file is gone, since readers cache them."""
         self._store, self._path, self._folder = store, path, f"{path}/metadata"
         self.opened_at = now()
-        found = max(_versions(store.names(self._folder)), default=0)
+        found, data = self._latest(last_version)
         self.version = max(found, last_version)
         self.metadata: TableMetadata | None = None
         self._state: _OurCommit | None = None
-        self._manifests: list[str] = []
-        self._names: list[str] = []
-        with suppress(FileNotFoundError, KeyError, msgspec.DecodeError, UnicodeDecodeError):
-            if found:
-                data = store.read(self._file(found))
+        self._sweep_is_due = False
+        with suppress(KeyError, msgspec.DecodeError, UnicodeDecodeError):
+            if data:
                 self.metadata = msgspec.json.decode(data, type=TableMetadata)
                 self._state = msgspec.json.decode(self.metadata.properties[STATE], type=_OurCommit)
         # Someone else has made the last commit.
@@ -118,18 +121,22 @@ class IcebergTable:
         `again` checks every manifest, and `afresh` carries no earlier snapshot over.
         """
         afresh = afresh or not self._continues(contents)
+        self._sweep_is_due = again or (afresh and self.version > 0)
         try:
             metadata = self._next(contents, keep, again=again, afresh=afresh)
         except DamagedManifest as error:
             self.require_latest()
             logger.warning("%s is damaged. Writing its Iceberg table afresh.", error)
             metadata = self._next(contents, keep, again=True, afresh=True)
+            self._sweep_is_due = True
         try:
             if metadata:
                 path = self._file(self.version + 1)
                 if not self._store.put_if_absent(path, msgspec.json.encode(metadata)):
                     raise self._lost()
                 self.version, self.metadata = self.version + 1, metadata
+                cheap = bool(self._store.folder) and len(metadata.snapshots) < _SWEEP_EVERY
+                self._sweep_is_due |= cheap or self.version % _SWEEP_EVERY == 0
             # Also with nothing new, since the last writer may have died before this.
             self._store.replace(f"{self._folder}/{_HINT}", str(self.version).encode())
         except FileNotFoundError:
@@ -140,18 +147,27 @@ class IcebergTable:
     def sweep(self, *, purge: bool = False) -> None:
         """Remove what no snapshot needs. With `purge`, also all that other writers left."""
         assert self.metadata
-        snapshots = self.metadata.snapshots
-        needed = {_HINT, *self._manifests, *(file_name(each.manifest_list) for each in snapshots)}
-        needed.update(*(each.summary[REPLACED_MANIFESTS].split() for each in snapshots[1:]))
-        for name in set(self._names) - needed:
-            if found := _METADATA_FILE.fullmatch(name):
-                going = int(found[1]) < self.version - (0 if purge else _SPARE_VERSIONS)
-            elif found := _AVRO_FILE.fullmatch(name):
-                going = int(found[1]) <= self.version
-            else:
-                going = purge
-            if going:
-                self._store.remove(f"{self._folder}/{name}")
+        if not (purge or self._sweep_is_due):
+            return
+        oldest, names = self.metadata.snapshots[0], self._store.names(self._folder)
+        try:
+            needed = {_HINT, *files_of(self._store, self._folder, oldest)}
+            # A later snapshot, listed or thinned out, has no earlier file that this one lacks.
+            up_to = oldest.sequence_number
+        except DamagedManifest:
+            self.require_latest()
+            needed, up_to = {_HINT}, 0
+        going = [
+            f"{self._folder}/{name}"
+            for name in set(names) - needed
+            if not _METADATA_FILE.fullmatch(name)
+            if (int(found[1]) <= up_to if (found := _AVRO_FILE.fullmatch(name)) else purge)
+        ]
+        at_once(self._store, self._store.remove if purge else self._store.remove_file, going)
+        # In order, so that a version which is there and has no successor is the latest.
+        for version in sorted(_versions(names)):
+            if version < self.version - (0 if purge else _SPARE_VERSIONS):
+                self._store.remove_file(self._file(version))
         if purge:
             self._store.remove(f"{self._path}/data")
             for name in self._store.names(f"{self._path}/catalog"):
@@ -184,12 +200,13 @@ class IcebergTable:
             writer.append(contents.files(cursors))
         else:
             writer.replace(contents.files(None))
-        self._manifests = [file_name(each["manifest_path"]) for each in writer.manifests]
         timestamp = max(self.opened_at // 1000, old.last_updated_ms if old else 0)
         snapshots = before
         if writer.changed:
             snapshots += (writer.write(timestamp, append_only=bool(contents.cursors)),)
         snapshots = _unexpired(snapshots, keep)
+        if not contents.cursors:
+            snapshots = _thinned(snapshots)
         same_properties = old and contents.properties.items() <= old.properties.items()
         if same_properties and (snapshots, cursors) == (before, contents.cursors):
             return None
@@ -214,9 +231,32 @@ class IcebergTable:
 
     def require_latest(self) -> None:
         """Raise Conflict if another writer has come further."""
-        self._names = self._store.names(self._folder)
-        if max(_versions(self._names), default=0) > self.version:
+        has_earlier, has_later = together(
+            self._store,
+            partial(self._store.exists, self._file(self.version - 1)),
+            partial(self._store.exists, self._file(self.version + 1)),
+        )
+        # Without the earlier one, ours may have taken a number that was swept long ago.
+        if has_later or (not has_earlier and self._listed_version() > self.version):
             raise self._lost()
+
+    def _latest(self, guess: int) -> tuple[int, bytes | None]:
+        """Find the latest version, and read its file. A right guess spares a listing."""
+        if guess:
+            has_later = partial(self._store.exists, self._file(guess + 1))
+            data, passed = together(self._store, partial(self._read, guess), has_later)
+            if data is not None and not passed:
+                return guess, data
+        found = self._listed_version()
+        return found, self._read(found) if found else None
+
+    def _listed_version(self) -> int:
+        return max(_versions(self._store.names(self._folder)), default=0)
+
+    def _read(self, version: int) -> bytes | None:
+        with suppress(FileNotFoundError):
+            return self._store.read(self._file(version))
+        return None
 
     def _file(self, version: int) -> str:
         return f"{self._folder}/v{version}.metadata.json"
@@ -249,3 +289,12 @@ def _unexpired(
     limit = now() // 1000 - keep // timedelta(milliseconds=1)
     replaced = sum(successor.timestamp_ms <= limit for successor in snapshots[1:])
     return snapshots[replaced:][-MOST_SNAPSHOTS:]
+
+
+def _thinned(snapshots: tuple[IcebergSnapshot, ...]) -> tuple[IcebergSnapshot, ...]:
+    """Leave out those whose neighbours are closest in time, so that the rest spread evenly."""
+    kept = list(snapshots)
+    while len(kept) > MOST_THINNED:
+        older = range(1, len(kept) - _NEVER_THINNED)
+        del kept[min(older, key=lambda at: kept[at + 1].timestamp_ms - kept[at - 1].timestamp_ms)]
+    return tuple(kept)
