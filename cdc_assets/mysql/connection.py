@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import select
 import socket
 import ssl
 import struct
@@ -148,6 +149,14 @@ class Connection:
             self._client._execute_command(command, payload)
         except pymysql.MySQLError as error:
             raise self._error(*_code_and_text(error)) from None
+
+    def readable(self, seconds: float = 0) -> bool:
+        """Wait for so long until more of the answer has come."""
+        if isinstance(self._socket, ssl.SSLSocket) and self._socket.pending():
+            return True
+        poll = select.poll()
+        poll.register(self._socket, select.POLLIN)
+        return bool(poll.poll(max(0, seconds * 1000)))
 
     def read_into(self, buffer: memoryview) -> int:
         """Read at least one byte of the answer, packet headers included."""

@@ -22,10 +22,13 @@ _ROTATE, _FORMAT, _START_ENCRYPTION = 4, 15, 164
 _GTID_EVENTS = (33, 42)
 
 
-def dump_from_offset(conn: Connection, file: str, offset: int) -> None:
-    """Begin a dump, after which the session is good for nothing else."""
-    flags = _NON_BLOCK | (_MARIADB_STATEMENT_TEXTS if conn.mariadb else 0)
-    header = struct.pack("<IHI", offset, flags, _introduce(conn))
+def dump_from_offset(conn: Connection, file: str, offset: int, *, wait: bool = False) -> None:
+    """Begin a dump, after which the session is good for nothing else.
+
+    With `wait`, it does not end with the log, and sends the later events as they are logged.
+    """
+    flags = (0 if wait else _NON_BLOCK) | (_MARIADB_STATEMENT_TEXTS if conn.mariadb else 0)
+    header = struct.pack("<IHI", offset, flags, _introduce(conn, wait=wait))
     conn.send(_BINLOG_DUMP, header + file.encode())
 
 
@@ -75,13 +78,15 @@ def first_after_gtids(conn: Connection, gtids: str) -> BinlogPosition | None:
     return None
 
 
-def _introduce(conn: Connection) -> int:
+def _introduce(conn: Connection, *, wait: bool = False) -> int:
     """Say what this replica understands, and choose its server_id.
 
     A dump ends any other from the same replica. MySQL tells replicas apart by their UUID, where
     they give one. MariaDB goes by the id alone, so that follows from the session's own.
     """
-    heartbeat = int(conn.source.timeout.total_seconds() / 4 * 1e9)
+    seconds = conn.source.timeout.total_seconds() / 4
+    # Only a heartbeat tells a waiting thread that we have gone, and frees its connection.
+    heartbeat = int((min(seconds, 1) if wait else seconds) * 1e9)
     conn.query(
         "SET @master_binlog_checksum = 'NONE', @source_binlog_checksum = 'NONE',"
         " @master_heartbeat_period = %s, @source_heartbeat_period = %s,"

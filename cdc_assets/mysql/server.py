@@ -223,8 +223,11 @@ def _executed(conn: Connection) -> GtidSet:
     return GtidSet.parse(conn.query(f"SELECT @@global.{name}")[0][0])
 
 
-def check_position(conn: Connection, checkpoint: BinlogPosition) -> bool:
-    """Check that the log leads on from a checkpoint: by its offset (True), or by its GTIDs."""
+def check_position(conn: Connection, checkpoint: BinlogPosition, *, proven: bool = False) -> bool:
+    """Check that the log leads on from a checkpoint: by its offset (True), or by its GTIDs.
+
+    `proven` says that a dump has just shown its last event, which spares another connection.
+    """
     end = log_end(conn)
     files = log_files(conn)
     same_server = checkpoint.server == end.server
@@ -232,13 +235,11 @@ def check_position(conn: Connection, checkpoint: BinlogPosition) -> bool:
     provable = same_server or (
         conn.mariadb and _namesakes(checkpoint, end) and checkpoint.last_event
     )
-    if provable and checkpoint.offset <= files.get(checkpoint.file, 0):
-        offset, crc = checkpoint.last_event or (FIRST_OFFSET, 0)
-        created, found = fingerprint(conn, checkpoint.file, offset)
-        if created and checkpoint.created in (0, created) and found == crc:
-            if not conn.mariadb and end.gtids and checkpoint.gtids is not None:
-                _check_nothing_unlogged(conn, checkpoint.gtids)
-            return True
+    listed = checkpoint.offset <= files.get(checkpoint.file, 0)
+    if provable and listed and (proven or _has_last_event(conn, checkpoint)):
+        if not conn.mariadb and end.gtids and checkpoint.gtids is not None:
+            _check_nothing_unlogged(conn, checkpoint.gtids)
+        return True
     if not same_server:
         _check_successor(conn, checkpoint, end)
     elif checkpoint.file in files or file_number(checkpoint.file) > file_number(end.file):
@@ -254,6 +255,12 @@ def check_position(conn: Connection, checkpoint: BinlogPosition) -> bool:
     raise BinlogPurged(
         f"{conn.address} has purged its binlog past {checkpoint}, which was still to be read."
     )
+
+
+def _has_last_event(conn: Connection, checkpoint: BinlogPosition) -> bool:
+    offset, crc = checkpoint.last_event or (FIRST_OFFSET, 0)
+    created, found = fingerprint(conn, checkpoint.file, offset)
+    return bool(created) and checkpoint.created in (0, created) and found == crc
 
 
 def _namesakes(one: BinlogPosition, other: BinlogPosition) -> bool:

@@ -1,6 +1,7 @@
 """A thread that does one step again and again, and outlasts its failures."""
 
 import logging
+import math
 import random
 import threading
 import time
@@ -14,6 +15,9 @@ FIRST_PAUSE, LONGEST_PAUSE = 1.0, 30.0
 
 class Worker:
     """Runs `step` when woken, at most once in `pace` seconds and at least once in `period`."""
+
+    # How often `has_work` is asked while nothing wakes it.
+    poll_seconds = math.inf
 
     def __init__(
         self,
@@ -53,10 +57,23 @@ class Worker:
     def join(self, deadline: float) -> None:
         self._thread.join(max(0.0, deadline - time.monotonic()))
 
+    def has_work(self) -> bool:
+        return False
+
+    def close(self) -> None:
+        """Let go of what was kept between runs."""
+
+    def _await_work(self) -> None:
+        due = time.monotonic() + self._wait
+        while (left := due - time.monotonic()) > 0:
+            if self._woken.is_set() or self.has_work():
+                return
+            self._woken.wait(min(left, self.poll_seconds))
+
     def _loop(self) -> None:
         pause = 0.0
         while True:
-            self._woken.wait(self._wait)
+            self._await_work()
             self._woken.clear()
             self._wait = self._period
             if self._stopping.is_set():
@@ -71,6 +88,7 @@ class Worker:
                 self.wake()
         if self._finishing:
             self._run()
+        self.close()
 
     def _run(self) -> bool:
         """Do the step, and tell whether it came to its end."""

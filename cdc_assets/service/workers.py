@@ -3,20 +3,20 @@
 import threading
 import time
 from collections.abc import Callable, Iterable
-from contextlib import closing, suppress
 from functools import partial
 
 from cdc_assets.catalog import register
 from cdc_assets.catalog.iceberg import publish_tables
-from cdc_assets.errors import CdcError, Fault
+from cdc_assets.errors import Fault
 from cdc_assets.lake import Lake, snapshots
+from cdc_assets.lake.source_log import SourceLog
 from cdc_assets.model.reports import CaptureReport, faults_of
 from cdc_assets.model.stream import Table
 from cdc_assets.service import chores
 from cdc_assets.service.budget import WriteBudget
+from cdc_assets.service.capturing import CaptureWorker
 from cdc_assets.service.worker import Worker
 from cdc_assets.sources import source_of
-from cdc_assets.steps.capture import capture
 from cdc_assets.steps.derive import update
 from cdc_assets.steps.merge import merge
 from cdc_assets.steps.open import open_lake
@@ -44,13 +44,19 @@ class LiveTables:
         on_capture: Callable[[CaptureReport], None],
     ) -> None:
         self._config, self._store, self._source = lake.config, lake.store, source
-        self._on_capture = on_capture
         self.pace = every or (LOCAL_PACE if lake.store.folder else REMOTE_PACE)
         self._stopping, self._budget = threading.Event(), WriteBudget()
         self._tables: dict[str, list[Table]] = {}
         # The captures set the pace, and the steps after them follow at once.
         self.captures = {
-            name: self._worker(f"capture of {name}", partial(self._capture, name), self.pace)
+            name: CaptureWorker(
+                source_of(lake.config, name),
+                self._fresh_lake,
+                self._committed,
+                on_capture,
+                pace=self.pace,
+                period=IDLE_SECONDS,
+            )
             for name in ([source] if source else lake.config.sources)
         }
         self._merge = self._worker("merge", self._merged)
@@ -66,8 +72,6 @@ class LiveTables:
     def start(self) -> None:
         for each in self.all:
             each.start()
-        for name in self.captures:
-            threading.Thread(target=self._watch, args=[name], daemon=True).start()
 
     def stop(self, *, finish: bool) -> None:
         """End every step. With `finish`, what the sources have now first goes all the way."""
@@ -86,37 +90,17 @@ class LiveTables:
     def _worker(
         self, name: str, step: Callable[[Lake], Iterable[Fault]], pace: float = 0
     ) -> Worker:
-        def on_fresh_lake() -> Iterable[Fault]:
-            return step(open_lake(self._config, store=self._store))
+        return Worker(name, lambda: step(self._fresh_lake()), pace=pace, period=IDLE_SECONDS)
 
-        return Worker(name, on_fresh_lake, pace=pace, period=IDLE_SECONDS)
+    def _fresh_lake(self) -> Lake:
+        return open_lake(self._config, store=self._store)
 
-    def _watch(self, name: str) -> None:
-        """Wake a source's capture whenever its log moves."""
-        source, worker = source_of(self._config, name), self.captures[name]
-        while not self._stopping.is_set():
-            # The capture meets the same fault, and reports it.
-            with suppress(CdcError, OSError):
-                log = Lake(self._config, self._store).source(name)
-                with closing(source.watch(log, IDLE_SECONDS)) as moves:
-                    for moved in moves:
-                        if moved:
-                            worker.wake()
-                        if self._stopping.wait(source.watch_seconds):
-                            return
-                continue
-            worker.wake()
-            self._stopping.wait(max(1.0, self.pace))
-
-    def _capture(self, name: str, lake: Lake) -> list[Fault]:
-        report = capture(lake, name)
-        self._on_capture(report)
-        # Another process may have committed too, so this compares with the last run's tables.
-        before, after = self._tables.get(name, []), lake.tables(name, retired=True)
-        self._tables[name] = after
+    def _committed(self, log: SourceLog) -> None:
+        # Another process may have committed too, so this compares with the last commit's tables.
+        before, after = self._tables.get(log.id, []), log.tables()
+        self._tables[log.id] = after
         if before != after:
             self._on_change(before, after)
-        return report.faults
 
     def _on_change(self, before: list[Table], after: list[Table]) -> None:
         for each in self._consumers:

@@ -1,8 +1,7 @@
 """All that the steps, `status`, `doctor` and the Dagster layer know of a source."""
 
-import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -36,8 +35,8 @@ class Source(ABC):
     description: str
     has_dead_letters = False
     has_binlog_positions = False
-    # The pause between two answers of `watch`.
-    watch_seconds = 0.5
+    # The pause between two calls of `has_moved`.
+    poll_seconds = 0.5
 
     def __init__(self, name: str, server: MySQLSource | None) -> None:
         self.name = name
@@ -70,14 +69,15 @@ class Source(ABC):
     ) -> list[Verdict]:
         """Compare tables with MySQL, and with `repair` put right what needs no resnapshot."""
 
-    def watch(self, log: SourceLog | None, seconds: float) -> Generator[bool]:
-        """Tell, each time that it is asked for so long, whether there may be more to read."""
-        until = time.monotonic() + seconds
-        yield log is None
-        while log and time.monotonic() < until:
-            if moved := bool(self.news(log)[0]):
-                log.log.refresh()
-            yield moved
+    def stay_connected(self) -> None:  # noqa: B027
+        """Keep the connections of one capture for the next. Only one thread may use the source."""
+
+    def has_moved(self, log: SourceLog) -> bool:
+        """Tell cheaply whether there may be more to read than the last capture found."""
+        return bool(self.news(log)[0])
+
+    def disconnect(self) -> None:  # noqa: B027
+        """Close the connections that were kept. The next capture opens new ones."""
 
     def describe(self, lake: Lake) -> None:
         """Give a new lake the definitions of the tables, if that needs no rows to be read."""

@@ -97,7 +97,7 @@ class Follower:
     def logged(self, sql):
         start = current_position(self.conn)
         self.execute(sql)
-        events = BinlogReader(self.source, lambda _: None).read(start, current_position(self.conn))
+        events = BinlogReader(lambda _: None).read(self.conn, start, current_position(self.conn))
         return [event for event in events if isinstance(event, Statement)]
 
     def follow(self, sql):

@@ -32,14 +32,19 @@ class Chunk(NamedTuple):
     events: Records
 
 
-def read_chunks(conn: Connection) -> Iterator[Chunk]:
-    """Read the events of a dump that has been asked for, up to the end of the log."""
+def read_chunks(conn: Connection, *, waiting: bool = False) -> Iterator[Chunk]:
+    """Read the events of a dump that has been asked for, up to the end of the log.
+
+    A dump that is `waiting` there gives an empty chunk whenever nothing more has come.
+    """
     state = np.zeros(1, framing.FRAMING)[0]
     state["sequence"] = 1
     rest, limit = np.empty(0, np.uint8), conn.source.max_row_size
     while True:
+        while waiting and not conn.readable():
+            yield Chunk(rest, np.empty(0, EVENT))
         buffer = _with_room(rest)
-        filled, broken = _fill(conn, buffer.data, len(rest))
+        filled, broken = _fill(conn, buffer.data, len(rest), waiting)
         buffer = buffer[:filled]
         events = np.empty(filled // HEADER, EVENT)
         status = framing.frame(state, buffer, events, framing.CRC_TABLES)
@@ -84,13 +89,17 @@ def _with_room(rest: Bytes, after: int = 0) -> Bytes:
     return buffer
 
 
-def _fill(conn: Connection, buffer: memoryview, filled: int) -> tuple[int, CdcError | None]:
+def _fill(
+    conn: Connection, buffer: memoryview, filled: int, waiting: bool
+) -> tuple[int, CdcError | None]:
     """Read until the buffer is full, ends in what may be the last packet, or is overdue."""
     due = monotonic() + CHUNK_SECONDS
     try:
         while filled < len(buffer) and monotonic() < due:
             filled += conn.read_into(buffer[filled:])
             if filled >= 9 and buffer[filled - 5] == 0xFE and buffer[filled - 9] == 5:
+                break
+            if waiting and not conn.readable():
                 break
     except SourceUnavailable as error:
         # What has come may end in an error packet, which says more.

@@ -2,17 +2,18 @@
 
 from collections import Counter
 from collections.abc import Generator, Iterator
+from contextlib import suppress
 
 from msgspec.structs import replace
 
-from cdc_assets.config.mysql import MySQLSource
 from cdc_assets.errors import CdcError, SourceUnavailable
 from cdc_assets.model.gtid import GtidSet
 from cdc_assets.model.position import BinlogPosition
 from cdc_assets.mysql.binlog.blocks import DefinitionOf
 from cdc_assets.mysql.binlog.chunks import DamagedLog
+from cdc_assets.mysql.binlog.tail import BinlogTail
 from cdc_assets.mysql.binlog.walk import Item, RolledBackRanges, TransactionAssembler
-from cdc_assets.mysql.connection import Connection, ServerError, connect
+from cdc_assets.mysql.connection import Connection, ServerError
 from cdc_assets.mysql.dump import CANNOT_SEND_LOG
 from cdc_assets.mysql.events import Boundary, Rewind
 from cdc_assets.mysql.server import (
@@ -32,32 +33,57 @@ class BinlogReader:
     It is asked again after each `Statement` and `Undecodable`.
     """
 
-    def __init__(self, source: MySQLSource, definition_of: DefinitionOf) -> None:
-        self._source = source
+    def __init__(self, definition_of: DefinitionOf, tail: BinlogTail | None = None) -> None:
         self._definition_of = definition_of
+        self._tail = tail
         self._undone: RolledBackRanges = {}
         self._faults: Counter[str] = Counter()
 
-    def read(self, start: BinlogPosition, until: BinlogPosition) -> Generator[Item]:
+    def read(
+        self,
+        conn: Connection,
+        start: BinlogPosition,
+        until: BinlogPosition,
+        *,
+        proven: bool = False,
+    ) -> Generator[Item]:
         """Yield what was committed after `start`, ending with a `Boundary` that covers `until`.
 
-        After `Rewind`, call this again from an earlier boundary, on the same reader.
+        After `Rewind`, call this again from an earlier boundary, on the same reader. `proven` is
+        as for `check_position`.
         """
-        with connect(self._source) as conn:
-            by_offset = check_position(conn, start)
-            identity = server_identity(conn)
-            if until.server != identity:
-                wait_until_visible(conn, replace(until, file="", offset=0))
-                until = log_end(conn)
-            if by_offset:
-                start = replace(start, server=identity)
-            else:
-                wait_until_visible(conn, until)
-                start = BinlogPosition("", 0, start.gtids)
-            if by_offset and start.covers(until):
-                yield Boundary(_arrived(start, start, until))
-            else:
-                yield from self._walk(conn, start, until)
+        by_offset = check_position(conn, start, proven=proven)
+        identity = server_identity(conn)
+        if until.server != identity:
+            wait_until_visible(conn, replace(until, file="", offset=0))
+            until = log_end(conn)
+        if by_offset:
+            start = replace(start, server=identity)
+        else:
+            wait_until_visible(conn, until)
+            start = BinlogPosition("", 0, start.gtids)
+        if by_offset and start.covers(until):
+            yield Boundary(_arrived(start, start, until))
+        elif self._tail and self._tail.reaches(start, until):
+            yield from self._read_tail(self._tail, conn, start, until)
+        else:
+            if self._tail:
+                self._tail.close()
+            yield from self._walk(conn, start, until)
+
+    def _read_tail(
+        self, tail: BinlogTail, conn: Connection, start: BinlogPosition, until: BinlogPosition
+    ) -> Iterator[Item]:
+        walk = TransactionAssembler(conn, self._definition_of, self._undone, start)
+        with suppress(CdcError):
+            tail.open(conn, start)
+            yield from walk.along(tail, until)
+        if not (walk.reached and tail.is_at(walk.position())):
+            # A new dump, after a new check of the checkpoint, tells what is wrong.
+            tail.close()
+            self._tail = None
+            raise Rewind
+        yield Boundary(_arrived(walk.position(), start, until))
 
     def _walk(
         self, conn: Connection, start: BinlogPosition, until: BinlogPosition

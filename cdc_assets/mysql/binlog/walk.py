@@ -21,6 +21,7 @@ from cdc_assets.mysql.binlog.kernels.layout import HEADER, Records
 from cdc_assets.mysql.binlog.oversize import LONG_STATEMENT
 from cdc_assets.mysql.binlog.query import Query
 from cdc_assets.mysql.binlog.scanner import EventBuffer, Scanner
+from cdc_assets.mysql.binlog.tail import BinlogTail
 from cdc_assets.mysql.connection import Connection
 from cdc_assets.mysql.dump import FIRST_OFFSET, MAX_OFFSET, dump_after_gtids, dump_from_offset
 from cdc_assets.mysql.events import Boundary, Rewind, Statement, Undecodable
@@ -91,6 +92,13 @@ class TransactionAssembler:
                 dump_after_gtids(dump, self._start.gtids or "")
             with closing(read_ahead(read_chunks(dump), dump.interrupt)) as chunks:
                 yield from self.over(chunks, until)
+
+    def along(self, tail: BinlogTail, until: BinlogPosition) -> Iterator[Item]:
+        """Read on in an open dump, to a position in the same file."""
+        self._state["stop"] = until.offset
+        yield from self.over(tail.chunks(), until)
+        if self.reached:
+            tail.pause(self.position(), int(self._state["at"]))
 
     def over(self, chunks: Iterable[Chunk], until: BinlogPosition) -> Iterator[Item]:
         scanner, state = self._scanner, self._state

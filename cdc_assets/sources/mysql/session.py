@@ -24,8 +24,6 @@ from cdc_assets.mysql.server import (
     BinlogPurged,
     UnrelatedServer,
     check_position,
-    check_server,
-    connect_at,
     current_position,
     functions_may_replace,
     log_end,
@@ -36,6 +34,7 @@ from cdc_assets.mysql.side_effects import SideEffects
 from cdc_assets.sources.base import FirstGtids, Source
 from cdc_assets.sources.loop import CaptureLoop, Restart
 from cdc_assets.sources.mysql import discovery, handover, unlogged
+from cdc_assets.sources.mysql.link import ServerLink
 from cdc_assets.sources.mysql.state import BEGAN, selection
 from cdc_assets.sources.mysql.tables import BinlogTables
 from cdc_assets.storage.retry import retry
@@ -54,25 +53,35 @@ class BinlogCapture:
     """The capture loop's reader of a binlog. It is a context manager."""
 
     def __init__(
-        self, lake: Lake, source: Source, settings: MySQLSource, first_gtids: FirstGtids
+        self,
+        lake: Lake,
+        source: Source,
+        settings: MySQLSource,
+        first_gtids: FirstGtids,
+        link: ServerLink | None = None,
     ) -> None:
+        """A `link` that is given stays open afterwards, unless something has failed."""
+        self._link, self._keeps_link = link or ServerLink(settings), link is not None
+        self._link.close_if_old()
         self.lake, self.settings, self._first_gtids = lake, settings, first_gtids
         known = lake.source(source.name)
-        self.conn = connect_at(settings, known.position(BinlogPosition) if known else None)
+        self.conn = self._link.connect(known.position(BinlogPosition) if known else None)
         try:
-            check_server(self.conn)
+            self._link.check_once()
             if folds := folds_names(self.conn):
                 self.settings = settings.folded()
             self.log = source.register(lake, self._was_here)
             if folds:
                 lake.note_folded_names(self.log.id)
         except BaseException:
-            self.conn.close()
+            self._link.close()
             raise
         tables_of = partial(BinlogTables, settings=self.settings)
         self.loop = CaptureLoop(lake, self.log, source.name, tables_of)
         self.position: BinlogPosition
         self._reader: BinlogReader | None = None
+        # The position whose last event a dump has shown during this pass.
+        self._proven: BinlogPosition | None = None
         # The tables whose rows the reader has passed over since its last event.
         self._skipped: set[TableName] = set()
         # The engines of those tables, since the last DDL.
@@ -86,8 +95,9 @@ class BinlogCapture:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.conn.close()
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        if error or not self._keeps_link:
+            self._link.close()
 
     def with_retries(self, work: Callable[[], T]) -> T:
         """Do `work`, and again after a lost commit or on a new connection."""
@@ -95,11 +105,10 @@ class BinlogCapture:
         def connected() -> T:
             try:
                 # A read that is given up half way closes its session.
-                if not self.conn.open:
-                    self.conn = connect_at(self.settings, self.log.position(BinlogPosition))
+                self.conn = self._link.connect(self.log.position(BinlogPosition))
                 return work()
             except SourceUnavailable:
-                self.conn.close()
+                self._link.close()
                 raise
 
         return retry(connected, outage_pauses=_PAUSES, progress=lambda: self.loop.commits)
@@ -110,7 +119,7 @@ class BinlogCapture:
 
     def read(self, tables: BinlogTables) -> Generator[None]:
         purged, self._purged, self._loss = self._purged, None, None
-        tables.grants = select_grants(self.conn)
+        self._proven, tables.grants = None, select_grants(self.conn)
         try:
             if purged:
                 self._start_over(tables, purged)
@@ -131,6 +140,7 @@ class BinlogCapture:
         unlogged.settle_assumptions(tables, self.conn, self.position)
 
     def committed(self) -> None:
+        self._link.reached = self.position.file, self.position.offset
         if self._loss:
             (error, behind), self._loss = self._loss, None
             if behind:
@@ -164,7 +174,9 @@ class BinlogCapture:
         stored = self.log.position(BinlogPosition)
         if stored:
             self.position = stored
-            check_position(self.conn, stored)
+            tail = self._link.tail
+            if check_position(self.conn, stored, proven=bool(tail and tail.is_at(stored))):
+                self._proven = stored
         if tables.state.selection != selection(self.settings):
             discovery.reselect(tables, self.conn)
         elif tables.state.grants is None:
@@ -217,10 +229,11 @@ class BinlogCapture:
     def _apply(self, tables: BinlogTables, until: BinlogPosition, clock: int) -> Iterator[None]:
         from cdc_assets.mysql.binlog import BinlogReader
 
-        self._reader = self._reader or BinlogReader(self.settings, self._definition_of)
+        self._reader = self._reader or BinlogReader(self._definition_of, self._link.tail)
         self._skipped.clear()
         catalog = SideEffects(self.conn)
-        with closing(self._reader.read(self.position, until)) as events:
+        proven = self.position == self._proven
+        with closing(self._reader.read(self.conn, self.position, until, proven=proven)) as events:
             for event in events:
                 while self._skipped:
                     name = self._skipped.pop()

@@ -1,8 +1,5 @@
 """A server's binlog as a `Source`."""
 
-import time
-from collections.abc import Generator
-
 from cdc_assets.config import Config
 from cdc_assets.config.mysql import MySQLSource
 from cdc_assets.lake import Lake
@@ -14,11 +11,12 @@ from cdc_assets.model.reports import CaptureReport, Findings, Verdict, VerifyRep
 from cdc_assets.model.status import LostChanges, SourceStatus
 from cdc_assets.model.stream import Table
 from cdc_assets.mysql.replica import replica_status
-from cdc_assets.mysql.requirements import log_status, retention
+from cdc_assets.mysql.requirements import retention
 from cdc_assets.mysql.server import check_position, connect_at, log_end, log_files, server_clock
 from cdc_assets.sources.base import FirstGtids, Source
 from cdc_assets.sources.mysql import unlogged
 from cdc_assets.sources.mysql.discovery import hidden_faults
+from cdc_assets.sources.mysql.link import ServerLink
 from cdc_assets.sources.mysql.session import BinlogCapture
 from cdc_assets.sources.mysql.state import BEGAN, load_state, selection
 from cdc_assets.sources.mysql.tables import BinlogTables
@@ -27,15 +25,16 @@ from cdc_assets.sources.mysql.tables import BinlogTables
 class BinlogSource(Source):
     system, log_name = "mysql", "binlog"
     has_binlog_positions = True
-    watch_seconds = 0.05
+    poll_seconds = 0.05
 
     def __init__(self, name: str, settings: MySQLSource) -> None:
         super().__init__(name, settings)
         self.settings = settings
         self.description = f"The binlog of {settings.addresses[0]}"
+        self._link: ServerLink | None = None
 
     def capture(self, lake: Lake, first_gtids: FirstGtids) -> CaptureReport:
-        with BinlogCapture(lake, self, self.settings, first_gtids) as session:
+        with BinlogCapture(lake, self, self.settings, first_gtids, self._link) as session:
             session.catch_up()
             if any(table.repairs and not table.snapshot_request for table in session.log.tables()):
                 from cdc_assets.sources.mysql.repair.rounds import repair_requested
@@ -66,15 +65,17 @@ class BinlogSource(Source):
                 return f"{table.name} has yet to be described", clock
         return None, clock
 
-    def watch(self, log: SourceLog | None, seconds: float) -> Generator[bool]:
-        position = log.position(BinlogPosition) if log else None
-        last = (position.file, position.offset) if position else None
-        until = time.monotonic() + seconds
-        with connect_at(self.settings, position) as conn:
-            while time.monotonic() < until:
-                end = next((row[:2] for row in log_status(conn)), None)
-                yield end != last
-                last = end
+    def stay_connected(self) -> None:
+        from cdc_assets.mysql.binlog.tail import BinlogTail
+
+        self._link = ServerLink(self.settings, BinlogTail())
+
+    def has_moved(self, log: SourceLog) -> bool:
+        return self._link is None or self._link.has_moved()
+
+    def disconnect(self) -> None:
+        if self._link:
+            self._link.close()
 
     def ask_status(self, log: SourceLog, found: SourceStatus) -> None:
         position = log.position(BinlogPosition)

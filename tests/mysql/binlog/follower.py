@@ -18,8 +18,8 @@ from cdc_assets.mysql.server import current_position, log_end
 class Follower:
     """Follows a new database that has the table `t`, and any others that are made before use."""
 
-    def __init__(self, server, **settings):
-        self.server = server
+    def __init__(self, server, tail=None, **settings):
+        self.server, self.tail = server, tail
         self.database = f"binlog_{secrets.token_hex(4)}"
         self.source = MySQLSource(**{"url": server.url, **settings})
         server.sql(f"CREATE DATABASE {self.database} CHARACTER SET utf8mb4")
@@ -54,13 +54,15 @@ class Follower:
     def read(self):
         """Read to the end, as one run of capture. Gives all that was yielded for good."""
         with connect(self.source) as conn:
-            until = log_end(conn)
-        reader = BinlogReader(self.source, self.definition_of)
+            return self._read(conn, log_end(conn))
+
+    def _read(self, conn, until):
+        reader = BinlogReader(self.definition_of, self.tail)
         self.items = []
         while True:
             pending = []
             try:
-                for item in reader.read(self.position, until):
+                for item in reader.read(conn, self.position, until):
                     pending.append(item)
                     if isinstance(item, Boundary):
                         self._commit(pending)

@@ -92,8 +92,8 @@ def test_reading_stops_at_the_position_asked_for(log):
     log.sql(log.insert([1]))
     with connect(log.source) as conn:
         until = log_end(conn)
-    log.sql(log.insert([2]))
-    items = list(BinlogReader(log.source, log.definition_of).read(log.position, until))
+        log.sql(log.insert([2]))
+        items = list(BinlogReader(log.definition_of, log.tail).read(conn, log.position, until))
     assert [row[0] for _, _, row, *_ in images(items)] == [1]
     assert str(items[-1].position) == str(until)
 

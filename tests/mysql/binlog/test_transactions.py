@@ -4,14 +4,17 @@ import pytest
 
 from cdc_assets.model.rows import Block
 from cdc_assets.mysql.binlog import chunks, walk
+from cdc_assets.mysql.binlog.tail import BinlogTail
 from cdc_assets.mysql.events import Statement
 from tests.mysql.binlog.follower import Follower, images
 
 
-@pytest.fixture(params=["held", "too large to hold"])
+@pytest.fixture(params=["held", "too large to hold", "from an open dump"])
 def log(request, any_mysql, monkeypatch):
-    follower = Follower(any_mysql)
-    follower.large = request.param != "held"
+    tail = BinlogTail()
+    request.addfinalizer(tail.close)
+    follower = Follower(any_mysql, tail if request.param == "from an open dump" else None)
+    follower.large = request.param == "too large to hold"
     if follower.large:
         monkeypatch.setattr(chunks, "CHUNK_BYTES", 1000)
         monkeypatch.setattr(walk, "MAX_HELD_BYTES", 2000)
