@@ -269,3 +269,16 @@ def test_erase_masks_and_forget_leave_nothing_in_any_snapshot(pipeline, clock, s
     assert files_holding(lake, "forgotten") == []
     assert not list((lake / "iceberg").glob("*/t2"))
     assert_iceberg_equal(pipeline.lake())
+
+
+def test_older_snapshots_are_thinned_out_and_keep_their_files(pipeline, counter, monkeypatch):
+    monkeypatch.setattr(tables, "MOST_THINNED", 5)
+    monkeypatch.setattr(tables, "_NEVER_THINNED", 2)
+    opened = []
+    for _ in range(8):
+        counter()
+        pipeline.sync()
+        opened.append(open_table(pipeline.lake(), f"{pipeline.database}.t"))
+    sums = history(pipeline)
+    assert (len(sums), sums[0], sums[-2:]) == (5, 0, [7, 8])
+    assert [sum(each.scan().to_arrow()["v"].to_pylist()) for each in opened] == [*range(1, 9)]
