@@ -1,121 +1,310 @@
-"""`sync --follow` under a steady load: freshness, CPU, memory and the growth of the lake."""
+"""`sync --follow` under sysbench's steady load: freshness, CPU, memory and the growth of the lake.
 
-import os
+Marker rows are inserted among sysbench's transactions. Freshness runs from a marker's commit in
+MySQL to the commit, or the message, that first shows it.
+"""
+
+import itertools
+import json
 import random
+import re
 import subprocess
 import sys
 import time
+from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from threading import Event
 
 import numpy as np
 import psutil
 
 import cdc_assets
-from benchmarks.harness import Result, Timing, benchmark
-from cdc_assets.lake import Lake
+from benchmarks import sysbench
+from benchmarks.harness import HEADINGS, benchmark
+from benchmarks.peers import flink, java
+from cdc_assets.storage.stores import open_store
+from tests.servers.proxy import Proxy
 
-TABLES, ROWS, RATE, SECONDS = 4, 500_000, 200, 120
-_DIGITS = "CONCAT_WS('-', {})".format
-_GROUP = "LPAD(FLOOR(RAND() * 1e11), 11, '0')"
-_C, _PAD = _DIGITS(", ".join([_GROUP] * 10)), _DIGITS(", ".join([_GROUP] * 5))
+RATE, SECONDS, WARM_SECONDS, IDLE_SECONDS = 200, 40, 10, 30
+_MARKERS_A_SECOND = 10
+_CALL_SECONDS = 0.03
 
 
-def _load(server, rows):
-    """Make tables like sysbench's, each with a procedure for oltp_write_only's transaction."""
-    server.sql("CREATE DATABASE sbtest")
-    for table in range(TABLES):
-        name, some_id = f"sbtest.t{table}", f"1 + FLOOR(RAND() * {rows})"
-        server.sql(
-            f"""CREATE TABLE {name} (id INT PRIMARY KEY, k INT, c CHAR(120), pad CHAR(60), KEY (k));
-            SET cte_max_recursion_depth = {rows};
-            INSERT INTO {name} WITH RECURSIVE n (i) AS
-              (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {rows})
-              SELECT i, {some_id}, {_C}, {_PAD} FROM n;
-            CREATE PROCEDURE sbtest.write{table}() BEGIN
-              SET @a = {some_id}, @b = {some_id}, @c = {some_id};
-              START TRANSACTION;
-              UPDATE {name} SET k = k + 1 WHERE id = @a;
-              UPDATE {name} SET c = {_C} WHERE id = @b;
-              DELETE FROM {name} WHERE id = @c;
-              INSERT INTO {name} VALUES (@c, {some_id}, {_C}, {_PAD});
-              COMMIT;
-            END"""
+@dataclass(frozen=True)
+class Followed:
+    median: float
+    p99: float
+    cores: float
+    peak_bytes: int
+    # Bytes a second, where the lake is on the disk.
+    growth: float | None
+
+    def __str__(self):
+        text = f"median {self.median:.2f} s, p99 {self.p99:.2f} s, {self.cores:.2f} cores"
+        text += f", {self.peak_bytes / 1e6:,.0f} MB"
+        return text if self.growth is None else f"{text}, growing by {self.growth / 1e6:.2f} MB/s"
+
+
+@dataclass(frozen=True)
+class Row:
+    work: str
+    peer: str
+    targets: dict[str, bool]
+
+    def cells(self):
+        met = ", ".join(f"{name} {'met' if ok else 'MISSED'}" for name, ok in self.targets.items())
+        return tuple(
+            ({"Work": self.work, "Peer": self.peer, "Target": met}).get(h, "") for h in HEADINGS
         )
 
 
-def _write(server, seconds):
-    draw, began = random.Random(1), time.monotonic()
-    with server.connect() as connection, connection.cursor() as cursor:
-        for done in range(RATE * seconds):
-            time.sleep(max(0, began + done / RATE - time.monotonic()))
-            cursor.execute(f"CALL sbtest.write{draw.randrange(TABLES)}()")
+class Load:
+    """sysbench on a server, with markers among its transactions."""
+
+    def __init__(self, bench, server):
+        self.server, self.rows = server, bench.scaled(sysbench.ROWS)
+        self._seconds = max(10, bench.scaled(SECONDS))
+        self._ids, self._draw = itertools.count(self.rows + 1), random.Random(1)
+        sysbench.load(server, self.rows)
+
+    def run(self, seconds):
+        """Write for so long, and list by table each marker's id and the time of its commit."""
+        options = (f"--rate={RATE}", f"--time={seconds}", "run")
+        command, markers = sysbench.command(self.server, self.rows, *options), defaultdict(list)
+        with (
+            subprocess.Popen(command, stdout=subprocess.DEVNULL) as writer,
+            self.server.connect(database="sbtest") as session,
+        ):
+            while writer.poll() is None:
+                table, id = self._draw.choice(sysbench.TABLES), next(self._ids)
+                session.query(f"INSERT INTO {table} VALUES ({id}, 0, 'marker-{id}', '')")
+                markers[table].append((id, time.time()))
+                time.sleep(self._draw.expovariate(_MARKERS_A_SECOND))
+        assert not writer.returncode
+        return markers
+
+    def measure(self, pid, visible, folder=None):
+        """Measure a process after a warm-up. `visible` gives the times of a table's markers."""
+        process = psutil.Process(pid)
+        for table, warming in self.run(WARM_SECONDS).items():
+            visible(table, [id for id, _ in warming])
+        size, used, began = _size(folder), _cpu(process), time.time()
+        markers = self.run(self._seconds)
+        seconds = time.time() - began
+        cores = (_cpu(process) - used) / seconds
+        growth = (_size(folder) - size) / seconds if folder else None
+        waits = [
+            shown - at
+            for table, own in markers.items()
+            for shown, (_, at) in zip(visible(table, [id for id, _ in own]), own, strict=True)
+        ]
+        return Followed(*np.percentile(waits, [50, 99]), cores, _peak(pid), growth)
+
+    def marker_ids(self, table):
+        query = f"SELECT id FROM sbtest.{table} WHERE id > {self.rows} ORDER BY id"
+        return [id for (id,) in self.server.sql(query)]
+
+
+def _cpu(process):
+    """Count the process with its children, also those that have ended."""
+    return sum(sum(each.cpu_times()[:4]) for each in (process, *process.children()))
+
+
+def _peak(pid):
+    with open(f"/proc/{pid}/status") as status:
+        return int(re.search(r"VmHWM:\s*(\d+)", status.read())[1]) * 1024
 
 
 def _size(folder):
+    if folder is None:
+        return 0
     return int(subprocess.run(["du", "-sb", folder], capture_output=True).stdout.split()[0])
 
 
-class _Published:
-    """When each version of an Iceberg table appeared, with the last change that it holds."""
+@contextmanager
+def _watching(look):
+    """Call `look` in a thread until the block ends. It gives when each marker id was first seen."""
+    seen, done = {}, Event()
 
-    def __init__(self, folder, database, last_seq):
-        self._hint = folder / "lake/iceberg" / database / "t0/metadata/version-hint.text"
-        self._version, self._last_seq = self._hint.read_text(), last_seq
-        self.times, self.seqs = [], []
+    def watch():
+        while not done.is_set():
+            for id in look():
+                seen.setdefault(id, time.time())
 
-    def look(self):
-        if (version := self._hint.read_text()) != self._version:
-            self._version = version
-            self.times.append(time.time())
-            self.seqs.append(self._last_seq())
+    def visible(_table, ids):
+        deadline = time.monotonic() + 120
+        while not seen.keys() >= set(ids):
+            assert time.monotonic() < deadline and not watcher.done(), (
+                watcher.done() and watcher.result()
+            )
+            time.sleep(0.1)
+        return [seen[id] for id in ids]
 
-    def waits(self, seqs, times):
-        return np.array(self.times)[np.searchsorted(self.seqs, seqs)] - times
+    with ThreadPoolExecutor(1) as pool:
+        watcher = pool.submit(watch)
+        try:
+            yield visible
+        finally:
+            done.set()
 
 
-@benchmark("follow")
-def follow(bench):
-    seconds = bench.scaled(SECONDS)
-    with bench.folder() as folder, bench.mysql(folder / "mysql") as server:
-        _load(server, bench.scaled(ROWS))
-        bench.configure(folder, server.url, {"include": "sbtest.*"})
+def _in_iceberg(load, store):
+    """Watch the Iceberg tables. sysbench keeps the number of rows, so the rest are markers."""
+    versions = {}
+
+    def look():
+        time.sleep(0.01 if store.folder else 0.05)
+        for table in sysbench.TABLES:
+            folder = f"iceberg/sbtest/{table}/metadata"
+            version = int(store.read(f"{folder}/version-hint.text"))
+            if version != versions.get(table):
+                versions[table] = version
+                metadata = json.loads(store.read(f"{folder}/v{version}.metadata.json"))
+                totals = metadata["snapshots"][-1]["summary"]
+                count = int(totals["total-records"]) - int(totals["total-position-deletes"])
+                yield from ((table, nth) for nth in range(count - load.rows))
+
+    @contextmanager
+    def watching():
+        with _watching(look) as visible:
+
+            def by_id(table, ids):
+                places = {id: nth for nth, id in enumerate(load.marker_ids(table))}
+                return visible(table, [(table, places[id]) for id in ids])
+
+            yield by_id
+
+    return watching()
+
+
+@contextmanager
+def _in_topic(broker, topic):
+    import confluent_kafka
+
+    settings = {"bootstrap.servers": broker.address, "group.id": topic, "fetch.wait.max.ms": 10}
+    with closing(confluent_kafka.Consumer(settings)) as consumer:
+        consumer.assign([confluent_kafka.TopicPartition(topic, 0, 0)])
+
+        def look():
+            values = (each.value() or b"" for each in consumer.consume(1000, 0.005))
+            return [int(id) for value in values for id in re.findall(rb'"marker-(\d+)"', value)]
+
+        with _watching(look) as visible:
+            yield visible
+
+
+@contextmanager
+def _process(command, folder):
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+def _service(folder, *options):
+    quiet = ["sh", "-c", 'exec "$@" 2>service.log', "sh"]
+    return _process(
+        [*quiet, sys.executable, "-m", "cdc_assets.cli", "sync", "--follow", *options], folder
+    )
+
+
+@contextmanager
+def _lake(bench, load, **sections):
+    """Load a new lake, which must equal MySQL when the block ends."""
+    with bench.folder() as folder:
+        bench.configure(folder, load.server.url, {"include": "sbtest.*"}, **sections)
         bench.cdc(folder, "sync")
         config = cdc_assets.load_config(folder / "cdc.yaml")
-        lake = Lake(config)
-        [table] = lake.tables(only=["sbtest.t0"])
-        current = _Published(folder, "sbtest", lambda: lake.current(table).seq)
-        command = [sys.executable, "-m", "cdc_assets.cli", "sync", "--follow"]
-        with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as service:
-            process = psutil.Process(service.pid)
-
-            def cpu():
-                return sum(process.cpu_times()[:2])
-
-            _write(server, 3)
-            time.sleep(5)
-            size, used, began = _size(folder / "lake"), cpu(), time.time()
-            with ThreadPoolExecutor(1) as pool:
-                writing = pool.submit(_write, server, seconds)
-                while not writing.done():
-                    current.look()
-                    time.sleep(0.01)
-            used, grown = cpu() - used, _size(folder / "lake") - size
-            time.sleep(30)
-            idle = cpu()
-            time.sleep(30)
-            idle = (cpu() - idle) / 30
-            service.terminate()
-            peak = os.wait4(service.pid, 0)[2].ru_maxrss * 1024
-        found = cdc_assets.sql(
-            "SELECT _cdc_seq AS seq, epoch(_cdc_ts) AS at FROM sbtest_changes.t0"
-            f" WHERE epoch(_cdc_ts) > {began} AND _cdc_seq <= {current.seqs[-1]}",
-            config,
-        )
+        yield folder, config
         assert not any(each.differing or each.fault for each in cdc_assets.verify(config))
-    waits = current.waits(found["seq"].to_numpy(), found["at"].to_numpy())
-    median, worst = np.percentile(waits, [50, 99])
-    work = (
-        f"commit to Iceberg table, median (p99 {worst:.2f} s), on {used / seconds:.2f} cores, "
-        f"growing by {grown / seconds / 1e6:.1f} MB/s; idle on {idle:.1%} of a core"
+
+
+def on_disk(bench, load):
+    with (
+        bench.folder() as folder,
+        flink.Flink(load.server, folder, sysbench.TABLES, checkpoint_seconds=0.25) as job,
+    ):
+        job.loaded(load.rows)
+        theirs = load.measure(job.pid, job.visible, job.warehouse)
+    with _lake(bench, load) as (folder, config):
+        store = open_store(config.lake.url, config)
+        with _service(folder) as service, _in_iceberg(load, store) as visible:
+            ours = load.measure(service.pid, visible, store.folder)
+            time.sleep(5)
+            used = _cpu(psutil.Process(service.pid))
+            time.sleep(IDLE_SECONDS)
+            idle = (_cpu(psutil.Process(service.pid)) - used) / IDLE_SECONDS
+    targets = {
+        "0.5 s and 1 s": ours.median <= 0.5 and ours.p99 <= 1,
+        "as fresh": ours.median <= theirs.median and ours.p99 <= theirs.p99,
+        "half its CPU": ours.cores <= theirs.cores / 2,
+        "a quarter of its memory": ours.peak_bytes <= theirs.peak_bytes / 4,
+        "1 MB/s": ours.growth <= 1e6,
+    }
+    yield Row(f"to Iceberg, each 250 ms: {ours}", f"Flink CDC with Paimon: {theirs}", targets)
+    yield Row(f"an idle source: {idle:.1%} of a core", "", {"1%": idle <= 0.01})
+
+
+def to_kafka(bench, load):
+    from tests.servers.kafka import Broker
+
+    with bench.folder() as home, Broker(home, jvm=("-Xmx1g", "-XX:+UseParallelGC")) as broker:
+        topic = broker.topic()
+        command = [*java.debezium("DebeziumToKafka"), str(load.server.port), broker.address, topic]
+        with _process(command, home) as peer, _in_topic(broker, topic) as visible:
+            dumps = "SELECT 1 FROM information_schema.processlist WHERE command LIKE 'Binlog%%'"
+            load.run(2)
+            while not load.server.sql(dumps):
+                assert peer.poll() is None, "Debezium has stopped"
+                time.sleep(0.2)
+            theirs = load.measure(peer.pid, visible)
+        sinks = {"out": {"type": "kafka", "url": broker.url, "topic": (topic := broker.topic())}}
+        with (
+            _lake(bench, load, sinks=sinks) as (folder, _),
+            _service(folder) as service,
+            _in_topic(broker, topic) as visible,
+        ):
+            ours = load.measure(service.pid, visible)
+    targets = {"no later": ours.median <= theirs.median}
+    yield Row(
+        f"to a Kafka sink, beside the tables: {ours}", f"embedded Debezium: {theirs}", targets
     )
-    yield Result(work, Timing(median, used, peak, ""), within=0.5)
+
+
+def to_s3(bench, load):
+    from tests.servers.object_stores import Minio
+
+    calls = Counter()
+
+    def delay(data):
+        if found := re.match(rb"(GET|PUT|HEAD|POST|DELETE) (\S*)", data):
+            calls["LIST" if b"list-type=" in found[2] else found[1].decode()] += 1
+            time.sleep(_CALL_SECONDS)
+
+    with ExitStack() as stack:
+        server = stack.enter_context(Minio(stack.enter_context(bench.folder())))
+        proxy = stack.enter_context(Proxy(int(server.endpoint.rpartition(":")[2]), delay))
+        folder, config = stack.enter_context(_lake(bench, load, lake=(lake := server.lake())))
+        lake["s3"]["endpoint_url"] = f"http://127.0.0.1:{proxy.port}"
+        bench.configure(folder, load.server.url, {"include": "sbtest.*"}, lake=lake)
+        visible = stack.enter_context(_in_iceberg(load, open_store(config.lake.url, config)))
+        service, began = stack.enter_context(_service(folder, "--every", "1s")), time.monotonic()
+        ours = load.measure(service.pid, visible)
+        rates = {kind: count / (time.monotonic() - began) for kind, count in sorted(calls.items())}
+    made = ", ".join(f"{rate:.0f} {kind}" for kind, rate in rates.items())
+    work = f"to Iceberg on S3 with 30 ms a call, each second: {ours}; a second, {made}"
+    yield Row(work, "", {"2 s": ours.median <= 2})
+
+
+def _register(name, part):
+    @benchmark(f"follow-{name}")
+    def run(bench):
+        with bench.folder() as folder, bench.mysql(folder, flink.MYSQL) as server:
+            yield from part(bench, Load(bench, server))
+
+
+for _name, _part in (("disk", on_disk), ("kafka", to_kafka), ("s3", to_s3)):
+    _register(_name, _part)

@@ -13,13 +13,13 @@ def parser():
     return _command("BinlogParser", jars, "-Xmx1g")
 
 
-def debezium():
+def debezium(program="EmbeddedDebezium"):
     jars = classpath(
         "io.debezium:debezium-embedded:3.6.1.Final",
         "io.debezium:debezium-connector-mysql:3.6.1.Final",
         "org.slf4j:slf4j-simple:2.0.17",
     )
-    return _command("EmbeddedDebezium", jars, "-Xmx1g")
+    return _command(program, jars, "-Xmx1g")
 
 
 def flink():

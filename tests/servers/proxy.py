@@ -6,8 +6,9 @@ import threading
 
 
 class Proxy:
-    def __init__(self, port):
-        self.target = port
+    def __init__(self, port, on_request=lambda data: None):
+        """`on_request` sees each piece that a client sends, and may hold it up."""
+        self.target, self._on_request = port, on_request
         self.faults = 0
         self._fault, self._offsets = None, []
         self._listener = socket.create_server(("127.0.0.1", 0))
@@ -50,6 +51,7 @@ class Proxy:
         threading.Thread(target=self._answer, args=[server, client, left], daemon=True).start()
         with contextlib.suppress(OSError):
             while data := client.recv(1 << 16):
+                self._on_request(data)
                 server.sendall(data)
         left.set()
         return _close(client, server)
