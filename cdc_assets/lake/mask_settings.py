@@ -248,12 +248,17 @@ def check_names(
         for column in wanted:
             if column.lower() in names or any(_once_had(lake, each, column) for each in matched):
                 continue
+            similar = difflib.get_close_matches(column.lower(), names, cutoff=0.75)
+            # A column that is not granted is not known either.
+            partly_granted = any(schema_of(each).definition.places for each in matched)
+            if partly_granted and column in settings.drop and not similar:
+                continue
             # A pattern may be meant for a source that has not had its turn.
             sources = {table.source for table in tables}
             ids = lake.source_ids()
             if (
                 any(pattern == str(each.name) for each in matched)
-                or difflib.get_close_matches(column.lower(), names, cutoff=0.75)
+                or similar
                 or all(ids.get(name) in sources for name in lake.config.sources)
             ):
                 raise ConfigError(

@@ -97,6 +97,8 @@ class TableDefinition(Struct, frozen=True, omit_defaults=True):
     versioned: bool = False
     # Known to have no trigger. An account without the TRIGGER grant cannot tell.
     triggerless: bool = False
+    # Each column's place in the log's rows, if the account may SELECT only these columns.
+    places: tuple[int, ...] = ()
 
     def index(self, name: str) -> int:
         return [column.name.lower() for column in self.columns].index(name.lower())

@@ -15,6 +15,7 @@ from cdc_assets.config.mysql import SYSTEM_DATABASES
 from cdc_assets.errors import CdcError
 from cdc_assets.model.definition import ColumnDefinition, TableDefinition, TableName
 from cdc_assets.model.types import BINARY, ColumnType
+from cdc_assets.mysql import column_grants
 from cdc_assets.mysql.connection import Connection, ServerError, quote, quote_table
 from cdc_assets.mysql.ddl.columns import printed_inexactly
 from cdc_assets.mysql.ddl.create import define_table, read_table
@@ -52,9 +53,9 @@ def may_select(conn: Connection, name: TableName) -> bool:
 def unreadable(conn: Connection, name: TableName) -> CdcError:
     """Make the error for a table that the account can see, and may not SELECT."""
     return CdcError(
-        f"{conn.source.user} may not SELECT all of {name}: a grant on some of its columns is not "
-        "enough.",
-        "Grant SELECT on the table, with private columns under drop, or put it under exclude.",
+        f"{conn.source.user} may not SELECT all of {name}.",
+        "Grant SELECT on the table, or list the columns that are granted under its `columns`, or "
+        "put it under exclude.",
     )
 
 
@@ -70,19 +71,21 @@ def describe(
     *,
     exact: bool = True,
     previous: Mapping[TableName, TableDefinition] | None = None,
+    partly_granted: Collection[TableName] = (),
 ) -> dict[TableName, TableDefinition]:
     """Read the definitions of those of the tables that exist.
 
     Without `exact` no row is read, and the labels and defaults that the server prints
     inexactly are left marked as not known. That is enough for `same_rows`.
-    The `previous` definitions tell which labels the server may print cut short.
+    The `previous` definitions tell which labels the server may print cut short. Those that are
+    `partly_granted` get only the columns that the account may SELECT.
     """
     if not names:
         return {}
     server = server_traits(conn)
     triggered = tables_with_triggers(conn)
     tables = {}
-    for name, sql in _create_statements(conn, names, server).items():
+    for name, sql in _create_statements(conn, names, server, partly_granted).items():
         statement = Statement(
             sql, name.database, 0, 0, time_zone="UTC", explicit_timestamp_defaults=True
         )
@@ -107,11 +110,14 @@ def describe(
                 f"{name} keeps none of the rows that the binlog has for it (its engine is "
                 "blackhole). Put the table under exclude."
             )
+        by_name = dict(zip((each.name for each in table.columns), clauses.columns, strict=True))
+        if name in partly_granted:
+            table = column_grants.restricted(conn, name, table)
         columns = []
-        for clause, column in zip(clauses.columns, table.columns, strict=True):
+        for column in table.columns:
             # Whatever fails here, as when an ALTER has come between, stays marked as not known.
             with contextlib.suppress(ServerError):
-                if exact and printed_inexactly(clause.default, column.type):
+                if exact and printed_inexactly(by_name[column.name].default, column.type):
                     column = _with_stored_default(conn, name, column)
             if exact and column.type.labels:
                 column = with_stored_labels(conn, name, column, (previous or {}).get(name))
@@ -143,7 +149,7 @@ def _identity(table: TableDefinition) -> tuple[object, ...]:
         for key in table.foreign_keys
         if key.on_delete or key.on_update
     }
-    return table.key, table.hidden_columns, table.versioned, cascades
+    return table.key, table.hidden_columns, table.versioned, table.places, cascades
 
 
 def _base_tables(conn: Connection, operator: str, databases: Collection[str]) -> set[TableName]:
@@ -156,13 +162,16 @@ def _base_tables(conn: Connection, operator: str, databases: Collection[str]) ->
 
 
 def _create_statements(
-    conn: Connection, names: Collection[TableName], server: ServerTraits
+    conn: Connection,
+    names: Collection[TableName],
+    server: ServerTraits,
+    partly_granted: Collection[TableName],
 ) -> dict[TableName, str]:
     if not server.mariadb and server.version >= 80030:
         conn.query("SET show_gipk_in_create_table_and_information_schema = ON")
     # A view is never asked for: without SHOW VIEW, that crashes some builds of 5.7.
     tables = _base_tables(conn, "IN", {name.database for name in names})
-    statements = {}
+    statements, denied = {}, []
     # A binary default is printed as it is, so the answer need not be valid text.
     with conn.unconverted():
         for name in filter(tables.__contains__, names):
@@ -171,12 +180,15 @@ def _create_statements(
             except ServerError as error:
                 if error.code in _GONE:
                     continue
-                if error.code in _DENIED:
+                if error.code not in _DENIED:
+                    raise
+                if name not in partly_granted:
                     raise unreadable(conn, name) from None
-                raise
+                denied.append(name)
+                continue
             if not of_view:
                 statements[name] = sql.decode(errors="replace")
-    return statements
+    return statements | {name: column_grants.create_statement(conn, name) for name in denied}
 
 
 def _grants(conn: Connection) -> str:

@@ -41,7 +41,7 @@ def define_table(clauses: Clauses, session: DdlSession, name: TableName) -> Tabl
 
 def copy_table(like: TableName, session: DdlSession, name: TableName) -> TableDefinition:
     model = session.definitions.get(like)
-    if model is None:
+    if model is None or model.places:
         raise NotUnderstood("it copies a table that is not followed")
     table = replace(
         model,

@@ -238,6 +238,8 @@ def _alter_table(name: TableName, change: Alteration, session: DdlSession) -> li
     try:
         if table is None:
             raise NotUnderstood("the table's definition was not known")
+        if table.places:
+            raise NotUnderstood("the account sees only some of the table's columns")
         altered = alter(table, name, change, session)
         if altered.resnapshot_reason or altered != unchanged_rows(name, table):
             found.append(altered)

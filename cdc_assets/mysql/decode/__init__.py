@@ -89,6 +89,7 @@ class RowDecoder:
         storage = [(column.prefix, column.size, 0) for column in logged]
         self._storage = np.array(storage, np.int64)
         self._storage[is_json, -1] = np.arange(1, is_json.sum() + 1)
+        self._is_json = is_json[list(definition.places or range(len(definition.columns)))]
         self._short_row = sum(column.prefix or column.size for column in logged) // 2 + 1
 
     def decode(self, buffer: Bytes, starts: Int64s, ends: Int64s, kinds: Bytes) -> Decoded:
@@ -114,6 +115,8 @@ class RowDecoder:
                 raise TooManyCells(f"{count:,} rows of {width} columns are too many at once")
             room = count
         cells = cells[:count]
+        if places := self._definition.places:
+            cells = np.ascontiguousarray(cells[:, places])
         rows, unknown = self._builder.build(buffer, cells)
         decoded = Decoded(rows, op[:count].copy(), images)
         if partial or unknown:
@@ -133,7 +136,7 @@ class RowDecoder:
             if not column.computed and (column.nullable or column.default is not None):
                 self._set_default(rows, index, missing[:, index] & inserted)
                 missing[inserted, index] = False
-        for index in np.flatnonzero(self._storage[: len(columns), -1]).tolist():
+        for index in np.flatnonzero(self._is_json).tolist():
             if diffs := np.flatnonzero(cells[:, index] <= DIFF).tolist():
                 applied = self._apply_diffs(rows, index, diffs, buffer, cells)
                 missing[applied, index] = False

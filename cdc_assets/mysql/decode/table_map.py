@@ -132,17 +132,21 @@ def read_table_map(
     """Read how the log stores each column, and how to convert those of the definition."""
     event, columns = ByteCursor(body, "the table map"), definition.columns
     fields = event.sized()
-    if not len(columns) <= len(fields) <= len(columns) + definition.hidden_columns:
+    places = definition.places or range(len(columns))
+    most = len(fields) if definition.places else len(columns) + definition.hidden_columns
+    if not max(places, default=-1) < len(fields) <= most:
         expected = len(columns) + definition.hidden_columns
         raise Mismatch(f"the log has {len(fields)} columns, and the definition {expected}")
     metadata = ByteCursor(event.sized(), "the table map")
-    scales = [column.type.scale or 0 for column in columns] + [6] * definition.hidden_columns
+    scales = [0 if definition.places else 6] * len(fields)
+    for index, column in zip(places, columns, strict=True):
+        scales[index] = column.type.scale or 0
     logged = [_read_column(field, metadata, scales[index]) for index, field in enumerate(fields)]
     if metadata:
         raise Mismatch("the table map has more metadata than its columns need")
     nullable = event.number((len(fields) + 7) // 8)
     readings = []
-    for index, column in enumerate(columns):
+    for index, column in zip(places, columns, strict=True):
         reading = _reading(column.type, logged[index])
         if reading is None:
             raise Mismatch(
@@ -152,7 +156,12 @@ def read_table_map(
             raise Mismatch(f"the log and the definition differ on whether {column.name} takes NULL")
         readings.append(reading)
     while event:
-        _check_optional(event.number(), event.sized(), columns)
+        kind, value = event.number(), event.sized()
+        if kind == _COLUMN_NAMES:
+            _check_names(value, dict(zip(places, columns, strict=True)))
+        elif not definition.places:
+            # These count the columns of some types, so they need all the columns.
+            _check_optional(kind, value, columns)
     return logged, readings
 
 
@@ -263,6 +272,14 @@ def _temporal_reading(name: str, logged: Logged) -> Conversion | None:
     return Conversion(fill.TIME_TEXT if name == "time" else fill.MOMENT, 17, encoding, logged.scale)
 
 
+def _check_names(value: bytes, by_place: dict[int, ColumnDefinition]) -> None:
+    part = ByteCursor(value, "the table map")
+    for place in range(max(by_place, default=-1) + 1):
+        logged, column = part.sized().decode(errors="replace"), by_place.get(place)
+        if column and logged.lower() != column.name.lower():
+            raise Mismatch(f"the log gives {column.name} another name than its definition")
+
+
 def _check_optional(kind: int, value: bytes, columns: Sequence[ColumnDefinition]) -> None:
     """Check one of the parts that newer servers add to a table map."""
     part = ByteCursor(value, "the table map")
@@ -284,10 +301,6 @@ def _check_optional(kind: int, value: bytes, columns: Sequence[ColumnDefinition]
             logged = _charset(collations.get(index, default))
             if logged and logged != (column.type.charset or "binary"):
                 raise Mismatch(f"the log has {column.name} in another character set")
-    elif kind == _COLUMN_NAMES:
-        for column in columns:
-            if part.sized().decode(errors="replace").lower() != column.name.lower():
-                raise Mismatch(f"the log gives {column.name} another name than its definition")
     elif kind in _LABELS:
         for column in (column for column in columns if column.type.name == _LABELS[kind]):
             labels = tuple(part.sized().decode(errors="replace") for _ in range(part.packed()))

@@ -7,11 +7,11 @@ from cdc_assets.lake import Lake
 from cdc_assets.model.position import BinlogPosition
 from cdc_assets.model.reports import Findings
 from cdc_assets.mysql import requirements
-from cdc_assets.mysql.catalog import folds_names, list_tables, may_select, unreadable
+from cdc_assets.mysql.catalog import folds_names, list_tables, may_select
 from cdc_assets.mysql.connection import Connection
 from cdc_assets.mysql.replica import replica_status
 from cdc_assets.mysql.server import check_position, connect_at
-from cdc_assets.sources.mysql.discovery import check_patterns
+from cdc_assets.sources.mysql.discovery import check_patterns, why_unreadable
 
 _UNREADABLE_SHOWN = 10
 
@@ -27,14 +27,14 @@ def check_source(config: Config, name: str, settings: MySQLSource) -> Findings:
         yield "ok", f"{server} at {conn.address} logs rows, and {settings.user} may read them."
         if fault := replica_status(conn).fault:
             yield "fault", fault
-        yield from _tables(conn, settings)
+        yield from _tables(conn, config, settings)
         yield from (("warning", str(warning)) for warning in requirements.warnings(conn))
         if position:
             check_position(conn, position)
             yield "ok", f"The binlog leads on from the checkpoint, {position}."
 
 
-def _tables(conn: Connection, settings: MySQLSource) -> Findings:
+def _tables(conn: Connection, config: Config, settings: MySQLSource) -> Findings:
     check_patterns(conn, settings)
     listed = list_tables(conn)
     if fold := folds_names(conn):
@@ -42,11 +42,12 @@ def _tables(conn: Connection, settings: MySQLSource) -> Findings:
     yield from unmatched("exclude", settings.exclude, listed, fold)
     tables = list(filter(settings.selects, listed))
     denied = [name for name in tables if not may_select(conn, name)]
-    yield from (("fault", str(unreadable(conn, name))) for name in denied[:_UNREADABLE_SHOWN])
+    faults = {name: fault for name in denied if (fault := why_unreadable(conn, config, name))}
+    yield from (("fault", str(fault)) for fault in list(faults.values())[:_UNREADABLE_SHOWN])
     if tables:
         yield (
             "ok",
-            f"Tables that can be read: {len(tables) - len(denied):,} of {len(tables):,}.",
+            f"Tables that can be read: {len(tables) - len(faults):,} of {len(tables):,}.",
         )
     else:
         yield "warning", "No table is selected. Check include, exclude and the SELECT grant."

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from cdc_assets.config import Config
 from cdc_assets.config.base import is_name, matches, suggest
 from cdc_assets.config.mysql import MySQLSource
 from cdc_assets.errors import CdcError, ConfigError, Fault, FaultKind, SourceUnavailable
@@ -20,6 +21,7 @@ from cdc_assets.mysql.catalog import (
     same_rows,
     unreadable,
 )
+from cdc_assets.mysql.column_grants import granted_columns
 from cdc_assets.mysql.connection import Connection
 from cdc_assets.sources.mysql import state
 from cdc_assets.sources.mysql.cascade import cascading_parents
@@ -35,6 +37,34 @@ class Found:
     faults: dict[TableName, str] = field(default_factory=dict)
     # The tables that the account may not SELECT.
     denied: dict[TableName, CdcError] = field(default_factory=dict)
+    # Those of which it may SELECT some columns, where cdc.yaml leaves columns out too.
+    partly_granted: set[TableName] = field(default_factory=set)
+
+
+def may_select_part(conn: Connection, config: Config, name: TableName) -> bool:
+    """Tell whether grants on some of a table's columns will do. cdc.yaml must expect that."""
+    settings = config.table(name)
+    return bool((settings.columns or settings.drop) and granted_columns(conn, name))
+
+
+def why_unreadable(conn: Connection, config: Config, name: TableName) -> CdcError | None:
+    """Tell why a table that the account may not SELECT whole cannot be captured, if it cannot."""
+    if not may_select_part(conn, config, name):
+        return unreadable(conn, name)
+    try:
+        describe(conn, [name], exact=False, partly_granted=[name])
+    except CdcError as error:
+        return error
+    return None
+
+
+def _lost_a_grant(tables: BinlogTables, conn: Connection, name: TableName) -> bool:
+    """Tell whether a column that the lake stores is no longer granted."""
+    table = tables.writer.tables.get(name)
+    if not table or not table.schema or (tables.same_grants and name not in tables.state.hidden):
+        return False
+    stored = {each.name.lower() for each in tables.writer.schema(name).columns if each.fields}
+    return not stored <= granted_columns(conn, name).keys()
 
 
 def check_patterns(
@@ -113,7 +143,12 @@ def refusal(tables: BinlogTables) -> Fault:
 def look(tables: BinlogTables, conn: Connection) -> Found:
     found, names = Found(), unsettled(tables, conn)
     for name in filter(tables.settings.selects, names) if tables.grants != "*" else ():
-        if not may_select(conn, name):
+        if may_select(conn, name):
+            continue
+        config = tables.writer.lake.config
+        if may_select_part(conn, config, name) and not _lost_a_grant(tables, conn, name):
+            found.partly_granted.add(name)
+        else:
             found.denied[name] = unreadable(conn, name)
     names -= found.denied.keys()
     while names:
@@ -201,7 +236,13 @@ def _describe(
 ) -> None:
     """Describe tables exactly, given their `previous` definitions, or else just to check them."""
     try:
-        described = describe(conn, names, exact=previous is not None, previous=previous)
+        described = describe(
+            conn,
+            names,
+            exact=previous is not None,
+            previous=previous,
+            partly_granted=found.partly_granted,
+        )
         found.definitions |= dict.fromkeys(names) | described
     except SourceUnavailable:
         raise

@@ -12,7 +12,7 @@ from cdc_assets.mysql.connection import Connection, connect
 from cdc_assets.mysql.ranges import use_fresh_statistics
 from cdc_assets.mysql.requirements import retention
 from cdc_assets.privacy import masks
-from cdc_assets.sources.mysql.discovery import check_patterns
+from cdc_assets.sources.mysql.discovery import check_patterns, why_unreadable
 
 # A read over four connections, of rows that are in the server's memory, on two cores.
 ROWS_A_SECOND, BYTES_A_SECOND = 1_500_000, 200e6
@@ -40,7 +40,7 @@ def plan_reads(
             masked = masks.configured(config, table, names)
             private = [c for c in names if c.lower() not in masked and _PRIVATE.search(c.lower())]
             seconds = _seconds(settings, rows, size)
-            readable = may_select(conn, table)
+            readable = may_select(conn, table) or not why_unreadable(conn, config, table)
             planned = PlannedTable(
                 str(table), rows, size, seconds, table in keyed, readable, private
             )

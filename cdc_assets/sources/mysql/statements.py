@@ -66,7 +66,9 @@ class BinlogDdl(DdlApplier[BinlogTables]):
 
     def arrive(self, name: TableName, moving: MovingTable) -> None:
         tables = self.tables
-        if not self._takes_in(name):
+        if self._is_partly_granted(name):
+            self._describe_again(name, moving.reason)
+        elif not self._takes_in(name):
             if moving.definition:
                 tables.watched[name] = moving.definition
         elif moving.definition or tables.is_live(name) or tables.is_live(moving.origin):
@@ -80,7 +82,9 @@ class BinlogDdl(DdlApplier[BinlogTables]):
 
     def created(self, effect: Created) -> None:
         tables, name, live = self.tables, effect.name, self.tables.is_live(effect.name)
-        if not self._takes_in(name):
+        if self._is_partly_granted(name):
+            self._describe_again(name, CREATED)
+        elif not self._takes_in(name):
             if not effect.conditional and any(each in tables for each in originals(name)):
                 # An online schema change builds it, to rename it to the original.
                 tables.watched[name] = effect.definition
@@ -138,6 +142,16 @@ class BinlogDdl(DdlApplier[BinlogTables]):
         if not tables.settings.selects(name):
             return False
         return tables.is_live(name) or tables.grants == "*" or may_select(self._conn, name)
+
+    def _is_partly_granted(self, name: TableName) -> bool:
+        tables = self.tables
+        known = tables.is_live(name) and self.writer.tables[name].schema
+        return bool(known and tables.definition(name).places)
+
+    def _describe_again(self, name: TableName, reason: Reason) -> None:
+        """Take no definition from the log, which has also the columns that are not granted."""
+        self.tables.resnapshot(name, reason)
+        self.writer.set_described(name, False)
 
     def _leave_to_catalog(self, name: TableName) -> None:
         """Note that there may be a table which the lake lacks, and IF NOT EXISTS would not tell."""
