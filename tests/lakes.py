@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 
 from cdc_assets.lake import lake as lake_module
 from cdc_assets.model.days import to_micros
+from cdc_assets.steps.clean import clean
 
 
 class Clock:
@@ -24,6 +25,13 @@ class Clock:
 
 def end_grace(monkeypatch):
     monkeypatch.setattr(lake_module, "GRACE", timedelta(0))
+
+
+def settle(pipeline):
+    """Clean until compacted days are switched and their copies have gone. It takes no grace."""
+    # Iceberg holds files until it has looked once after they were replaced.
+    for _ in range(4):
+        succeeded(clean(pipeline.lake()))
 
 
 def data_files(pipeline, pattern="**/*.parquet"):

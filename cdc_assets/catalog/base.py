@@ -2,7 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -65,9 +65,9 @@ class RangeTable:
     timestamps: str
     fields: Sequence[Field]
     shown: Sequence[Shown]
-    # The names in `location` that hold the rows now.
-    folders: Sequence[str]
-    # The names in `location` that still exist, for the queries that began earlier.
+    # The folders that hold the rows now: by their names, their locations.
+    folders: Mapping[str, str]
+    # The names of those that still exist, for the queries that began earlier.
     kept: Collection[str]
     # Those in `folders`.
     files: Sequence[DataFile] = ()

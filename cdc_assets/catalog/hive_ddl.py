@@ -33,9 +33,7 @@ def ranges_name(view: Name) -> Name:
 
 def ranges_of(table: RangeTable) -> ExternalTable:
     """Describe the table behind a view, with each folder as a partition."""
-    partitions = [
-        CatalogPartition((folder,), f"{table.location}/{folder}") for folder in table.folders
-    ]
+    partitions = [CatalogPartition((name,), place) for name, place in table.folders.items()]
     name = ranges_name(table.name)
     return ExternalTable(
         name, table.location, "parquet", table.fields, (RANGE,), partitions, table.timestamps

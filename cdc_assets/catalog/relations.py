@@ -22,12 +22,14 @@ from cdc_assets.catalog.base import (
 )
 from cdc_assets.hive.hiveql import StatementFailed
 from cdc_assets.lake import Lake, layout, shards
+from cdc_assets.lake.guards import GUARD
 from cdc_assets.lake.partitions import UNFINISHED_PARTITIONS, known_charset, narrowest
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.schema import CHANGE_FIELDS, TEXT, Field, TableSchema
 from cdc_assets.model.stream import ChangeSet, Progress, Table
 from cdc_assets.storage import documents
 from cdc_assets.tables.base import DerivedTable
+from cdc_assets.tables.changes_folder import has_partitions_in_catalog
 from cdc_assets.tables.registry import CHANGES, CURRENT, DERIVED
 
 # Hive refuses some values, and a metastore on MySQL or Derby cannot tell others apart.
@@ -103,12 +105,23 @@ def _changes(lake: Lake, table: Table, after: int) -> ExternalTable:
     if not all(layout.fits(needed, each) for each in sets):
         raise StatementFailed(UNFINISHED_PARTITIONS)
     paths = {(each.dt, file.partition): file.path for each in sets for file in each.files}
+    days = {dt: stream.archive.day(dt) for dt, _ in paths}
+    compacted = {dt for dt, day in days.items() if day and day.compacted}
+
+    def location(dt: str, path: str) -> str:
+        # While a compacted day is switched, a catalog's readers are kept out of its folder.
+        follows = dt in compacted and has_partitions_in_catalog(lake)
+        if path.startswith(layout.PRIVATE) and not follows:
+            path = f"{layout.shown_folder(table, path)}/{path.rpartition('/')[2]}"
+        # A store may shorten a long path, so a file's URL tells where the folder is.
+        return layout.folder_of(lake.store.url(path))
+
     partitions = {
         CatalogPartition(
             (dt, *map(partial(_partition_value, table), table.partition_by, values)),
-            # A store may shorten a long path, so the file's own URL tells where the folder is.
-            layout.folder_of(lake.store.url(path)),
-            moved=layout.folder_of(path) != layout.partition_folder(table, dt, values),
+            location(dt, path),
+            moved=dt in compacted
+            or layout.shown_folder(table, path) != layout.partition_folder(table, dt, values),
         )
         for (dt, values), path in paths.items()
     }
@@ -227,16 +240,18 @@ def _ranges(lake: Lake, kind: DerivedTable, table: Table, _: int) -> RangeTable 
     if rows is None or rows.has_deltas:
         return None
     schema = Stream(lake, table).schema(rows.schema)
-    folder = layout.data_folder(table, suffix)
-    folders = {layout.folder_of(file.path).removeprefix(f"{folder}/") for file in rows.files}
+    roots = layout.data_folder(table, suffix), layout.private_folder(table, suffix)
+    paths = sorted({layout.folder_of(file.path) for file in rows.files})
+    folders = {path.rpartition("/")[2]: lake.store.url(path) for path in paths}
+    there = {name for root in roots for name in lake.store.names(root)} - {layout.MARKER, GUARD}
     return RangeTable(
         name_of(lake, table.id, suffix),
-        lake.store.url(folder),
+        lake.store.url(roots[0]),
         lake.timestamps,
         [*kind.own_fields, *schema.stored_fields],
         [*shown(schema), *(Shown(field.name, field) for field in _shown_own(lake, kind, table))],
-        sorted(folders),
-        {*folders, *(name for name in lake.store.names(folder) if name != layout.MARKER)},
+        dict(sorted(folders.items())),
+        {*folders, *there},
         rows.files,
     )
 

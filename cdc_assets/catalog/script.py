@@ -9,7 +9,7 @@ from cdc_assets.catalog.relations import name_of, wanted
 from cdc_assets.lake import Lake, layout
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.stream import Table
-from cdc_assets.tables.registry import DERIVED
+from cdc_assets.tables.registry import DAILY, DERIVED
 
 
 def script(lake: Lake, tables: Collection[Table], dialect: str = "hive") -> Iterator[str]:
@@ -24,6 +24,8 @@ def script(lake: Lake, tables: Collection[Table], dialect: str = "hive") -> Iter
             databases.add(each.name.database)
             yield f"{ddl.create_database(each.name.database)};"
         if isinstance(relation, ExternalTable):
+            if each.name == name_of(lake, each.table_ids[0], DAILY.suffix):
+                _pin_days(lake, by_id[each.table_ids[0]], relation)
             yield from _table(lake, by_id[each.table_ids[0]], relation, owner, dialect)
             continue
         if isinstance(relation, HudiRelation):
@@ -49,6 +51,13 @@ def _pin(lake: Lake, table: Table, view: RangeTable) -> None:
     """Keep a view's folders from clean-up, or it would silently lack their rows."""
     [kind] = (kind for kind in DERIVED if view.name == name_of(lake, table.id, kind.suffix))
     kind.log(lake, table).pin(layout.folder_of(file.path) for file in view.files)
+
+
+def _pin_days(lake: Lake, table: Table, days: ExternalTable) -> None:
+    root = lake.store.url(layout.data_folder(table, DAILY.suffix))
+    versions = (each.location.removeprefix(root).split("/")[1] for each in days.partitions)
+    folder = layout.data_folder(table, DAILY.suffix)
+    DAILY.log(lake, table).pin(f"{folder}/{version}" for version in versions)
 
 
 def _table(

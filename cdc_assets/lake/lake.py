@@ -127,6 +127,11 @@ class Lake:
         Files of an older format are converted as they are read, so none needs rewriting.
         """
         if self.root.get(_FORMAT) != documents.FORMAT:
+            # The archive's module imports this one.
+            from cdc_assets.lake.archive import Archive
+
+            for table in self.tables(retired=True):
+                Archive(self, table).guard_days_beside()
             self.root.update(lambda commit: commit.set(_FORMAT, documents.FORMAT))
         self.note_read_settings()
 

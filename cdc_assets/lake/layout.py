@@ -14,8 +14,8 @@ _LONGEST_NAME = 255
 # Hive's own escapes, which are not those of a URL.
 _ESCAPED = re.compile(r"""[\x00-\x1f\x7f"#%'*/:=?\\{\[\]^]""")
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
-# Ends the name of the folder that holds a table's compacted days.
-COMPACTED = ".compacted"
+# Holds the data files whose folders would mislead a plain Parquet reader.
+PRIVATE = "_cdc/data"
 # An empty file that keeps a table's folder in being.
 MARKER = "_cdc_table"
 # Hive adds a partition whose location has one of these, but will not move a partition there.
@@ -80,9 +80,39 @@ def data_folder(table: Table, suffix: str = "") -> str:
     return f"{database}{suffix}.db/{name}"
 
 
+def private_folder(table: Table, suffix: str = "") -> str:
+    return f"{PRIVATE}/{data_folder(table, suffix)}"
+
+
+def changes_folder(table: Table) -> str:
+    return data_folder(table, "_changes")
+
+
+def changes_beside(table: Table) -> str:
+    """Name the folder where an older lake has its compacted days, until they are switched."""
+    return f"{changes_folder(table)}.compacted"
+
+
+def day_folder(table: Table, dt: str) -> str:
+    return f"{changes_folder(table)}/dt={dt}"
+
+
 def partition_folder(table: Table, dt: str, values: Sequence[str | None]) -> str:
-    day = f"{data_folder(table, '_changes')}/dt={dt}"
-    return below_day(day, table.partition_by, values, table.folder_charset)
+    return below_day(day_folder(table, dt), table.partition_by, values, table.folder_charset)
+
+
+def shown_folder(table: Table, path: str) -> str:
+    """Name the partition of the changes folder that a change file lies in, or is to be moved to."""
+    _, day, levels = split_day(folder_of(path))
+    return join_day(changes_folder(table), day, levels)
+
+
+def compacted_folder(table: Table, version: str, path: str, *, for_hive: bool) -> str:
+    """Name a change file's partition in a new version. Hive needs names that it can move one to."""
+    _, day, levels = split_day(folder_of(path))
+    if for_hive:
+        levels = [NOT_IN_URI.sub(_escape, level) for level in levels]
+    return join_day(f"{private_folder(table, '_changes')}/{version}", day, levels)
 
 
 def below_day(
@@ -95,9 +125,7 @@ def below_day(
 
 
 def join_day(root: str, day: str, levels: Sequence[str]) -> str:
-    """Join what `split_day` gives. A compacted day gets names that Hive can move a partition to."""
-    if root.rpartition("/")[0].endswith(COMPACTED):
-        levels = [NOT_IN_URI.sub(_escape, level) for level in levels]
+    """Join what `split_day` gives."""
     return "/".join([root, day, *map(_shortened, levels)])
 
 

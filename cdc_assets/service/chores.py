@@ -35,6 +35,12 @@ def keep_up(lake: Lake, source: str | None) -> list[Fault]:
     return faults_of(chain.from_iterable(outcomes for _, outcomes in steps))
 
 
+def join_open_days(lake: Lake, source: str | None) -> list[Fault]:
+    from cdc_assets.steps.compact import compact_open_days
+
+    return faults_of(compact_open_days(lake, lake.tables(source)))
+
+
 def verify_shares(lake: Lake, source: str | None) -> list[Fault]:
     """Compare the next share of each table with MySQL, or again the one that differed."""
     from cdc_assets.steps.scans import next_rounds, verify_round

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
 
@@ -28,6 +29,8 @@ LOCAL_PACE, REMOTE_PACE = 0.25, 10.0
 # How often a step looks for work that another process has left, and retries a table's fault.
 IDLE_SECONDS = 60.0
 CATALOG_SECONDS, HISTORY_SECONDS = 5.0, 60.0
+# The open day's files are joined once a table has had this many commits, and at most this often.
+JOINED_COMMITS, JOIN_SECONDS = 32, 30.0
 UPKEEP_SECONDS = VERIFY_SECONDS = 3600.0
 # Well within the time that systemd gives a service to stop. No commit is lost after it.
 STOP_SECONDS = 25.0
@@ -62,8 +65,14 @@ class LiveTables:
         self._merge = self._worker("merge", self._merged)
         self.catalog = self._worker("catalog", self._register, CATALOG_SECONDS)
         self._consumers = [self._merge]
+        self._chores = chores.ChoreProcesses(lake.config, source)
+        # By table id, since the files were last joined.
+        self._commits: Counter[str] = Counter()
+        self._joining = Worker(
+            "compaction", self._join, pace=JOIN_SECONDS, period=UPKEEP_SECONDS, at_once=False
+        )
         # These get no last run at the end.
-        self._others: list[Worker] = []
+        self._others = [self._joining]
 
     @property
     def all(self) -> list[Worker]:
@@ -77,6 +86,7 @@ class LiveTables:
         """End every step. With `finish`, what the sources have now first goes all the way."""
         deadline = time.monotonic() + STOP_SECONDS
         self._stopping.set()
+        self._chores.close()
         for each in self._others:
             each.stop()
         for stage in (self.captures.values(), self._consumers, [self.catalog]):
@@ -105,6 +115,18 @@ class LiveTables:
     def _on_change(self, before: list[Table], after: list[Table]) -> None:
         for each in self._consumers:
             each.wake()
+        seqs = {table.id: table.seq for table in before}
+        changed = [each.id for each in after if each.seq != seqs.get(each.id)]
+        self._commits.update(changed)
+        if any(self._commits[each] >= JOINED_COMMITS for each in changed):
+            self._joining.wake()
+
+    def _join(self) -> list[Fault]:
+        self._commits.clear()
+        faults = self._chores.run(chores.join_open_days)
+        # It publishes the Iceberg tables.
+        self._merge.wake()
+        return faults
 
     def _merged(self, lake: Lake) -> list[Fault]:
         """Merge as far as the budget allows, and publish the changes either way."""
@@ -136,7 +158,6 @@ class WholeLake(LiveTables):
         on_capture: Callable[[CaptureReport], None],
     ) -> None:
         super().__init__(lake, source, every, on_capture)
-        self._chores = chores.ChoreProcesses(lake.config, source)
         self._consumers += [
             self._worker(f"sink {name}", partial(self._publish, name)) for name in lake.config.sinks
         ]
@@ -145,16 +166,12 @@ class WholeLake(LiveTables):
         upkeep, verify = (
             partial(self._chores.run, each) for each in (chores.keep_up, chores.verify_shares)
         )
-        self._others = [
+        self._others += [
             self._history,
             self._snapshots,
             Worker("upkeep", upkeep, pace=0, period=UPKEEP_SECONDS),
             Worker("verify", verify, pace=0, period=VERIFY_SECONDS, at_once=False),
         ]
-
-    def stop(self, *, finish: bool) -> None:
-        self._chores.close()
-        super().stop(finish=finish)
 
     def _on_change(self, before: list[Table], after: list[Table]) -> None:
         super()._on_change(before, after)

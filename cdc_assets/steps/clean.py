@@ -19,7 +19,9 @@ from cdc_assets.steps.consumers import Consumers
 from cdc_assets.storage import documents
 from cdc_assets.storage.log import Commit
 from cdc_assets.tables.changes import CHANGES, archive_entries, release, replaced_folders
-from cdc_assets.tables.registry import DERIVED
+from cdc_assets.tables.changes_folder import has_partitions_in_catalog, switch_when_due
+from cdc_assets.tables.registry import DERIVED, of_rows
+from cdc_assets.tables.relocation import relocate_ranges
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +31,7 @@ def clean(lake: Lake, tables: Iterable[Table] | None = None) -> list[Outcome]:
     readers, archiving = Consumers(lake), Consumer(lake, CHANGES.consumer)
     tables = lake.tables(retired=True) if tables is None else list(tables)
     replaced: dict[str, set[str]] = {}
+    moved: dict[str, Table] = {}
 
     def expire(table: Table) -> list[Outcome]:
         replaced[table.id] = replaced_folders(lake, table)
@@ -36,6 +39,10 @@ def clean(lake: Lake, tables: Iterable[Table] | None = None) -> list[Outcome]:
         # Compaction may have died before it told the catalog.
         if expired or replaced[table.id]:
             archiving.touch(table)
+        # Likewise what rewrote a day or moved a range, with no change of the rows.
+        for kind in of_rows() if has_partitions_in_catalog(lake) else ():
+            if not all(p.startswith(layout.PRIVATE) for p in kind.log(lake, table).discarded()):
+                Consumer(lake, kind.consumer).touch(table)
         return expired
 
     def tidy(table: Table) -> list[Outcome]:
@@ -44,13 +51,23 @@ def clean(lake: Lake, tables: Iterable[Table] | None = None) -> list[Outcome]:
         # A busy table's logs do this with each commit.
         for kind in DERIVED:
             kind.log(lake, table).tidy()
+        if switch_when_due(lake, table):
+            Consumer(lake, CHANGES.consumer).touch(table)
+            moved[table.id] = table
+        for kind in DERIVED:
+            if not kind.by_day and relocate_ranges(lake, kind, table):
+                Consumer(lake, kind.consumer).touch(table)
+                moved[table.id] = table
         return []
 
     outcomes = rereading_tables(lake, tables, partial(each_table, work=expire))
     # A catalog that is behind may still point at the files that would go.
     faults = register(lake, tables) | expire_snapshots(lake, tables)
     settled = [table for table in tables if not faults.keys() & {table.id, "catalog"}]
-    return outcomes + rereading_tables(lake, settled, partial(each_table, work=tidy))
+    outcomes += rereading_tables(lake, settled, partial(each_table, work=tidy))
+    if moved:
+        register(lake, list(moved.values()))
+    return outcomes
 
 
 def remove_void_snapshots(lake: Lake, table: Table) -> None:
@@ -99,8 +116,7 @@ def _expire(lake: Lake, table: Table, consumers: Consumers) -> list[Outcome]:
             commit, RetentionHorizon(old[-1], _reset_at(stream, entries[-1].seq, commit))
         )
         for dt in old:
-            archived.put(commit, dt, None)
-            commit.delete_after_grace([*days[dt].folders, *days[dt].replaced])
+            archived.remove(commit, dt)
         commit.delete_after_grace(
             layout.folder_of(each.snapshot)
             for each in resets
@@ -108,7 +124,7 @@ def _expire(lake: Lake, table: Table, consumers: Consumers) -> list[Outcome]:
         )
         commit.commit()
     logger.info("%s: retention removed the changes up to %s", table.name, old[-1])
-    files = [file for dt in old for each in days[dt].sets for file in each.files]
+    files = [file for dt in old for file in days[dt].files]
     return [Outcome.of(table, files, old[-1])]
 
 

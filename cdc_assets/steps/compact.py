@@ -1,16 +1,28 @@
-"""Compacting sealed days, and checking a day's change files."""
+"""Compacting sealed days and the open one, and checking a day's change files."""
 
 from collections.abc import Iterable
 from functools import partial
 
+from msgspec.structs import replace
+
 from cdc_assets.lake import Lake
-from cdc_assets.lake.consumer import each_day, each_table
+from cdc_assets.lake.consumer import Consumer, each_day, each_table
 from cdc_assets.lake.rereading import rereading_tables
 from cdc_assets.lake.stream import Stream
+from cdc_assets.model.days import now
 from cdc_assets.model.reports import Outcome
 from cdc_assets.model.stream import Table
 from cdc_assets.steps.derive import in_order, register_outcomes, update
-from cdc_assets.tables.changes import CHANGES, checked_day, release, replaced_folders
+from cdc_assets.tables.changes import (
+    CHANGES,
+    checked_day,
+    join_small_files,
+    release,
+    replaced_folders,
+)
+from cdc_assets.tables.changes_folder import has_partitions_in_catalog, switch_when_due
+
+_JOINING = "open-day"
 
 
 def compact(
@@ -28,6 +40,32 @@ def compact(
     # Old files may go only once the catalog knows of the new ones.
     ready = {e.table.id: e.table for e in register_outcomes(lake, outcomes) if not e.fault}
     return outcomes + rereading_tables(lake, ready.values(), partial(each_table, work=released))
+
+
+def compact_open_days(lake: Lake, tables: Iterable[Table] | None = None) -> list[Outcome]:
+    """Join the small files that capture has added, in the tables that have got several."""
+    joining, archiving = Consumer(lake, _JOINING), Consumer(lake, CHANGES.consumer)
+    tables = lake.tables() if tables is None else tables
+    # Capture moves a table's recent entries to a segment whenever there are more than a few.
+    due = [t for t in tables if t.earlier and t.recent[0].seq > joining.position(t).seq]
+
+    def join(table: Table) -> list[Outcome]:
+        joined = join_small_files(lake, table)
+        joining.advance(table, table.seq)
+        return [Outcome(table, changed=True)] if joined else []
+
+    def switch(table: Table) -> list[Outcome]:
+        # A catalog has to be told first, so there `clean` does this.
+        switched = not has_partitions_in_catalog(lake) and switch_when_due(lake, table)
+        return [Outcome(table, changed=True)] if switched else []
+
+    outcomes = rereading_tables(lake, due, partial(each_table, work=join))
+    outcomes += rereading_tables(lake, due, partial(each_table, work=switch))
+    moved = (each.table for each in outcomes if each.changed)
+    archiving.put({table.id: replace(archiving.position(table), at=now()) for table in moved})
+    archiving.save()
+    joining.save()
+    return outcomes
 
 
 def check_days(lake: Lake, tables: Iterable[Table] | None, days: Iterable[str]) -> list[Outcome]:

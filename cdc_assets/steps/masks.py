@@ -130,4 +130,7 @@ class _Blanker:
             groups = row_groups(self._stream.lake, file, fields) if fields else ()
             if any(each.null_count < len(rows) for rows in groups for each in rows.columns):
                 edits[file] = partial(pa.Table.drop_columns, columns=[each.name for each in fields])
+            elif file.filled_to and max(self._ids) > self._stream.schema(file.schema).last_id:
+                # A later column's default was written into it, which a rewrite leaves out.
+                edits[file] = lambda rows: rows
         return edits

@@ -16,6 +16,7 @@ from cdc_assets.lake.batches import row_groups
 from cdc_assets.lake.consumer import Consumer
 from cdc_assets.lake.deletes import folding_deletes
 from cdc_assets.lake.files import read_file, write_file
+from cdc_assets.lake.guards import guard_while_switching
 from cdc_assets.lake.rereading import rereading
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.arrow import to_text
@@ -29,6 +30,7 @@ from cdc_assets.storage.log import Commit
 from cdc_assets.storage.retry import retry
 from cdc_assets.tables.base import DerivedTable
 from cdc_assets.tables.changes import archive_entries, release, replaced_folders
+from cdc_assets.tables.changes_folder import switch_now
 from cdc_assets.tables.registry import CHANGES, DERIVED, of_rows
 
 Edit = Callable[[pa.Table], pa.Table]
@@ -94,6 +96,8 @@ def _rewrite_all(run: "_Redaction") -> None:
     retry(lambda: archive_entries(lake, table, sealed_only=False))
     # The stream comes first: what is derived meanwhile is then either clean or overtaken.
     retry(run.stream)
+    # The changes folder still has the files that compaction has replaced.
+    switch_now(lake, table)
     for kind in of_rows():
         retry(partial(run.derived, kind))
         retry(partial(run.bounds, kind))
@@ -133,6 +137,7 @@ class _Redaction:
         self.schema = Stream(lake, table).schema
         self.files = 0
         self._removed: list[str] = []
+        self._switching: set[str] = set()
 
     def stream(self) -> None:
         stream = Stream(self.lake, self.table)
@@ -150,7 +155,9 @@ class _Redaction:
                 )
             for dt, day in archived.days().items():
                 if (entries := tuple(map(cleaned, day.entries))) != day.entries:
-                    archived.put(commit, dt, replace(day, entries=entries))
+                    archived.put(commit, dt, replace(day, entries=entries, switch=None))
+            while self._switching:
+                guard_while_switching(commit, self._switching.pop(), self.lake.settings.format)
             commit.commit()
         archive.prune_partitions(self.lake, self._removed)
         for reset in (each for each in archived.entries() if isinstance(each, Reset)):
@@ -164,6 +171,7 @@ class _Redaction:
         edits = self.editor.edits(changes.files, CHANGE_FIELDS)
         files = self._replaced(changes.files, edits, CHANGE_FIELDS, commit)
         commit.delete_now(file.path for file in edits)
+        self._switching |= {layout.folder_of(file.path) for file in edits}
         self._removed += [file.path for file in edits]
         if not files:
             # Consumers count on the entry, and on a file in it.

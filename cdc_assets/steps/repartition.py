@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from cdc_assets.errors import CdcError
 from cdc_assets.lake import Lake, archive, layout, partitions
 from cdc_assets.lake.consumer import Consumer, each_table
+from cdc_assets.lake.guards import guard_while_switching
 from cdc_assets.lake.rereading import rereading_tables
 from cdc_assets.lake.source_log import REPARTITIONING
 from cdc_assets.lake.stream import Stream
@@ -21,6 +22,7 @@ from cdc_assets.sources.submit import submit
 from cdc_assets.storage.log import Commit
 from cdc_assets.storage.retry import retry
 from cdc_assets.tables.changes import archive_entries
+from cdc_assets.tables.changes_folder import switch_now
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -51,6 +53,8 @@ def _repartition(lake: Lake, catalog_charset: Callable[[], Charset], table: Tabl
     retry(lambda: archive_entries(lake, table, sealed_only=False))
     for dt in Stream(lake, table).archive.days():
         retry(partial(_rewrite_day, lake, table, dt))
+    # The changes folder may still have files that compaction has replaced, in the old partitions.
+    switch_now(lake, table)
     Consumer(lake, archive.CONSUMER).touch(table)
     submit(lake, table.source, Repartition((table.name,), levels, True, charset))
     if lake.latest(table).partition_by != levels:
@@ -85,13 +89,15 @@ def _rewrite_day(lake: Lake, table: Table, dt: str) -> None:
     if not day or all(layout.fits(table, each) for each in day.sets):
         return
     # All of the day, so that no partition is left in two folders.
-    old = [file.path for each in day.sets for file in each.files]
+    old = [file.path for file in day.files]
     with stream.archive.log.begin() as commit:
         new = {each.seq: _rewritten(stream, each, commit) for each in day.sets}
         entries = tuple(new.get(entry.seq, entry) for entry in day.entries)
-        stream.archive.put(commit, dt, replace(day, entries=entries))
+        stream.archive.put(commit, dt, replace(day, entries=entries, switch=None))
         # With no grace: old and new files share the day's folder, and would be read together.
         commit.delete_now(old)
+        for folder in set(map(layout.folder_of, old)):
+            guard_while_switching(commit, folder, lake.settings.format)
         commit.commit()
     archive.prune_partitions(lake, old)
 

@@ -57,6 +57,13 @@ class DerivedTable(ABC):
     def due(self, lake: Lake, table: Table, done: Progress) -> bool:
         return done.seq < table.seq
 
+    def fill(self, lake: Lake, table: Table) -> bool:
+        """Write retyped and defaulted columns into older files, unless `update` always does.
+
+        True if any file was rewritten. May raise Conflict.
+        """
+        return False
+
     def shown_fields(self, settings: TableSettings) -> Sequence[Field]:
         """List those of `own_fields` that users see."""
         return ()
@@ -76,12 +83,15 @@ class DerivedTable(ABC):
 
     def folder(self, table: Table, name: str, part: str = "") -> str:
         """Name the folder for one version of some of a row set's files."""
-        folder = f"{layout.data_folder(table, self.suffix)}/{name}"
-        return f"{folder}/dt={part}" if self.by_day else folder
+        if self.by_day:
+            return f"{layout.data_folder(table, self.suffix)}/{name}/dt={part}"
+        # A plain Parquet reader would take one range's files for the table.
+        return f"{layout.private_folder(table, self.suffix)}/{name}"
 
     def roots(self, table: Table) -> list[str]:
         """List the folders that hold all its files."""
-        return [layout.data_folder(table, self.suffix), self.iceberg_folder(table.id)]
+        data = layout.data_folder(table, self.suffix), layout.private_folder(table, self.suffix)
+        return [*data, self.iceberg_folder(table.id)]
 
     def iceberg_folder(self, table_id: str) -> str:
         """Name the folder of its Iceberg table, which holds only metadata."""

@@ -13,11 +13,13 @@ from cdc_assets.lake.archive import Archive, Day
 from cdc_assets.lake.consumer import each_day
 from cdc_assets.lake.partitions import UNFINISHED_PARTITIONS
 from cdc_assets.lake.stream import Stream
+from cdc_assets.model.days import day_of
 from cdc_assets.model.reports import Outcome
 from cdc_assets.model.schema import CHANGE_FIELDS
-from cdc_assets.model.stream import ChangeSet, Entry, Gap, Reset, RowSet, Table
+from cdc_assets.model.stream import ChangeSet, Entry, Gap, Progress, Reset, RowSet, Table
 from cdc_assets.storage.log import Key
 from cdc_assets.tables.base import DerivedTable, Update
+from cdc_assets.tables.later_columns import outdated
 
 if TYPE_CHECKING:
     from cdc_assets.tables.compaction import Join
@@ -35,7 +37,26 @@ class CompactedChanges(DerivedTable):
         return True
 
     def roots(self, table: Table) -> list[str]:
-        return [*super().roots(table), archive.compacted_root(table)]
+        return [*super().roots(table), layout.changes_beside(table)]
+
+    def due(self, lake: Lake, table: Table, done: Progress) -> bool:
+        stream = Stream(lake, table)
+        first_day = day_of(stream.source.checkpoint.first_ts, lake.config.lake.timezone)
+        if first_day >= stream.open_day and table.schema <= 1:
+            return False
+        return done.settings != _looked_at(stream, done)
+
+    def fill(self, lake: Lake, table: Table) -> bool:
+        stream = Stream(lake, table)
+        sets = (entry for entry in stream.entries() if isinstance(entry, ChangeSet))
+        if not outdated(stream, (file for each in sets for file in each.files)):
+            return False
+        archive_entries(lake, table, sealed_only=False)
+        stream = Stream(lake, table)
+        for dt, day in stream.archive.days().items():
+            if outdated(stream, day.files):
+                _rewrite_day(stream, dt, whole=day.compacted, filling=True)
+        return True
 
     def update(self, run: Update) -> list[Outcome]:
         lake, table, wanted = run.stream.lake, run.stream.table, run.days
@@ -45,6 +66,7 @@ class CompactedChanges(DerivedTable):
         if wanted is None:
             wanted = [dt for dt, day in days.items() if not day.compacted and dt < stream.open_day]
         outcomes = each_day(table, wanted, partial(_compact_day, lake, table))
+        filled = self.fill(lake, table)
         done = {each.dt for each in outcomes if not each.fault}
         # The seq up to which all is compacted.
         through = 0
@@ -55,12 +77,30 @@ class CompactedChanges(DerivedTable):
         else:
             through = stream.archive.seq
         noted = run.consumer.position(table)
-        if outcomes or through != noted.seq or noted.fault:
+        if outcomes or filled or through != noted.seq or noted.fault:
             run.consumer.advance(table, through)
+        if run.days is None and not any(each.fault for each in outcomes):
+            noted = run.consumer.position(table)
+            run.consumer.put({table.id: replace(noted, settings=_looked_at(stream, noted))})
         return outcomes
 
 
 CHANGES = CompactedChanges()
+
+
+def _looked_at(stream: Stream, done: Progress) -> str:
+    """Sum up what must change before a table that is compacted can have more to compact."""
+    open_day = stream.open_day if done.seq < stream.table.seq else ""
+    return f"{open_day}/{stream.table.schema}/{done.at}"
+
+
+def join_small_files(lake: Lake, table: Table) -> bool:
+    """Join the latest files of the days that are not compacted. True if there were enough."""
+    archive_entries(lake, table, sealed_only=False)
+    stream = Stream(lake, table)
+    days = [dt for dt, day in stream.archive.days().items() if not day.compacted]
+    joined = [_rewrite_day(stream, dt, whole=False) for dt in days]
+    return any(joined)
 
 
 def archive_entries(lake: Lake, table: Table, *, sealed_only: bool = True) -> None:
@@ -91,16 +131,8 @@ def replaced_folders(lake: Lake, table: Table) -> set[str]:
 
 def release(lake: Lake, table: Table, folders: set[str]) -> None:
     """Start the grace period of folders that were replaced before the catalog was last told."""
-    if not folders:
-        return
-    archived = Archive(lake, table)
-    with archived.log.begin() as commit:
-        for dt, day in archived.days().items():
-            if going := folders.intersection(day.replaced):
-                commit.delete_after_grace(sorted(going))
-                left = tuple(folder for folder in day.replaced if folder not in going)
-                archived.put(commit, dt, replace(day, replaced=left))
-        commit.commit()
+    if folders:
+        Archive(lake, table).release(folders)
 
 
 def checked_day(stream: Stream, dt: str) -> Outcome:
@@ -138,8 +170,6 @@ def require_captured(stream: Stream, entries: list[Entry], dt: str) -> None:
 
 
 def _compact_day(lake: Lake, table: Table, dt: str) -> Outcome:
-    from cdc_assets.tables.compaction import compacted
-
     stream = Stream(lake, table)
     day = stream.archive.day(dt)
     if dt >= stream.open_day:
@@ -152,14 +182,27 @@ def _compact_day(lake: Lake, table: Table, dt: str) -> Outcome:
         return checked_day(stream, dt)
     if len({layout.partitioned_by(each.files[0]) for each in day.sets}) > 1:
         raise CdcError(UNFINISHED_PARTITIONS)
+    files = (_rewrite_day(stream, dt, whole=True) or day).files
+    logger.info("Compacted %s for %s: %d files into %d", table.name, dt, len(day.files), len(files))
+    return Outcome.of(table, files, dt, changed=True)
+
+
+def _rewrite_day(stream: Stream, dt: str, *, whole: bool, filling: bool = False) -> Day | None:
+    """Compact a whole day, or join a part of it. None if there was nothing to do."""
+    from cdc_assets.tables import compaction
+
+    day = stream.archive.day(dt)
+    assert day
     with stream.archive.log.begin() as commit:
-        after = compacted(stream, day, commit, _engine_join(lake, day))
+        if whole:
+            after = compaction.compacted(stream, day, commit, _engine_join(stream.lake, day))
+        else:
+            after = compaction.partly_joined(stream, day, commit, filling=filling)
+        if after == day:
+            return None
         stream.archive.put(commit, dt, after)
         commit.commit()
-    files = [file for each in after.sets for file in each.files]
-    before = sum(len(each.files) for each in day.sets)
-    logger.info("Compacted %s for %s: %d files into %d", table.name, dt, before, len(files))
-    return Outcome.of(table, files, dt, changed=True)
+    return after
 
 
 def _engine_join(lake: Lake, day: Day) -> "Join | None":
@@ -168,5 +211,5 @@ def _engine_join(lake: Lake, day: Day) -> "Join | None":
     from cdc_assets.engines import wants_spark
     from cdc_assets.tables.spark_compaction import join_on_spark
 
-    size = sum(file.size for each in day.sets for file in each.files)
+    size = sum(file.size for file in day.files)
     return join_on_spark if wants_spark(lake, size) else None

@@ -5,10 +5,13 @@ from collections.abc import Collection, Mapping, Sequence
 from datetime import date, timedelta
 from functools import partial
 
+from msgspec.structs import replace
+
 from cdc_assets.config.tables import TableSettings
 from cdc_assets.errors import CdcError, DamagedFile
 from cdc_assets.lake import Lake, layout
 from cdc_assets.lake.consumer import each_day
+from cdc_assets.lake.guards import place_guard
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.days import end_of
 from cdc_assets.model.reports import Outcome
@@ -16,6 +19,7 @@ from cdc_assets.model.schema import ROW_FIELDS
 from cdc_assets.model.stream import Progress, Range, Reset, RowSet, Table
 from cdc_assets.storage.log import Commit, Key
 from cdc_assets.tables.base import DerivedTable, Update
+from cdc_assets.tables.later_columns import filled, outdated
 
 logger = logging.getLogger(__name__)
 # The last day of those that have all been built, or found to be unknown, with its seq.
@@ -41,12 +45,21 @@ class DailyRows(DerivedTable):
             done = _rebuild_lost(stream) + _catch_up(stream)
         else:
             done = each_day(table, run.days, partial(_build, stream))
+        rewritten = self.fill(stream.lake, table)
         _, seq = self.log(stream.lake, table).get(_THROUGH) or ("", 0)
-        if done or seq != run.consumer.position(table).seq:
+        if done or rewritten or seq != run.consumer.position(table).seq:
             run.consumer.advance(table, seq)
         if run.days is None and done and done[-1].fault:
             run.consumer.fail(table, done[-1].fault.text)
         return done
+
+    def fill(self, lake: Lake, table: Table) -> bool:
+        stream = Stream(lake, table)
+        parts = self.parts(lake, table) if table.schema > 1 else {}
+        days = [dt for dt, rows in parts.items() if outdated(stream, rows.files)]
+        for dt in days:
+            _fill(stream, dt)
+        return bool(days)
 
 
 DAILY = DailyRows()
@@ -76,7 +89,7 @@ def _rebuild_lost(stream: Stream) -> list[Outcome]:
     days = each_day(table, DAILY.parts(stream.lake, table), partial(_build_if_known, stream))
     outcomes = [each for each in days if each.changed or each.fault]
     if not any(each.fault for each in outcomes):
-        log.update(partial(Commit.set, key=_CHECKED, value=table.seq))
+        log.update(partial(Commit.set, key=_CHECKED, value=table.seq), hold=True)
     return outcomes
 
 
@@ -96,7 +109,7 @@ def _catch_up(stream: Stream) -> list[Outcome]:
             break
         seq = stream.seq_at(end_of(dt, stream.archive.zone) - 1)
         log.refresh()
-        log.update(partial(Commit.set, key=_THROUGH, value=(dt, seq)))
+        log.update(partial(Commit.set, key=_THROUGH, value=(dt, seq)), hold=True)
         dt = _next(dt)
     return [each for each in outcomes if each.dt]
 
@@ -122,18 +135,44 @@ def _build(stream: Stream, dt: str) -> Outcome:
         if _whole(lake, built):
             return Outcome.of(table, built.files, dt, changed=False)
         # It must not be the start of its own rebuilding.
-        with log.begin() as commit:
+        with log.begin(hold=True) as commit:
             commit.set(DAILY.key + dt, None)
-            commit.delete_after_grace({layout.folder_of(file.path) for file in built.files})
+            _discard(commit, built)
             commit.commit()
     if dt >= stream.open_day:
         raise CdcError(f"{dt} has not ended, as far as the source has been read.")
-    with log.begin() as commit:
+    with log.begin(hold=True) as commit:
         built = _rows_at_end(stream, dt, commit)
         commit.set(DAILY.key + dt, built)
         commit.commit()
     logger.info("Built the rows of %s at the end of %s", table.name, dt)
     return Outcome.of(table, built.files, dt, changed=True)
+
+
+def _fill(stream: Stream, dt: str) -> None:
+    from cdc_assets.engines import engine_for
+
+    log = DAILY.log(stream.lake, stream.table)
+    if not (built := log.get(DAILY.key + dt)) or not outdated(stream, built.files):
+        return
+    size = sum(file.size for file in built.files)
+    with log.begin(hold=True) as commit, engine_for(stream.lake, size) as engine:
+        folder = DAILY.folder(stream.table, commit.unique(), dt)
+        written = (filled(engine, stream, [f], ROW_FIELDS, commit, folder) for f in built.files)
+        files = tuple(file for each in written for file in each)
+        commit.set(DAILY.key + dt, replace(built, ranges=(Range((), files),)))
+        _discard(commit, built)
+        commit.commit()
+
+
+def _discard(commit: Commit, built: RowSet) -> None:
+    """Let go of a version of a day. Until it has gone, a plain reader would get the day twice.
+
+    Every commit here holds such files, which `clean` removes once the catalog has been told.
+    """
+    for version in {layout.split_day(file.path)[0] for file in built.files}:
+        place_guard(commit, version)
+        commit.delete_after_grace([version])
 
 
 def _whole(lake: Lake, built: RowSet) -> bool:

@@ -8,6 +8,8 @@ from cdc_assets.model.schema import CHANGE_FIELDS, SEQ
 from cdc_assets.model.stream import DataFile
 from cdc_assets.storage.log import Commit
 from cdc_assets.tables import select
+from cdc_assets.tables.compaction import needs_filling
+from cdc_assets.tables.later_columns import filled
 
 
 def join_on_spark(
@@ -18,6 +20,8 @@ def join_on_spark(
 
     def join(group: tuple[list[DataFile], str]) -> DataFile:
         files, folder = group
+        if needs_filling(stream, files):
+            return filled(engine, stream, files, CHANGE_FIELDS, commit, folder, [SEQ])[0]
         schema, format = stream.schema(files[0].schema), stream.lake.settings.format
         fields = [*CHANGE_FIELDS, *schema.stored_fields]
         output = Output(commit, fields, schema.version, lambda: folder, format)

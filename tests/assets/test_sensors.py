@@ -152,7 +152,7 @@ def test_run_from_before_a_restart_is_replaced_at_once(daemon, monkeypatch):
 def test_damaged_table_does_not_hold_up_the_others(daemon, pipeline):
     daemon.settle()
     daemon.reload()
-    for file in data_files(pipeline, f"{pipeline.database}.db/a/**/*.parquet"):
+    for file in data_files(pipeline, f"**/{pipeline.database}.db/a/**/*.parquet"):
         file.write_bytes(b"damaged")
     pipeline.run("UPDATE a SET v = 5")
     assert daemon.tick(CAPTURE).success
@@ -173,7 +173,7 @@ def test_damaged_table_does_not_hold_up_the_others(daemon, pipeline):
 
 def test_table_that_a_capture_run_cannot_merge_is_left_to_the_merge_job(daemon, pipeline):
     daemon.settle()
-    for file in data_files(pipeline, f"{pipeline.database}.db/a/**/*.parquet"):
+    for file in data_files(pipeline, f"**/{pipeline.database}.db/a/**/*.parquet"):
         file.write_bytes(b"damaged")
     pipeline.run("UPDATE a SET v = 5;\nUPDATE b SET v = 5;")
     assert daemon.launch(CAPTURE).success

@@ -20,7 +20,7 @@ from cdc_assets.steps.derive import daily, history
 from cdc_assets.steps.forget import forget
 from cdc_assets.steps.sync import sync
 from cdc_assets.tables import ranges
-from tests.lakes import Clock, succeeded
+from tests.lakes import Clock, settle, succeeded
 
 pytestmark = pytest.mark.jvm
 
@@ -154,7 +154,8 @@ def test_compacted_days_daily_history_shards_and_forget(pipeline, server, no_gra
     for step in (compact, daily, history, clean):
         succeeded(step(pipeline.lake()))
     assert register(pipeline.lake()) == {}
-    assert not list((pipeline.folder / "lake").glob("*_changes.db/t1/dt=2020-03-01/*"))
+    settle(pipeline)
+    assert len(list((pipeline.folder / "lake").glob("**/*_changes.db/t1/**/dt=2020-03-01/*"))) == 1
     assert sorted(server.sql(f"SELECT dt, id FROM {db}_changes.t1")) == [
         *(("2020-03-01", id) for id in (1, 1, 2)),
         ("2020-03-02", 3),

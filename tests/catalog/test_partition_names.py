@@ -1,6 +1,7 @@
 """Partitions whose values a location, a metastore or a store cannot take as they are."""
 
 import random
+from functools import partial
 
 import duckdb
 import pytest
@@ -8,10 +9,11 @@ import pytest
 from cdc_assets.catalog import register
 from cdc_assets.catalog.script import script
 from cdc_assets.lake import layout
-from cdc_assets.steps.clean import clean
+from cdc_assets.model.definition import TableName
+from cdc_assets.model.stream import Table
 from cdc_assets.steps.compact import compact
 from cdc_assets.steps.sync import sync
-from tests.lakes import data_files, succeeded
+from tests.lakes import data_files, settle, succeeded
 
 NOT_URIS = ["United States", "a+b c", "<a>|}`", "全\u3000角", "a\xa0b", "50%", "plain"]
 
@@ -30,13 +32,15 @@ def create(pipeline, *columns, **sections):
     pipeline.check(f"CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY, {texts})")
 
 
-def seal_and_compact(pipeline, clock):
+def seal_and_compact(pipeline, clock, meanwhile=None):
     clock.advance(days=1)
     pipeline.sync()
     succeeded(compact(pipeline.lake()))
-    succeeded(clean(pipeline.lake()))
+    if meanwhile:
+        meanwhile()
+    settle(pipeline)
     pipeline.sync()
-    assert not data_files(pipeline, "*_changes.db/t/**/*.parquet")
+    assert not data_files(pipeline, "**/_cdc/data/*_changes.db/t/**/*.parquet")
 
 
 def assert_changes_equal(pipeline, reader):
@@ -45,11 +49,12 @@ def assert_changes_equal(pipeline, reader):
 
 
 def test_folder_names_are_distinct_and_fit_what_is_asked():
-    rng, names = random.Random(1), {}
+    rng, names, table = random.Random(1), {}, Table("d.t", "main", TableName("d", "t"))
     for _ in range(2000):
         value = "".join(rng.choices("a %2/é€北😀\u3000`\x85", k=rng.choice([1, 2, 3, 90])))
         for charset, codec in (("latin1", "cp1252"), ("utf8mb4", "utf-8")):
-            folder = layout.below_day("d.db/t.compacted/1/dt=1", ["v"], [value], charset)
+            fresh = layout.below_day("d_changes.db/t/dt=1", ["v"], [value], charset)
+            folder = layout.compacted_folder(table, "1", f"{fresh}/file", for_hive=True)
             assert names.setdefault((charset, folder), value) == value
             assert folder.encode(codec) and not layout.NOT_IN_URI.search(folder)
             assert len(folder.rpartition("/")[2].encode()) <= 255
@@ -59,7 +64,7 @@ def test_a_reader_that_goes_by_paths_gets_the_values_of_a_compacted_day(pipeline
     create(pipeline, "v")
     assert insert(pipeline, NOT_URIS) == insert(pipeline, NOT_URIS) == []
     seal_and_compact(pipeline, clock)
-    files = f"{pipeline.folder}/lake/*_changes.db/t.compacted/**/*.parquet"
+    files = f"{pipeline.folder}/lake/*_changes.db/t/**/*.parquet"
     rows = duckdb.sql(f"SELECT id, v FROM read_parquet('{files}', hive_partitioning = true)")
     assert sorted(rows.fetchall()) == pipeline.run("SELECT id, v FROM t ORDER BY id")
 
@@ -85,14 +90,14 @@ def test_long_values_on_s3_stay_in_one_location_each(pipeline, s3, clock):
 def test_compacted_days_move(pipeline, hive_of, clock, no_grace, monkeypatch, version, case):
     reader = hive_of(version)
     if case == "compacted by format 1":
-        monkeypatch.setattr(
-            layout, "join_day", lambda root, day, rest: "/".join([root, day, *rest])
-        )
+        plain = partial(layout.compacted_folder, for_hive=False)
+        monkeypatch.setattr(layout, "compacted_folder", lambda *place, for_hive: plain(*place))
     lake = {"url": "my lake" if case == "lake with a space" else "lake"}
     create(pipeline, "v", lake=lake, **reader.sections)
     assert insert(pipeline, NOT_URIS) == insert(pipeline, NOT_URIS) == []
-    seal_and_compact(pipeline, clock)
-    assert not list((pipeline.folder / lake["url"]).glob("*_changes.db/t/*/*/*"))
+    seal_and_compact(pipeline, clock, partial(assert_changes_equal, pipeline, reader))
+    files = list((pipeline.folder / lake["url"]).glob("**/*_changes.db/t/**/*.parquet"))
+    assert len(files) == len(NOT_URIS)
     assert_changes_equal(pipeline, reader)
     one = f"SELECT v FROM {pipeline.database}_changes.t WHERE by_v = 'United States'"
     assert reader.sql(one) == [("United States",)] * 2

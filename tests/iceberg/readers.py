@@ -9,9 +9,7 @@ import pyarrow as pa
 
 from cdc_assets.catalog.iceberg.relations import wanted
 from cdc_assets.lake.published import PUBLISHED
-from cdc_assets.lake.stream import Stream
 from cdc_assets.steps.read import sql
-from cdc_assets.tables.registry import CURRENT
 
 READERS = ("pyiceberg", "polars", "clickhouse")
 
@@ -75,7 +73,8 @@ def assert_iceberg_equal(lake, tables=None, readers=("pyiceberg",)):
                 _assert_equal(lake, relation, reader)
         else:
             built = any(relation.kind.parts(lake, each) for each in relation.tables)
-            assert relation.joined or not built, f"{relation.name} is missing: {noted}"
+            waits = "waits for the next `sync`" in (noted.not_shown or "")
+            assert relation.joined or waits or not built, f"{relation.name} is missing: {noted}"
 
 
 def _assert_equal(lake, relation, reader):
@@ -83,25 +82,11 @@ def _assert_equal(lake, relation, reader):
     table = table.removesuffix("_all") if relation.joined else table
     ours = pa.concat_tables(sql(lake, f'FROM "{database}"."{table}"'))
     theirs = read_with(reader, lake, relation.name)
-    extra = set(theirs.column_names) - set(ours.column_names)
-    assert all(name.startswith("_cdc_was_") for name in extra), extra
     names = ours.column_names
-    if relation.kind is not CURRENT:
-        names = [name for name in names if name not in _filled_in(lake, relation)]
+    assert set(theirs.column_names) == set(names)
     expected, found = (rows_of(each, ours.schema, names) for each in (ours, theirs))
     missing, more = list(expected - found)[:3], list(found - expected)[:3]
     assert expected == found, f"{reader}: {relation.name} lacks {missing!r:.600}, has {more!r:.600}"
-
-
-def _filled_in(lake, relation):
-    """Name the columns that `sql` works out for older files, where Iceberg has NULL."""
-    names = set()
-    for table in relation.tables:
-        schema = Stream(lake, table).schema()
-        for each in (*schema.columns, *schema.retired):
-            if each.fill is not None or each.replaces:
-                names |= {each.name, f"_cdc_raw_{each.name}", f"_cdc_was_{each.stored}"}
-    return names
 
 
 def rows_of(table, like, names):

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 from pyiceberg.expressions import EqualTo
 
+from cdc_assets.catalog.iceberg import missing_tables
 from cdc_assets.config import load_config
 from cdc_assets.lake.formats import parquet
 from cdc_assets.model.arrow import arrow_schema
@@ -22,7 +23,7 @@ from cdc_assets.steps.compact import compact
 from cdc_assets.steps.derive import derive
 from cdc_assets.steps.open import open_lake
 from cdc_assets.steps.status import status
-from cdc_assets.tables.registry import CURRENT
+from cdc_assets.tables.registry import CURRENT, HISTORY
 from tests.iceberg import samples
 from tests.iceberg.readers import (
     READERS,
@@ -61,9 +62,9 @@ def test_every_type_and_schema_change_in_every_kind_of_table(pipeline, clock, sm
             found = read_with("pyiceberg", pipeline.lake(), f"{pipeline.database}.{name}")
             assert_equals_source(found, pipeline.server, pipeline.database, name)
     assert summary(pipeline, "every_type")["total-position-deletes"] == "1"
-    assert rows(pipeline, "{db}_changes.altered", "id", "n", "_cdc_was_n")[-2:] == [
-        (2, None, 20),
-        (4, Decimal("0.5"), None),
+    assert rows(pipeline, "{db}_changes.altered", "id", "n")[-2:] == [
+        (2, Decimal(20)),
+        (4, Decimal("0.5")),
     ]
     assert {dt for (dt,) in rows(pipeline, "{db}_daily.every_type", "_cdc_dt")} == {
         f"2020-03-0{day}" for day in (1, 2, 3)
@@ -266,3 +267,8 @@ def test_a_format_1_lake_gets_its_tables_with_no_source(tmp_path):
     succeeded(derive(CURRENT, lake))
     assert_iceberg_equal(lake, readers=READERS)
     assert len(read_with("pyiceberg", lake, "shop.patched"))
+    # Its past versions lack a retyped column, until they are converted.
+    assert any("shop_history.orders has no" in note for note in missing_tables(lake))
+    succeeded(derive(HISTORY, lake))
+    assert_iceberg_equal(lake)
+    assert len(read_with("pyiceberg", lake, "shop_history.orders"))

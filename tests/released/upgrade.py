@@ -11,17 +11,24 @@ import subprocess
 import sys
 from pathlib import Path
 
+import duckdb
 import pytest
 
 import cdc_assets
 from cdc_assets.jobs.api import run_job
 from tests.jobs.jobs import step, write
 from tests.kafka.downstream import canal, ddl
-from tests.lakes import files_holding
+from tests.lakes import data_files, end_grace, files_holding
 from tests.sinks.hudi_readers import SINK, assert_hudi_equal
 from tests.sinks.test_envelope import rows as envelope_rows
+from tests.tables.test_changes_folder import assert_each_change_once, seqs_in
 
 RELEASE = "ad2251e"
+DAYS_AGO = (
+    "import time, cdc_assets.steps.capture.session as session; "
+    "session.server_clock = lambda _: int((time.time() - {} * 86400) * 1e6); "
+    "cdc_assets.sync(config)"
+)
 FAMILY = """
     CREATE TABLE t (id INT PRIMARY KEY, v TEXT);
     CREATE TABLE child (id INT PRIMARY KEY, t INT, v TEXT,
@@ -123,17 +130,12 @@ def test_an_unfinished_record(old, pipeline, part):
 def test_a_retention_horizon_with_daily_rows_and_history(old, pipeline, mysql):
     settings = {"retention": "2d", "daily": True, "history": True, "partition_by": "v"}
     pipeline.configure(tables={f"{pipeline.database}.t": settings})
-    earlier = (
-        "import time, cdc_assets.steps.capture.session as session; "
-        "session.server_clock = lambda _: int((time.time() - {} * 86400) * 1e6); "
-        "cdc_assets.sync(config)"
-    )
     pipeline.run(FAMILY)
     for ago in (6, 5, 4, 1, 0):
         pipeline.run(
             f"INSERT INTO t VALUES ({10 + ago}, 'x');\nDELETE FROM t WHERE id = {11 + ago}"
         )
-        old(pipeline, earlier.format(ago))
+        old(pipeline, DAYS_AGO.format(ago))
     old(pipeline, "assert cdc_assets.compact(config)['expired']")
     queries = [
         f"FROM {pipeline.database}{suffix}.t" for suffix in ("_changes", "_daily", "_history")
@@ -148,6 +150,24 @@ def test_a_retention_horizon_with_daily_rows_and_history(old, pipeline, mysql):
     go_on(pipeline)
     assert_hudi_equal(pipeline)
     assert cdc_assets.erase(f"{pipeline.database}.t", "16", pipeline.config_file).rows
+
+
+def test_compacted_days_come_back_into_the_changes_folder(old, pipeline, monkeypatch):
+    pipeline.run(FAMILY)
+    for id, ago in enumerate((2, 2, 2, 1, 1, 0), 10):
+        pipeline.run(f"INSERT INTO t VALUES ({id}, 'x')")
+        old(pipeline, DAYS_AGO.format(ago))
+    old(pipeline, "assert cdc_assets.compact(config)['compacted']")
+    folder = pipeline.folder / f"lake/{pipeline.database}_changes.db/t"
+    pipeline.check()
+    for each in (folder, folder.with_suffix(".compacted")):
+        with pytest.raises(duckdb.Error, match="READ_THE_ICEBERG"):
+            seqs_in(each)
+    end_grace(monkeypatch)
+    for _ in range(4):
+        cdc_assets.compact(pipeline.config_file)
+    assert len(assert_each_change_once(pipeline)) == 5
+    assert not data_files(pipeline, "*/t.compacted/**/*.parquet")
 
 
 def test_sinks_a_job_and_a_catalog(old, pipeline, mock, s3):

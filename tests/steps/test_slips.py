@@ -122,7 +122,7 @@ def test_lost_file_is_rebuilt_from_the_stream(pipeline, clock, layer, retention)
     cdc_assets.compact(pipeline.config_file)
     query = f"SELECT id, v FROM {{db}}_{layer}.t ORDER BY ALL"
     before = pipeline.query(query)
-    max(data_files(pipeline, f"{db}_{layer}.db/**/*.parquet"), key=_newest).unlink()
+    max(data_files(pipeline, f"**/{db}_{layer}.db/**/*.parquet"), key=_newest).unlink()
     cdc_assets.snapshot(pipeline.config_file, again=True)
     pipeline.sync()
     assert pipeline.query(query) == before

@@ -15,7 +15,7 @@ from cdc_assets.steps.compact import check_days, compact
 from cdc_assets.steps.read import read
 from cdc_assets.storage.log import Commit
 from cdc_assets.tables import compaction
-from tests.lakes import data_files, end_grace, succeeded
+from tests.lakes import data_files, end_grace, settle, succeeded
 
 CHANGES = "FROM {db}_changes.t ORDER BY _cdc_seq"
 
@@ -59,8 +59,11 @@ def test_every_reader_sees_each_row_once(pipeline, clock, monkeypatch, lake, tab
     assert delivered(early) == rows
 
     end_grace(monkeypatch)
-    succeeded(clean(pipeline.lake()))
-    assert not data_files(pipeline, "*_changes.db/t/*")
+    settle(pipeline)
+    assert len(data_files(pipeline, f"*_changes.db/t/**/*.{lake.get('format', 'parquet')}")) == sum(
+        each.files for each in outcomes
+    )
+    assert not data_files(pipeline, "_cdc/data/*_changes.db/t/*")
     assert len(data_files(pipeline, "_cdc/tables/*/segments/*")) <= 1
     assert pipeline.query(CHANGES.replace("FROM", "SELECT id, dt FROM")) == changes
     for index in range(0, len(rows), 7):
@@ -105,8 +108,8 @@ def test_killed_or_repeated_compaction_changes_nothing(pipeline, clock, monkeypa
     assert compact(pipeline.lake()) == []
     assert data_files(pipeline) == files
     end_grace(monkeypatch)
-    clean(pipeline.lake())
-    assert len(data_files(pipeline, "*_changes.db/**/*.parquet")) == 2
+    settle(pipeline)
+    assert len(data_files(pipeline, "**/*_changes.db/**/*.parquet")) == 2
 
 
 def test_capture_and_a_rival_go_on_during_compaction(pipeline, clock, monkeypatch):
@@ -124,7 +127,7 @@ def test_capture_and_a_rival_go_on_during_compaction(pipeline, clock, monkeypatc
     before = delivered(stream_of(pipeline))
     assert [each.changed for each in succeeded(compact(pipeline.lake()))] == [False]
     assert delivered(stream_of(pipeline))[:-1] == before
-    assert len(data_files(pipeline, "*_changes.db/t.compacted/**/*.parquet")) == 1
+    assert len(data_files(pipeline, "_cdc/data/*_changes.db/t/**/*.parquet")) == 1
 
 
 def test_repairs_split_no_file_and_their_times_stay_refused(pipeline, clock):
@@ -195,7 +198,7 @@ def test_retention_waits_for_every_consumer(pipeline, clock, monkeypatch, tmp_pa
         read(pipeline.lake(), name, "2020-03-01 18:00")
     assert "retention" in check_days(pipeline.lake(), None, ["2020-03-02"])[0].fault.text
     # The current rows can still be built from nothing.
-    for file in data_files(pipeline, f"{pipeline.database}.db/t/*/*"):
+    for file in data_files(pipeline, f"**/{pipeline.database}.db/t/*/*"):
         file.unlink()
     pipeline.check("UPDATE t SET kind = 'new' LIMIT 1")
 
@@ -234,7 +237,5 @@ def test_cleaning_spares_what_was_replaced_after_it_told_the_catalog(pipeline, c
         patch.setattr(cleaning, "register", compact_meanwhile)
         clean(pipeline.lake())
     assert old and data_files(pipeline, "*_changes.db/t/*/*") == old
-    # Iceberg holds the files until it has looked once after their release.
-    for _ in range(2):
-        clean(pipeline.lake())
-    assert not data_files(pipeline, "*_changes.db/t/*/*")
+    settle(pipeline)
+    assert old.isdisjoint(data_files(pipeline))

@@ -5,7 +5,7 @@ from cdc_assets.steps import repartition
 from cdc_assets.steps.compact import compact
 from cdc_assets.steps.sync import load, sync
 from cdc_assets.steps.upkeep import upkeep
-from tests.lakes import data_files, end_grace, succeeded
+from tests.lakes import data_files, end_grace, settle, succeeded
 
 TABLE = """
     CREATE TABLE t (id INT PRIMARY KEY, land VARCHAR(9), shop INT);
@@ -46,6 +46,8 @@ def test_old_and_new_changes_follow_a_changed_partition_by(pipeline, clock, monk
         pipeline.check("UPDATE t SET id = -id")
         assert pipeline.query(CHANGES)[:-4] == before
         assert ids_by_folder(pipeline) == expected
+    end_grace(monkeypatch)
+    settle(pipeline)
     assert not data_files(pipeline, "**/land=*") | data_files(pipeline, "**/shop=*")
 
 

@@ -59,8 +59,10 @@ def test_a_toy_table_is_built_registered_cleaned_erased_and_forgotten(
     glue, database = s3.client("glue"), f"{pipeline.database}_even"
     name, lake = f"{pipeline.database}.t", pipeline.folder / "lake"
 
+    rows_folder = lake / ("" if toy.by_day else "_cdc/data") / f"{database}.db"
+
     def own_files():
-        return data_files(pipeline, f"{database}.db/**/*.parquet")
+        return data_files(pipeline, f"**/{database}.db/**/*.parquet")
 
     def registered():
         return [each["Name"] for each in glue.get_tables(DatabaseName=database)["TableList"]]
@@ -81,11 +83,11 @@ def test_a_toy_table_is_built_registered_cleaned_erased_and_forgotten(
     assert len(own_files()) == 1
 
     pipeline.check("DELETE FROM t WHERE id = 2")
-    assert files_holding(lake / f"{database}.db", "erase-me")
+    assert files_holding(rows_folder, "erase-me")
     erase(pipeline.lake(), name, ["2"])
     assert files_holding(lake, "erase-me") == []
 
-    assert files_holding(lake / f"{database}.db", "mask-me")
+    assert files_holding(rows_folder, "mask-me")
     pipeline.configure(tables={name: {"drop": ["pin"], "allow_missing": True}})
     confirm_masks(Lake(load_config(pipeline.config_file)))
     assert files_holding(lake, "mask-me") == []
@@ -94,5 +96,5 @@ def test_a_toy_table_is_built_registered_cleaned_erased_and_forgotten(
     pipeline.configure({"exclude": [name]})
     pipeline.sync()
     forget(pipeline.lake(), name)
-    assert not list(lake.glob("*.db/t")) and not list(lake.glob("_cdc/tables/*"))
+    assert not list(lake.glob("**/*.db/t")) and not list(lake.glob("_cdc/tables/*"))
     assert registered() == []

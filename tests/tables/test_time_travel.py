@@ -117,10 +117,10 @@ def test_history_rewrites_only_the_ranges_that_changed(pipeline, monkeypatch):
     pipeline.configure(tables={"*": {"history": True}})
     pipeline.run("CREATE TABLE t (id INT PRIMARY KEY, v INT)")
     pipeline.check(f"INSERT INTO t VALUES {', '.join(f'({n}, 0)' for n in range(50))}")
-    before = data_files(pipeline, "*_history.db/t/*/*")
+    before = data_files(pipeline, "**/*_history.db/t/*/*")
     pipeline.check("UPDATE t SET v = 1 WHERE id = 25;\nDELETE FROM t WHERE id < 10")
     # One range, and the past versions.
-    assert (len(before), len(data_files(pipeline, "*_history.db/t/*/*") - before)) == (5, 2)
+    assert (len(before), len(data_files(pipeline, "**/*_history.db/t/*/*") - before)) == (5, 2)
     pipeline.check("UPDATE t SET id = id - 30 WHERE id = 31")
     assert pipeline.query(
         "SELECT id, v FROM {db}_history.t WHERE _cdc_valid_to IS NULL ORDER BY id"

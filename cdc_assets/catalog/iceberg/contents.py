@@ -2,7 +2,7 @@
 
 import json
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,6 +12,7 @@ from cdc_assets.catalog.iceberg.metadata import PartitionField, PartitionSpec, S
 from cdc_assets.catalog.iceberg.relations import IcebergRelation
 from cdc_assets.catalog.iceberg.table import Contents, Cursors, IcebergTable
 from cdc_assets.catalog.iceberg.types import bound_bytes, iceberg_type
+from cdc_assets.errors import Conflict
 from cdc_assets.lake import Lake, layout, shards
 from cdc_assets.lake.partitions import columns_by_level
 from cdc_assets.lake.source_log import REPARTITIONING
@@ -19,18 +20,21 @@ from cdc_assets.lake.stream import Stream
 from cdc_assets.model.days import to_datetime
 from cdc_assets.model.deletes import DELETE_PATH
 from cdc_assets.model.schema import DELETED, ORIGIN, SEQ, TEXT, TS, Field, TableSchema
-from cdc_assets.model.stream import Bounds, ChangeSet, DataFile, RowSet, Table
+from cdc_assets.model.stream import Bounds, ChangeSet, DataFile, NewSchema, RowSet, Table
 from cdc_assets.model.types import LakeType
 from cdc_assets.tables import labels
 from cdc_assets.tables.base import DerivedTable
 from cdc_assets.tables.current import has_outdated_deletes
 from cdc_assets.tables.daily import whole_days
+from cdc_assets.tables.later_columns import outdated
 from cdc_assets.tables.registry import CHANGES, CURRENT
 
 # Far from the ids of the lake's own columns.
 _DAY = Field(2_001_000, "dt", TEXT)
 _DAY_ALIAS = "_cdc_dt"
 _FIRST_PARTITION_ID = 1000
+# Rewriting more bytes than this would hold up the run that publishes.
+FILLED_AT_ONCE = 256 << 20
 
 
 class NotShown(Exception):
@@ -60,13 +64,19 @@ def contents_of(lake: Lake, relation: IcebergRelation, published: IcebergTable) 
     if not members or not (all(found) or published.metadata or kind.by_day):
         return None
     for rows in (each.parts[""] for each in members if kind is CURRENT):
-        outdated = any(has_outdated_deletes(lake, each) for each in rows.ranges)
-        if outdated or rows.keeps_deleted is None:
+        unread = any(has_outdated_deletes(lake, each) for each in rows.ranges)
+        if unread or rows.keeps_deleted is None:
             raise NotShown("it waits for the next merge")
     if kind.by_day and kind is not CHANGES and relation.joined:
         whole = whole_days(lake, relation.tables, {each.table.id: each.parts for each in members})
         for each in members:
             each.parts = {dt: rows for dt, rows in each.parts.items() if dt in whole}
+    for each in members:
+        files = [file for rows in each.parts.values() for file in rows.files]
+        if kind.by_day:
+            _require_filled(kind, each.stream, files)
+        elif kind is not CURRENT and outdated(each.stream, files, each.schema.version):
+            raise NotShown("it waits for the next `sync`")
     columns = _columns(kind, members)
     levels = {_DAY_ALIAS if "dt" in map(str.lower, columns) else "dt": _DAY} if kind.by_day else {}
     levels |= {ORIGIN.name: ORIGIN} if relation.joined else {}
@@ -120,6 +130,19 @@ def _member(lake: Lake, kind: DerivedTable, table: Table, listed: Cursors) -> _M
     return _Member(stream, stream.schema(latest), parts)
 
 
+def _require_filled(kind: DerivedTable, stream: Stream, files: Iterable[DataFile]) -> None:
+    """Refuse files that lack a retyped or defaulted column. If they are few, fill it in first."""
+    if not (lacking := outdated(stream, files)):
+        return
+    if sum(file.size for file in lacking) > FILLED_AT_ONCE:
+        raise NotShown(
+            "its older files lack a column that was retyped or added with a default. "
+            "`cdc-assets compact` writes it into them"
+        )
+    kind.fill(stream.lake, stream.table)
+    raise Conflict(f"The files of {stream.table.name} have been rewritten.")
+
+
 def _columns(kind: DerivedTable, members: Sequence[_Member]) -> dict[str, Field]:
     """Find the columns by their names. Shards must agree, since readers go by field id."""
     raw = any(each.table.raw or each.schema.fills_raw for each in members) or any(
@@ -147,12 +170,9 @@ def _shown(kind: DerivedTable, member: _Member, *, raw: bool) -> dict[str, Field
         own: Sequence[Field] = [DELETED] if member.parts[""].keeps_deleted else []
         retired = []
     elif kind is CHANGES:
-        own, retired = kind.own_fields, list(schema.retired)
+        own, retired = kind.own_fields, [each for each in schema.retired if not each.continued]
     else:
-        # Older files have a retyped column's values only under its earlier id.
-        replaced = {each.replaces for each in (*schema.columns, *schema.retired)}
-        own = kind.shown_fields(member.stream.lake.config.table(member.table.name))
-        retired = [each for each in schema.retired if each.id in replaced]
+        own, retired = kind.shown_fields(member.stream.lake.config.table(member.table.name)), []
     named = [
         *labels.shown(schema, raw=raw),
         *((labels.former_name(each), each.value) for each in retired if each.value),
@@ -208,7 +228,12 @@ def _files(
 
 
 def _change_files(stream: Stream, after: int) -> Iterator[tuple[str, DataFile, Sequence[Bounds]]]:
-    for each in (entry for entry in stream.entries(after) if isinstance(entry, ChangeSet)):
+    entries = stream.entries(after)
+    # Only a new schema can outdate the files that are listed already.
+    checked = stream.entries() if any(isinstance(e, NewSchema) for e in entries) else entries
+    files = (file for each in checked if isinstance(each, ChangeSet) for file in each.files)
+    _require_filled(CHANGES, stream, files)
+    for each in (entry for entry in entries if isinstance(entry, ChangeSet)):
         for file in each.files:
             times = (to_datetime(ts).isoformat() for ts in (each.first_ts, each.ts))
             bounds = [Bounds(SEQ.id, str(each.first_seq), str(each.seq)), Bounds(TS.id, *times)]

@@ -1,0 +1,60 @@
+"""Moving an older lake's ranges under `_cdc/`, since one range's folder would pass for a table."""
+
+from collections import defaultdict
+
+from msgspec.structs import replace
+
+from cdc_assets.errors import DamagedFile
+from cdc_assets.lake import Lake, layout
+from cdc_assets.lake.guards import place_guard
+from cdc_assets.model.deletes import DELETE_POSITION
+from cdc_assets.model.stream import DataFile, Range, Table
+from cdc_assets.storage.log import Commit
+from cdc_assets.tables.base import DerivedTable
+
+
+def relocate_ranges(lake: Lake, kind: DerivedTable, table: Table) -> bool:
+    """Copy the files that lie in the table's own folder. True if there were any."""
+    log, relocated = kind.log(lake, table), False
+    for part in [part for part, _ in log.items(kind.key)]:
+        rows = log.get(kind.key + part)
+        assert rows
+        # A range at a time, so that a merge which comes first costs little.
+        for at in [at for at, each in enumerate(rows.ranges) if any(map(_is_outside, each.files))]:
+            with log.begin(hold=True) as commit:
+                moved = _moved(lake, kind, table, rows.ranges[at], commit)
+                rows = replace(rows, ranges=(*rows.ranges[:at], moved, *rows.ranges[at + 1 :]))
+                commit.set(kind.key + part, rows)
+                commit.commit()
+            relocated = True
+    return relocated
+
+
+def _is_outside(file: DataFile) -> bool:
+    return not file.path.startswith(layout.PRIVATE)
+
+
+def _moved(lake: Lake, kind: DerivedTable, table: Table, old: Range, commit: Commit) -> Range:
+    from cdc_assets.lake.deletes import write_deletes
+    from cdc_assets.lake.files import read_file
+
+    folders: dict[str, str] = defaultdict(lambda: kind.folder(table, commit.unique()))
+    new: dict[str, DataFile] = {}
+    # Delete files come last, since they name the others.
+    for file in sorted(old.files, key=lambda file: file.deletes_from is not None):
+        path = layout.data_file(folders[layout.folder_of(file.path)], commit.unique())
+        if file.deletes_from:
+            target, positions = (
+                new[file.deletes_from.path],
+                read_file(lake, file, [DELETE_POSITION]),
+            )
+            new[file.path] = write_deletes(lake, target, positions, path, commit.stage(path))
+            continue
+        try:
+            lake.store.copy(file.path, commit.stage(path))
+        except FileNotFoundError:
+            raise DamagedFile(lake.store.url(file.path), "is missing") from None
+        new[file.path] = replace(file, path=path)
+    commit.delete_after_grace(folders)
+    place_guard(commit, layout.data_folder(table, kind.suffix))
+    return Range(old.low, tuple(new[file.path] for file in old.files))
