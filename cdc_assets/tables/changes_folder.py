@@ -17,11 +17,13 @@ from cdc_assets.errors import DamagedFile
 from cdc_assets.lake import Lake, layout
 from cdc_assets.lake.archive import Archive, Day, Switch, prune_partitions
 from cdc_assets.lake.guards import guard_folder, guard_while_switching
+from cdc_assets.lake.lake import GRACE
 from cdc_assets.lake.source_log import SourceLog
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.days import now
 from cdc_assets.model.stream import ChangeSet, DataFile, Table
 from cdc_assets.storage import documents
+from cdc_assets.storage.log import Log
 from cdc_assets.storage.retry import retry
 
 logger = logging.getLogger(__name__)
@@ -136,7 +138,7 @@ def _replaced_files(lake: Lake, table: Table, archive: Archive, dt: str) -> list
     """List the files in a day's folder that the stream no longer has."""
     listed = set(_data_files(lake, layout.day_folder(table, dt)))
     # Each listed file came with a commit. Opened now and finished, the log has all of those.
-    source = SourceLog(table.source, lake.log(layout.source_log(table.source)))
+    source = SourceLog(table.source, Log(lake.store, layout.source_log(table.source), GRACE))
     source.log.finish()
     day, latest = archive.day(dt), source.table(table.id)
     if day is None or latest is None:

@@ -24,11 +24,13 @@ from cdc_assets import CdcError, ConfigError
 from cdc_assets.demo.server import free_port
 from cdc_assets.service import chores, lease, worker, workers
 from cdc_assets.service.follower import Service
+from tests.iceberg.readers import assert_iceberg_equal
 from tests.kafka.downstream import Downstream
 from tests.lakes import files_holding
 from tests.servers.proxy import Proxy
 from tests.servers.replication import until
 from tests.sources.canal_relay import CanalRelay
+from tests.tables.test_changes_folder import assert_each_change_once
 
 COMMAND = Path(sys.executable).with_name("cdc-assets")
 KEY = "0123456789abcdef" * 2
@@ -298,3 +300,25 @@ def test_it_makes_no_lake(pipeline):
     with pytest.raises(CdcError, match="To make a new one, run: cdc-assets sync"):
         cdc_assets.follow(pipeline.config_file)
     assert not (pipeline.folder / "lake").exists()
+
+
+def test_the_open_day_is_joined_beside_capture_and_merges(pipeline, monkeypatch):
+    monkeypatch.setattr(workers, "JOINED_COMMITS", 10)
+    monkeypatch.setattr(workers, "JOIN_SECONDS", 0)
+    pipeline.configure(lake={"keep_replaced": "1s"})
+    pipeline.check(TABLE)
+    folder = pipeline.folder / f"lake/{pipeline.database}_changes.db/t"
+    seen = set()
+
+    def small_files_have_gone():
+        pipeline.run("UPDATE t SET v = MD5(v)")
+        seen.update(files := set(folder.glob("*/0*.parquet")))
+        return len(seen - files) >= 6
+
+    with following(pipeline.config_file, every=0.05):
+        until(small_files_have_gone)
+    pipeline.check()
+    # A switch that the end cut short is finished here.
+    cdc_assets.compact(pipeline.config_file)
+    assert len(assert_each_change_once(pipeline)) >= 20
+    assert_iceberg_equal(pipeline.lake())

@@ -1,6 +1,7 @@
 """What an Iceberg table shows of one kind of derived table: its columns and its files."""
 
 import json
+import threading
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -35,6 +36,8 @@ _DAY_ALIAS = "_cdc_dt"
 _FIRST_PARTITION_ID = 1000
 # Rewriting more bytes than this would hold up the run that publishes.
 FILLED_AT_ONCE = 256 << 20
+# Many tables are published at once, and rewriting one may take all the memory.
+_filling = threading.Lock()
 
 
 class NotShown(Exception):
@@ -139,7 +142,8 @@ def _require_filled(kind: DerivedTable, stream: Stream, files: Iterable[DataFile
             "its older files lack a column that was retyped or added with a default. "
             "`cdc-assets compact` writes it into them"
         )
-    kind.fill(stream.lake, stream.table)
+    with _filling:
+        kind.fill(stream.lake, stream.table)
     raise Conflict(f"The files of {stream.table.name} have been rewritten.")
 
 
