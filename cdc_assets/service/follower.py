@@ -77,6 +77,9 @@ class Service:
                 logger.info("The configuration has changed, and is taken up")
                 self._stop_workers(finish=False)
                 self.lake, self._loaded = self._open(config), config
+            elif self._only_beats():
+                self._lease.beat(self.lake.store)
+                return
             self.lake = open_lake(config, store=self.lake.store)
             held = self._lease.renew(self.lake)
         except ConfigError:
@@ -96,6 +99,10 @@ class Service:
         elif holder and not held and (was is None or was.token != holder.token):
             logger.info("Standing by, while process %d on %s follows", holder.pid, holder.host)
             self._stop_workers(finish=False)
+
+    def _only_beats(self) -> bool:
+        """Tell whether one call will do. A folder is looked at first, as it may be unmounted."""
+        return self._lease.is_certain and not self.lake.store.folder and not self.faults()
 
     def _count(self, report: CaptureReport) -> None:
         self.rows[report.source] += report.rows

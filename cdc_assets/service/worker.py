@@ -11,6 +11,8 @@ from cdc_assets.errors import CdcError, Fault, FaultKind
 
 logger = logging.getLogger(__name__)
 FIRST_PAUSE, LONGEST_PAUSE = 1.0, 30.0
+# A run that ended, but left some table behind, is repeated within this time.
+RETRY_SECONDS = 60.0
 
 
 class Worker:
@@ -107,5 +109,7 @@ class Worker:
         if self.faults and not faults:
             logger.info("%s works again", self.name)
         self.faults = faults
+        if faults:
+            self.wake_in(RETRY_SECONDS)
         self.failures += not ended
         return ended

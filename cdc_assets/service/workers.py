@@ -26,8 +26,10 @@ from cdc_assets.tables.registry import HISTORY
 
 # Seconds between commits. Each costs a remote store some dozens of calls.
 LOCAL_PACE, REMOTE_PACE = 0.25, 10.0
-# How often a step looks for work that another process has left, and retries a table's fault.
-IDLE_SECONDS = 60.0
+# How often a step looks for work that another process has left.
+IDLE_SECONDS = 300.0
+# How often a sink that gathers changes into larger files is asked again.
+GATHERING_SECONDS = 30.0
 CATALOG_SECONDS, HISTORY_SECONDS = 5.0, 60.0
 # The open day's files are joined once a table has had this many commits, and at most this often.
 JOINED_COMMITS, JOIN_SECONDS = 32, 30.0
@@ -158,9 +160,11 @@ class WholeLake(LiveTables):
         on_capture: Callable[[CaptureReport], None],
     ) -> None:
         super().__init__(lake, source, every, on_capture)
-        self._consumers += [
-            self._worker(f"sink {name}", partial(self._publish, name)) for name in lake.config.sinks
-        ]
+        self._sinks = {
+            name: self._worker(f"sink {name}", partial(self._publish, name))
+            for name in lake.config.sinks
+        }
+        self._consumers += self._sinks.values()
         self._history = self._worker("history", self._add_history, HISTORY_SECONDS)
         self._snapshots = self._worker("snapshots", self._read_tables)
         upkeep, verify = (
@@ -180,7 +184,10 @@ class WholeLake(LiveTables):
             self._snapshots.wake()
 
     def _publish(self, name: str, lake: Lake) -> Iterable[Fault]:
-        return publish(lake, [name], finish=self._stopping.is_set()).faults.values()
+        report = publish(lake, [name], finish=self._stopping.is_set())
+        if report.gathering:
+            self._sinks[name].wake_in(GATHERING_SECONDS)
+        return report.faults.values()
 
     def _add_history(self, lake: Lake) -> list[Fault]:
         outcomes = update(HISTORY, lake, lake.tables(self._source, retired=True))

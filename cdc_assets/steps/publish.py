@@ -20,6 +20,8 @@ class PublishReport:
     rows: dict[str, dict[str, int]] = field(default_factory=dict)
     # By "sink", or by "sink: table id" where the sink's other tables went on.
     faults: dict[str, Fault] = field(default_factory=dict)
+    # The sinks that wait for more changes, to write larger files.
+    gathering: set[str] = field(default_factory=set)
 
 
 def publish(
@@ -36,7 +38,7 @@ def publish(
         lake.refresh()
         again = _publish(lake, sinks, only, finish)
         rows = {name: Counter(own) + Counter(again.rows[name]) for name, own in report.rows.items()}
-        report = PublishReport({name: dict(own) for name, own in rows.items()}, again.faults)
+        report = replace(again, rows={name: dict(own) for name, own in rows.items()})
     return report
 
 
@@ -54,6 +56,8 @@ def _publish(
                 feed.note({table.id: 0 for table in sink.missing(feed)})
             if feed.pending() and (finish or sink.due(feed)):
                 sink.publish(feed)
+            elif feed.pending():
+                report.gathering.add(feed.name)
         except CdcError as error:
             report.faults[feed.name] = Fault.of(error, system=feed.name)
             feed.fail(feed.pending(), Fault.of(error))

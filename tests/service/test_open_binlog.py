@@ -30,7 +30,6 @@ def followed(own, pipeline_on, monkeypatch):
 
         def step(sql):
             pipeline.run(sql)
-            assert source.has_moved(None)
             return capture_source(pipeline.lake(), source)
 
         pipeline.step, pipeline.source, pipeline.proxy = step, source, proxy
@@ -53,9 +52,9 @@ def test_later_captures_open_no_connection(followed):
             "UPDATE t SET n = id",
         ):
             session.query(sql)
-            assert followed.source.has_moved(None)
+            assert followed.source.has_moved(followed.lake().source("main"))
             capture_source(followed.lake(), followed.source)
-            assert not followed.source.has_moved(None)
+            assert not followed.source.has_moved(followed.lake().source("main"))
         assert connections(session) == before
     cdc_assets.merge(followed.config_file)
     followed.assert_equal()

@@ -44,11 +44,10 @@ class ServerLink:
         if time.monotonic() > self._opened + RECONNECT_SECONDS:
             self.close()
 
-    def has_moved(self) -> bool:
+    def has_moved(self, checkpoint: BinlogPosition | None) -> bool:
         """Tell whether there may be more to read than the last capture found."""
-        if not (self._conn and self._conn.open):
-            return True
-        return next((row[:2] for row in log_status(self._conn)), None) != self.reached
+        self.close_if_old()
+        return next((row[:2] for row in log_status(self.connect(checkpoint))), None) != self.reached
 
     def close(self) -> None:
         if self.tail:

@@ -71,7 +71,7 @@ class BinlogSource(Source):
         self._link = ServerLink(self.settings, BinlogTail())
 
     def has_moved(self, log: SourceLog) -> bool:
-        return self._link is None or self._link.has_moved()
+        return self._link is None or self._link.has_moved(log.position(BinlogPosition))
 
     def disconnect(self) -> None:
         if self._link:
