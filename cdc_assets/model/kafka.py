@@ -89,6 +89,8 @@ class SchemaHistory(Struct, frozen=True, omit_defaults=True):
     declared: TableDefinition | None = None
     # The lower-case names of the columns that MySQL has and the producer leaves out.
     omitted: frozenset[str] = frozenset()
+    # The `_cdc_seq` when it was last marked partial while it waited for a snapshot.
+    marked_at: int = 0
 
 
 class DeadLetters(Struct, frozen=True):

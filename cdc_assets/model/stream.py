@@ -169,13 +169,20 @@ class Snapshot(Struct, frozen=True, omit_defaults=True):
     end: Raw = Raw(b"null")
 
 
-class CopyOf(Struct, frozen=True):
+class CopyOf(Struct, frozen=True, omit_defaults=True):
     """Another table's rows, as a RENAME hands them over."""
 
     table: str
     seq: int
     # The receiving table's schema version. Its columns are the other's, in the same order.
     schema: int
+    # The other table was itself waiting for these rows, and has changes from after `replay_from`.
+    base: "CopyOf | None" = None
+    replay_from: int = 0
+
+    def chain(self) -> "list[CopyOf]":
+        """List this copy, and those that it needs first."""
+        return [self, *(self.base.chain() if self.base else ())]
 
 
 class SnapshotRequest(Struct, frozen=True, omit_defaults=True):

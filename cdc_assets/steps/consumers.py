@@ -51,7 +51,7 @@ class Consumers:
             if sink.selects(table.name)
         ]
         heirs = [
-            (copy.seq - 1, f"the renamed table {name}")
+            (copy.replay_from if copy.base else copy.seq - 1, f"the renamed table {name}")
             for name, copy in self._copies
             if copy.table == table.id
         ]
@@ -67,7 +67,8 @@ class Consumers:
     @cached_property
     def _copies(self) -> list[tuple[str, CopyOf]]:
         requests = [(str(table.name), table.snapshot_request) for table in self._lake.tables()]
-        return [(name, each.copy_of) for name, each in requests if each and each.copy_of]
+        copies = [(name, each.copy_of) for name, each in requests if each and each.copy_of]
+        return [(name, each) for name, copy in copies for each in copy.chain()]
 
     def _seq(self, consumer: str, table: Table) -> int:
         if consumer not in self._progress:

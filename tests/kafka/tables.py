@@ -82,6 +82,37 @@ CREATE TABLE ticks (n INT);
 INSERT INTO ticks VALUES (1), (1), (2);
 DELETE FROM ticks WHERE n = 1 LIMIT 1;
 """
+# A column, and a value of it that some producer changes.
+EDGES = {
+    "float": ("FLOAT", "16777216"),
+    "scaled_float": ("FLOAT(12,4)", "12345.6789"),
+    "double": ("DOUBLE", "0.1234567890123456789"),
+    "year": ("YEAR", "0"),
+    "bit9": ("BIT(9)", "258"),
+    "bit40": ("BIT(40)", "0x0102030405"),
+    "time": ("TIME", "'100:00:00'"),
+    "shape": ("GEOMETRY", "ST_GeomFromText('LINESTRING(0 0, 1 1)', 3857)"),
+    "json_null": ("JSON", "'null'"),
+    "needed_json_null": ("JSON NOT NULL", "'null'"),
+    "latin1": ("VARCHAR(9) CHARACTER SET latin1", "_latin1 0x81"),
+    "zero_date": ("DATE NULL", "'0000-00-00'"),
+    "needed_zero_date": ("DATETIME NOT NULL", "'0000-00-00'"),
+    "zero_month": ("DATE NOT NULL", "'2020-00-10'"),
+    "zero_default": ("DATE NULL DEFAULT '0000-00-00'", "DEFAULT"),
+    "zero_timestamp": ("TIMESTAMP NULL", "'0000-00-00'"),
+    "null_with_default": ("INT DEFAULT 5", "NULL"),
+    "null_with_clock": ("DATETIME NULL DEFAULT CURRENT_TIMESTAMP", "NULL"),
+    "bool": ("BOOL", "2"),
+}
+
+
+def edge_tables(prefix):
+    """Make a table for each of the EDGES, so that none is flagged for another's value."""
+    return "SET sql_mode = '';\n" + "".join(
+        f"CREATE TABLE {prefix}_{name} (id INT PRIMARY KEY, v {kind});\n"
+        f"INSERT INTO {prefix}_{name} VALUES (1, {value});\n"
+        for name, (kind, value) in EDGES.items()
+    )
 
 
 def publish_to(pipeline, broker, format, **settings):

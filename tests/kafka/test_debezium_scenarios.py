@@ -10,7 +10,7 @@ import pytest
 from cdc_assets.steps.status import source_status
 from tests.kafka.disorder import disordered
 from tests.kafka.downstream import following
-from tests.kafka.tables import CHANGES, DDL, TABLES, UNCHANGED_BY_DEBEZIUM
+from tests.kafka.tables import CHANGES, DDL, TABLES, UNCHANGED_BY_DEBEZIUM, edge_tables
 from tests.kafka.verdicts import verdicts, wrong
 from tests.lakes import files_holding
 from tests.pipeline import assert_equals_source
@@ -23,13 +23,10 @@ each_debezium = pytest.mark.parametrize("version", VERSIONS)
 # As docs/from-debezium.md advises.
 ADVISED = {"skipped.operations": "none", "enable.time.adjuster": "false"}
 ADJUSTED = {"sanitize.field.names": "true", "field.name.adjustment.mode": "avro"}
-# At the others Debezium stops, on DDL that it cannot follow, or sends what MySQL does not hold:
-# an XA transaction that is only prepared, a FLOAT in six digits, or text in another character set.
-SCENARIOS = (
-    *("added-columns", "cascade-shapes", "cascades", "cascades-and-ddl", "computed-columns"),
-    *("gh-ost", "keys", "labels", "names", "partitions", "pt-osc", "replace", "unseen-tables"),
-    "widened-columns",
-)
+# At the others Debezium stops, on DDL that it cannot parse or follow, or that is not logged.
+LEFT_OUT = ("moved-columns", "quoting", "unlogged-ddl")
+# A zero date that comes as NULL, and a BOOL of 2 that comes as true, look like any other.
+WITHOUT_A_SIGN = {"read_zero_date", "logged_zero_date", "logged_bool"}
 
 
 def mysql_for(version):
@@ -40,16 +37,17 @@ def mysql_for(version):
 def scenarios_for(version):
     folder, server = Path(__file__).parents[1] / "scenarios/rows", mysql_for(version)
     found = [Scenario(path) for path in sorted(folder.glob("*.sql"))]
-    if version < "3":
-        # 1.9 goes on decoding a column in the character set that it had before an ALTER.
-        found = [each for each in found if each.path.stem != "widened-columns"]
     for each in found:
-        # Debezium needs full row images.
+        # Debezium needs full row images, with no diffs of JSON.
         each.steps = [re.sub("MINIMAL|NOBLOB", "FULL", step) for step in each.steps]
+        each.steps = [re.sub("'?PARTIAL_JSON'?", "''", step) for step in each.steps]
+        # Its latest parser wants the database named.
+        named = f"ALTER DATABASE {each.database} CHARACTER"
+        each.steps = [step.replace("ALTER DATABASE CHARACTER", named) for step in each.steps]
     return [
         each
         for each in found
-        if server in (each.header("servers") or [server]) and each.path.stem in SCENARIOS
+        if server in (each.header("servers") or [server]) and each.path.stem not in LEFT_OUT
     ]
 
 
@@ -62,6 +60,7 @@ def test_scenarios_are_equal_or_flagged(version, pipeline_on, mock, tmp_path):
             server.sql(f"CREATE DATABASE {each.database} CHARACTER SET utf8mb4")
             each.run(server, 0)
         lake = following(mock, tmp_path / "lake", "debezium-json")
+        lake.configure(replace_null_with_default=version < "2")
         settings = ADVISED | {"database.include.list": f"{pipeline.database},case_.*"}
         encodings = {"json": JSON | {"converter.replace.null.with.default": "false"}}
         with Debezium(pipeline, version, encodings, settings) as debezium:
@@ -75,6 +74,30 @@ def test_scenarios_are_equal_or_flagged(version, pipeline_on, mock, tmp_path):
                 assert not wrong(found), step
                 counts.update(found.values())
     assert counts["equal"] > counts["flagged"]
+
+
+@each_debezium
+def test_each_value_that_it_changes_is_equal_or_flagged(version, pipeline_on, server_of, mock):
+    pipeline = pipeline_on(server_of(mysql_for(version)))
+    pipeline.run(edge_tables("read"))
+    with Debezium(pipeline, version) as debezium:
+        records = debezium.records()["json"]
+        pipeline.run(edge_tables("logged"))
+        records += debezium.records()["json"]
+    lake = following(mock, pipeline.folder / "lake2", "debezium-json")
+    lake.deliver(records)
+    lake.sync()
+    found = verdicts(lake, pipeline.server, [pipeline.database])
+    print(wrong(found))
+    assert {name.split(".")[1] for name in wrong(found)} <= WITHOUT_A_SIGN
+    assert found[f"{pipeline.database}.logged_float"] == "equal"
+
+    mirror = following(mock, pipeline.folder / "lake3", "debezium-json")
+    mirror.configure(snapshot_from=pipeline.server.url)
+    mirror.deliver(records)
+    mirror.sync()
+    found = verdicts(mirror, pipeline.server, [pipeline.database])
+    assert found == dict.fromkeys(found, "equal")
 
 
 @each_debezium

@@ -1,12 +1,13 @@
 """The real producers' messages, and ours with `debezium_defaults`, for the same tables."""
 
 import json
+import re
 
 import pytest
 
 from tests.kafka.downstream import Downstream, following
-from tests.kafka.tables import CHANGES, DDL, TABLES, publish_to
-from tests.kafka.verdicts import verdicts
+from tests.kafka.tables import CHANGES, DDL, EDGES, TABLES, edge_tables, publish_to
+from tests.kafka.verdicts import verdicts, wrong
 from tests.pipeline import assert_equals_source
 from tests.servers.debezium import Debezium, avro
 from tests.servers.maxwell import Maxwell
@@ -19,13 +20,6 @@ UPDATE numbers SET f = 0.5 WHERE f > 1;
 UPDATE moments SET d = '0100-01-01' WHERE d = '0001-01-01';
 """
 ADJUSTED = {"field.name.adjustment.mode": "avro"}
-# And those that Maxwell changes, which docs/from-maxwell.md lists.
-UNCHANGED_BY_MAXWELL = """
-UPDATE numbers SET y = 1999;
-UPDATE moments SET t = '10:00:00', t4 = '23:59:59.1234', d = '1000-01-01', dt = NULL;
-UPDATE texts SET g = ST_GeomFromText('LINESTRING(0 0, 1 1)'), j = '"text"' WHERE id = 12;
-UPDATE texts SET g = NULL WHERE id = 11;
-"""
 
 
 def comparable(key, value):
@@ -106,14 +100,32 @@ def test_maxwells_rows_bootstraps_and_ddl(pipeline_on, server_of, mock, position
     lake = following(mock, pipeline.folder / "lake2", "maxwell-json", top={"tables": keys})
     with Maxwell(pipeline, output_ddl="true", output_binlog_position=positions) as maxwell:
         records = maxwell.bootstrap("older")
-        pipeline.run(TABLES + "".join(CHANGES) + UNCHANGED_BY_MAXWELL)
+        pipeline.run(TABLES + "".join(CHANGES))
         pipeline.run(DDL.replace("TRUNCATE n", "DELETE FROM n"))
-        # A table that is renamed, written and renamed again within one capture is left partial.
-        lake.deliver(records + maxwell.records())
-        lake.sync()
         pipeline.run("RENAME TABLE n TO tmp, seats TO n, tmp TO seats;")
-        lake.deliver(maxwell.records())
+        lake.deliver(records + maxwell.records())
     lake.sync()
     found = verdicts(lake, pipeline.server, [pipeline.database])
     assert found.pop(f"{pipeline.database}.zz") == "flagged"
-    assert found == dict.fromkeys(found, "equal")
+    flagged = {name.split(".")[1] for name, verdict in found.items() if verdict != "equal"}
+    assert (flagged, wrong(found)) == ({"numbers", "moments", "texts"}, {})
+
+
+def test_each_value_that_maxwell_changes_is_equal_or_flagged(pipeline_on, server_of, mock):
+    pipeline = pipeline_on(server_of("5.7"))
+    lake = following(mock, pipeline.folder / "lake2", "maxwell-json")
+    with Maxwell(pipeline, output_ddl="true", output_binlog_position="true") as maxwell:
+        pipeline.run(edge_tables("logged") + edge_tables("read"))
+        records = maxwell.records()
+        records = [each for each in records if not re.search(rb'read_\w+","type":"ins', each.value)]
+        for name in EDGES:
+            records += maxwell.bootstrap(f"read_{name}")
+        lake.deliver(records)
+    lake.sync()
+    found = verdicts(lake, pipeline.server, [pipeline.database])
+    # In a column that may be NULL, nothing tells JSON's null from that.
+    assert {name.split(".")[1] for name in wrong(found)} == {
+        "logged_json_null",
+        "read_json_null",
+    }, wrong(found)
+    assert found[f"{pipeline.database}.logged_float"] == "equal"

@@ -24,6 +24,7 @@ from cdc_assets.kafka.formats.reading import (
     Parsed,
     described,
     operations,
+    release_of,
     row_images,
     truncation,
 )
@@ -40,7 +41,7 @@ _UNAVAILABLE = ["__debezium_unavailable_value", "X19kZWJleml1bV91bmF2YWlsYWJsZV9
 _OPS = {"c": INSERT, "r": INSERT, "u": UPDATE_AFTER, "d": DELETE, "t": TRUNCATE, "m": IDLE}
 _SOURCE = {
     **dict.fromkeys(("db", "schema", "table", "version", "snapshot", "name"), "text"),
-    **dict.fromkeys(("gtid", "file", "sequence", "server_id"), "text"),
+    **dict.fromkeys(("gtid", "file", "sequence", "server_id", "connector", "thread"), "text"),
     **dict.fromkeys(("ts_ms", "pos", "row"), "integer"),
 }
 _PAYLOAD = {
@@ -103,6 +104,8 @@ class Reader(FormatReader):
         # Debezium itself writes every column that it captures, and DDL for tables that it does not.
         genuine = mask(source["version"].is_valid()) & ~own
         self._note_producer(source["version"], genuine, op, stated)
+        parsed.in_snapshot = snapshot
+        parsed.prepared = self._of_xa(source, genuine & rows & ~snapshot)
 
         def table_of(message: int) -> TableName:
             names = source["db"][message].as_py(), source["table"][message].as_py()
@@ -119,9 +122,8 @@ class Reader(FormatReader):
             if stated[message]:
                 database = found["databaseName"][message].as_py() or notice.database
                 sql = found["ddl"][message].as_py()
-                notice = Notice(
-                    message, database, sql, bool(snapshot[message]), bool(genuine[message])
-                )
+                version = source["version"][message].as_py() if genuine[message] else None
+                notice = Notice(message, database, sql, bool(snapshot[message]), version)
             parsed.notices.append(notice)
         new, old = Documents(row), Documents(found["before"])
         bare = genuine & mask(values.schema.is_null())
@@ -158,6 +160,18 @@ class Reader(FormatReader):
             self.memory.version = versions[int(np.flatnonzero(genuine)[-1])].as_py()[:40]
         self.memory.sends_ddl |= bool(stated.any())
         self.memory.sends_truncates |= bool((op == TRUNCATE).any())
+
+    def _of_xa(self, source: dict[str, Any], logged: Mask) -> Mask:
+        """Mark the rows of XA transactions. They have no BEGIN, where Debezium finds the thread."""
+        among = logged & mask(pc.equal(source["connector"], "mysql"))
+        threaded = mask(source["thread"].is_valid())
+        self.memory.sends_threads |= bool((among & threaded).any())
+        release = release_of(self.memory.version or "")
+        if self.memory.sends_threads or release >= (3, 0):
+            return among & ~threaded
+        # Releases before 1.9 may send no thread at all, and MariaDB, with other GTIDs, logs none.
+        of_mysql = mask(pc.match_substring(source["gtid"], ":")) & (release >= (1, 9))
+        return among & ~threaded & of_mysql
 
     def _after_delete(self, messages: Messages, op: npt.NDArray[np.int8]) -> Mask:
         after: Mask = np.roll(op == DELETE, 1)

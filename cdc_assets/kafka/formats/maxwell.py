@@ -66,6 +66,7 @@ class Reader(FormatReader):
             "it is no maxwell-json: it lacks its data in plain, or a type such as insert",
         )
         _place(parsed, messages, found, rows, stated)
+        parsed.in_snapshot = mask(pc.equal(found["type"], "bootstrap-insert"))
 
         def table_of(message: int) -> TableName:
             names = found["database"][message].as_py(), found["table"][message].as_py()

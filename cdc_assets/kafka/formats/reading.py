@@ -1,5 +1,6 @@
 """What every format's reader gives: row images by table, notices, and what it could not read."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -74,10 +75,15 @@ class Notice:
     sql: str
     # It describes a table as a snapshot found it, and did not run at this point.
     restated: bool = False
-    # Its producer also sends the DDL of tables whose rows it leaves out.
-    unfiltered: bool = False
+    # Debezium's, if that is its producer.
+    version: str | None = None
     # It undoes a prepared XA transaction, whose rows have been sent.
     rolls_back: bool = False
+
+    @property
+    def unfiltered(self) -> bool:
+        """Whether its producer also sends the DDL of tables whose rows it leaves out."""
+        return self.version is not None
 
 
 @dataclass(frozen=True)
@@ -96,6 +102,9 @@ class Parsed:
     marks: Marks
     gtid: pa.Array
     positions: Positions
+    # The rows that the producer read with a SELECT, and those of an XA transaction.
+    in_snapshot: Mask
+    prepared: Mask
     # The source's order among messages of one position, or else time. The first counts most.
     order: list[Ints] = field(default_factory=list)
     images: list[Images] = field(default_factory=list)
@@ -109,7 +118,8 @@ class Parsed:
     @classmethod
     def of(cls, messages: Messages) -> "Parsed":
         marks, gtid = np.zeros(len(messages), MARK), pa.nulls(len(messages), pa.string())
-        parsed = cls(messages.timestamp, marks, gtid, Positions.unknown(len(messages)))
+        positions, masks = Positions.unknown(len(messages)), np.zeros((2, len(messages)), np.bool_)
+        parsed = cls(messages.timestamp, marks, gtid, positions, masks[0], masks[1])
         parsed.refuse(messages.oversized, TOO_LARGE)
         return parsed
 
@@ -157,6 +167,7 @@ class Memory(Struct, omit_defaults=True):
     sends_ddl: bool = False
     sends_truncates: bool = False
     sends_nulls: bool = False
+    sends_threads: bool = False
     # A column whose NULL the converter may have replaced with its default.
     defaulted: str | None = None
     # The tables that Maxwell is reading, and its last statement with the tables it has come for.
@@ -285,6 +296,11 @@ def operations(words: pa.Array, known: Mapping[str, int]) -> npt.NDArray[np.int8
     encoded = words.dictionary_encode(null_encoding="encode")
     numbers = [known.get((word or "").lower(), -1) for word in encoded.dictionary.to_pylist()]
     return np.array(numbers, np.int8)[ints(encoded.indices)]
+
+
+def release_of(version: str) -> tuple[int, ...]:
+    """Give the major and minor numbers of a version such as 2.4.2.Final."""
+    return tuple(map(int, re.findall(r"\d{1,9}", version)[:2]))
 
 
 def truncation(message: int, name: TableName) -> Notice:

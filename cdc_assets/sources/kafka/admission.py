@@ -9,8 +9,8 @@ from cdc_assets.model.definition import Lineage, TableDefinition
 from cdc_assets.model.kafka import Place, SchemaHistory
 from cdc_assets.model.stream import NEW, Cause, Reason
 from cdc_assets.sources.kafka.columns import default_of, fitted, is_complete, matched, names_of
-from cdc_assets.sources.kafka.early_masks import early_masks
-from cdc_assets.sources.kafka.tables import UNSEEN, TopicTables, is_partial
+from cdc_assets.sources.kafka.early_masks import announced, early_masks, twin_masks
+from cdc_assets.sources.kafka.tables import KEY_UNCONFIRMED, UNSEEN, TopicTables, is_partial
 
 
 def admit(
@@ -67,6 +67,29 @@ def admit(
     return settled
 
 
+def mask_twin(tables: TopicTables, images: Images, flush: Callable[[], None]) -> str | None:
+    """Mask a table whose name a masked one could have taken. Returns why not, if it has rows."""
+    name = images.table
+    if not (tables.followed(name) and FORMATS[tables.settings.format].changes):
+        return None
+    sent = matched(images.wires, tables.definition(name), tables.history(name)).keys()
+    if not (twins := twin_masks(tables.writer, name, set(sent), tables.masked)):
+        return None
+    # The rows of earlier messages may be waiting still.
+    flush()
+    if tables.mirrors(name):
+        tables.invalidate([name], "it has the columns of a masked table")
+    elif tables.is_empty(name):
+        tables.withhold(name, announced(name, twins))
+    for column, (_, origin) in twin_masks(tables.writer, name, set(sent), tables.masked).items():
+        return (
+            f"it may hold {origin}, whose table could take the name {name} before its RENAME "
+            f"comes. Under tables.{name}, mask {column} too or list it under unmask, and run: "
+            "cdc-assets confirm-masks"
+        )
+    return None
+
+
 def _admit_from_mysql(
     tables: TopicTables, images: Images, place: Place, *, current: bool
 ) -> bool | None:
@@ -115,6 +138,8 @@ def _guess(tables: TopicTables, images: Images, new: TableDefinition, place: Pla
         tables.declare(name, history.declared or old)
     if tables.is_empty(name) and not back:
         return
+    if new.key != old.key and tables.writer.tables[name].incomplete == KEY_UNCONFIRMED:
+        tables.invalidate([name], "its earlier rows were told apart by another key")
     if back:
         tables.remember(name, sparse=True)
         why = f"rows left out its column {min(back)}, whose earlier values are lost"

@@ -6,8 +6,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from cdc_assets.kafka.formats.reading import Bootstrap, FormatReader, Images, Notice, Parsed
 from cdc_assets.kafka.limits import MAX_COLUMNS
@@ -17,11 +15,11 @@ from cdc_assets.model.days import now
 from cdc_assets.model.definition import TableName
 from cdc_assets.model.rows import Block, Changes
 from cdc_assets.model.stream import Cause
-from cdc_assets.model.types import MOMENTS
-from cdc_assets.sources.kafka.admission import admit
+from cdc_assets.sources.kafka.admission import admit, mask_twin
 from cdc_assets.sources.kafka.cascades import mark_cascades
 from cdc_assets.sources.kafka.columns import matched, names_of
 from cdc_assets.sources.kafka.late_rows import LateRows
+from cdc_assets.sources.kafka.lossy_values import LossyValue, LossyValues
 from cdc_assets.sources.kafka.rows import convert, merged, taken
 from cdc_assets.sources.kafka.statements import TopicDdl
 from cdc_assets.sources.kafka.tables import TopicTables, is_partial
@@ -57,6 +55,7 @@ class MessageBatch:
         parsed = self.parsed
         self._timeline = Timeline(self.messages, parsed.source_ts, parsed.positions)
         self._late = LateRows(self.tables, self._timeline)
+        self._lossy = LossyValues(self.tables, self.reader, parsed)
         self._order = self._timeline.sorted(parsed.order)
         self._place = np.argsort(self._order)
         self._waiting: dict[_Group, None] = {}
@@ -179,6 +178,8 @@ class MessageBatch:
             reason = "a name in it is empty or has a NUL character"
         elif not {column.lower() for column in key} <= names:
             reason = f"it lacks the key of {name}, which is {', '.join(key)}"
+        elif refusal := mask_twin(tables, images, partial(self._flush, place)):
+            reason = refusal
         else:
             topic = self.messages.topic(images.message[0])
             return admit(
@@ -204,6 +205,7 @@ class MessageBatch:
         start, self._flushed = self._flushed, end
         pieces, unkeyed = [], set()
         problems: dict[TableName, str] = {}
+        lossy: list[tuple[TableName, LossyValue]] = []
         for group in [group for group in self._waiting if group.place[group.written] < end]:
             rows = slice(group.written, int(np.searchsorted(group.place, end)))
             name, group.written = group.images.table, rows.stop
@@ -223,6 +225,8 @@ class MessageBatch:
                 if len(images.op):
                     schema, history = self.tables.writer.schema(name), self.tables.history(name)
                     pieces.append(convert(images, schema, history, self.reader, self.parsed))
+                    if found := self._lossy.find(images, pieces[-1]):
+                        lossy.append((name, found))
                     unkeyed |= set() if self._late.by_key(images) else {name}
             elif (table := self.tables.writer.tables.get(name)) and not (
                 table.retired and table.retired.cause is Cause.DROPPED
@@ -241,24 +245,13 @@ class MessageBatch:
                     problems[changes.table] = why
                 if not self.parsed.logs_cascades:
                     mark_cascades(self.tables, changes)
-                    self._mark_zero_dates(changes)
         for name, why in problems.items():
             self.tables.invalidate(list(filter(self.tables.followed, [self._current(name)])), why)
-
-    def _mark_zero_dates(self, changes: Changes) -> None:
-        """Mark a table in which Debezium's 1970-01-01 is likely to stand for a zero date."""
-        tables, name = self.tables, changes.table
-        columns = tables.definition(name).columns if tables.unfiltered else ()
-        for column, values in zip(columns, changes.rows.columns, strict=False):
-            zeroed = column.type.name in MOMENTS and (column.default or "").startswith("0000-00-00")
-            if (
-                zeroed
-                and not column.implicit
-                and pc.index(values, pa.scalar(0, values.type)).as_py() >= 0
-            ):
-                tables.mark(
-                    name, f"its {column.name} has 1970-01-01, which Debezium sends for a zero date"
-                )
+        for name, found in lossy:
+            if found.in_snapshot:
+                self.tables.invalidate([name], found.reason)
+            else:
+                self.tables.mark(name, found.reason)
 
     def _current(self, name: TableName) -> TableName:
         """Follow the renames of a table."""

@@ -35,11 +35,8 @@ def mark_cascades(tables: TopicTables, changes: Changes) -> None:
             if table.name not in reached:
                 reached.add(table.name)
                 parents.append(table.name)
-            if not table.snapshot_request:
-                why = (
-                    f"a change of {changes.table} may have cascaded into it, which no message tells"
-                )
-                tables.mark(table.name, why)
+            why = f"a change of {changes.table} may have cascaded into it, which no message tells"
+            tables.mark(table.name, why)
 
 
 def _fires(key: ForeignKey, parent: TableDefinition, changes: Changes) -> bool:

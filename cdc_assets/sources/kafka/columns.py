@@ -19,6 +19,13 @@ from cdc_assets.model.schema import TableSchema
 from cdc_assets.model.types import BINARY, INTEGER_BITS, MOMENTS, TEXT, ColumnType
 from cdc_assets.mysql.ddl.effects import Altered
 
+# Stands for the collation that DDL leaves to the database or the server, which no message tells.
+UNSTATED_COLLATION = "utf8mb4_general_ci"
+
+
+def is_unicode(kind: ColumnType) -> bool:
+    return (kind.charset or "").startswith(("utf", "ucs"))
+
 
 def names_of(definition: TableDefinition) -> set[str]:
     return {column.name.lower() for column in definition.columns}
@@ -120,7 +127,7 @@ def agreed(guessed: ColumnType, declared: ColumnType) -> ColumnType | None:
     wraps = declared.name == "bigint" and declared.unsigned
     if guessed.name in INTEGER_BITS and declared.name in INTEGER_BITS and not wraps:
         return replace(wider(guessed, declared), precision=None)
-    return guessed if (guessed.name, declared.name) == ("double", "float") else None
+    return None
 
 
 @dataclass

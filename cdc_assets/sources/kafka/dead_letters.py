@@ -133,7 +133,7 @@ def replay_file(tables: TopicTables, entry: str, file: DeadLetterFile) -> None:
     tables.unfiltered = memory.version is not None
     reader = format_module(settings.format).Reader(lake.config, tables.name, memory)
     for messages, parsed in reader.read(stored):
-        wanted = partial(_not_overtaken, writer, messages, parsed.source_ts, file.seq)
+        wanted = partial(_not_overtaken, tables, messages, parsed.source_ts, file.seq)
         batch = MessageBatch(tables, reader, messages, parsed, frozenset(), frozenset(), wanted)
         batch.write(np.zeros(len(messages), np.bool_))
         if settings.snapshot_from:
@@ -175,9 +175,10 @@ def _fetched(cluster: Cluster, group: str, wanted: Messages) -> Messages:
 
 
 def _not_overtaken(
-    writer: StreamWriter, messages: Messages, times: Ints, since: int, changes: Changes
+    tables: TopicTables, messages: Messages, times: Ints, since: int, changes: Changes
 ) -> Mask:
     """Pick the changes whose keys no later message has written."""
+    writer, order = tables.writer, tables.order(changes.table)
     lake, table = writer.lake, writer.source.table(writer.tables[changes.table].id)
     wanted = np.ones(len(changes.op), np.bool_)
     if table is None:
@@ -186,7 +187,13 @@ def _not_overtaken(
     entries = stream.entries(since)
     for entry in entries:
         if isinstance(entry, Reset) and entry.reason.cause not in (Cause.NEW, Cause.CREATED):
-            wanted &= times[changes.event] > entry.ts
+            # The entry's own time is when it was captured, which may be after later messages.
+            moment = order.reset.ts if order.reset else entry.ts
+            wanted &= times[changes.event] > moment
+            if (times[changes.event] == moment).any():
+                tables.mark(changes.table, "a dead letter may be older or newer than its reset")
+            if order.handed_to and not wanted.all():
+                tables.mark(order.handed_to, f"a dead letter has its old name, {changes.table}")
     sets = [entry for entry in entries if isinstance(entry, ChangeSet)]
     if not schema.key or not sets:
         return wanted

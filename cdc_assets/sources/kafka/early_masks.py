@@ -1,14 +1,17 @@
 """The masks of columns whose rows come before the DDL that copied or renamed them."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from cdc_assets.lake.writer import StreamWriter
 from cdc_assets.model.definition import TableName
 from cdc_assets.model.schema import Mask
+from cdc_assets.model.stream import Cause
 from cdc_assets.privacy.masks import configured, unmasked
 
 logger = logging.getLogger(__name__)
+# By lower-case name, a column's mask and the masked column that it may stand for.
+Guesses = dict[str, tuple[Mask, str]]
 
 
 def early_masks(
@@ -42,15 +45,47 @@ def early_masks(
         settings = config.tables[pattern]
         guesses += [(each.lower(), "hash", f"{pattern}.{each}") for each in settings.hash]
         guesses += [(each.lower(), "drop", f"{pattern}.{each}") for each in settings.drop]
-    found: dict[str, Mask] = {}
+    return announced(name, _strictest(each for each in guesses if each[0] in new))
+
+
+def twin_masks(
+    writer: StreamWriter, name: TableName, columns: set[str], masked: Collection[TableName]
+) -> Guesses:
+    """Find the plain columns that would get masked values if a table just like it took its name.
+
+    Rows with these `columns` would then fit as before, with no sign until the RENAME comes.
+    """
+    config, table = writer.lake.config, writer.tables.get(name)
+    if not masked:
+        return {}
+    own = writer.schema(name).by_name if table and table.schema else {}
+    plain = {each for each in columns if each not in own or not own[each].mask}
+    plain -= configured(config, name, columns).keys() | unmasked(config, name, columns)
+    guesses = []
+    for other in filter(None, map(writer.tables.get, sorted(masked))):
+        model = writer.schema(other.name).by_name
+        alike = columns <= model.keys() and model.keys() in (columns, own.keys())
+        if alike and not (other.retired and other.retired.cause is Cause.DROPPED):
+            masks = ((each, model[each].mask) for each in sorted(plain))
+            guesses += [(each, mask, f"{other.name}.{each}") for each, mask in masks if mask]
+    return _strictest(guesses)
+
+
+def announced(name: TableName, guesses: Guesses) -> dict[str, Mask]:
+    """Warn of each guessed mask, and return them."""
+    for column, (_, origin) in guesses.items():
+        logger.warning(
+            "%s: its column %s may get the values of %s ahead of any DDL, so it is masked too. If "
+            "it need not be, list it under unmask in cdc.yaml, and run: cdc-assets confirm-masks",
+            *(name, column, origin),
+        )
+    return {column: mask for column, (mask, _) in guesses.items()}
+
+
+def _strictest(guesses: Iterable[tuple[str, Mask, str]]) -> Guesses:
+    found: Guesses = {}
     for column, mask, origin in sorted(guesses, key=lambda guess: guess[1] != "drop"):
-        if column in new and column not in found:
-            found[column] = mask
-            logger.warning(
-                "%s: its column %s came without DDL and may be %s, so it is masked too. If it need "
-                "not be, list it under unmask in cdc.yaml, and run: cdc-assets confirm-masks",
-                *(name, column, origin),
-            )
+        found.setdefault(column, (mask, origin))
     return found
 
 

@@ -1,6 +1,5 @@
 """What is known of a source's producer, and what its settings may keep from the lake."""
 
-import re
 from collections.abc import Iterator
 
 from cdc_assets.config import Config
@@ -8,7 +7,7 @@ from cdc_assets.config.kafka import KafkaSource
 from cdc_assets.kafka.client import Cluster
 from cdc_assets.kafka.consumer import TopicReader
 from cdc_assets.kafka.formats import format_module
-from cdc_assets.kafka.formats.reading import Memory
+from cdc_assets.kafka.formats.reading import Memory, release_of
 from cdc_assets.model.kafka import Partition
 
 
@@ -31,7 +30,7 @@ def blind_spots(name: str, settings: KafkaSource, memory: Memory) -> Iterator[st
     if settings.format == "maxwell-json":
         yield "Maxwell sends no TRUNCATE, so a table would keep its old rows. Use DELETE instead."
     elif memory.version and not (settings.skipped_operations or memory.sends_truncates):
-        version = tuple(map(int, re.findall(r"\d+", memory.version)[:2]))
+        version = release_of(memory.version)
         if version >= (3, 2) or not memory.sends_ddl:
             fix = "Set skipped.operations=none in the connector, and then under "
             fix += f"sources.{name}: skipped_operations: none"

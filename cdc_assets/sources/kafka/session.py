@@ -94,6 +94,7 @@ class TopicCapture:
 
     def save(self, tables: TopicTables) -> None:
         attempt = tables.writer.attempt
+        tables.check_keys()
         if self._memory is not None:
             recent, self._memory = Recent(self._memory, self._windows()), None
             path = f"{layout.source_log(self._log.id)}/recent/{attempt.unique()}.json"
@@ -124,7 +125,9 @@ class TopicCapture:
             with connect(mysql) as conn:
                 tables.remember(name, read_by=server_clock(conn))
         writer.publish(name, snapshot, request.seq)
-        writer.set_incomplete(name, table.incomplete if request.copy_of else None)
+        # What marked it since the request may have come after its rows were read.
+        stays = request.copy_of or tables.history(name).marked_at > request.seq
+        writer.set_incomplete(name, table.incomplete if stays else None)
 
     def _was_here(self, log: SourceLog) -> bool:
         position = log.position(KafkaPosition) if load_state(log).settings else None

@@ -67,7 +67,13 @@ class TopicSource(Source):
 
         memory = sample(config, self.name, Cluster(self.settings), self._offsets(None).end)
         if self.server:
-            connect(self.server).close()
+            with connect(self.server) as conn:
+                options = conn.query("SHOW GLOBAL VARIABLES LIKE 'binlog_row_value_options'")
+            if memory.version and any(value for _, value in options):
+                raise CdcError(
+                    "MySQL logs updates of JSON as diffs, and Debezium leaves those rows out.",
+                    "Run on the server: SET PERSIST binlog_row_value_options = ''",
+                )
         yield "ok", "Its topics can be read."
         for text in blind_spots(self.name, self.settings, memory):
             yield "warning", text

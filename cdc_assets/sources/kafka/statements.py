@@ -7,13 +7,13 @@ from dataclasses import replace as replace_effect
 
 from msgspec.structs import replace
 
-from cdc_assets.kafka.formats.reading import Notice
+from cdc_assets.kafka.formats.reading import Notice, release_of
 from cdc_assets.kafka.ordering import Order, Timeline, is_exact
 from cdc_assets.model.arrow import typed
 from cdc_assets.model.definition import Index, Lineage, TableDefinition, TableName
 from cdc_assets.model.kafka import Place, SchemaHistory
-from cdc_assets.model.stream import CREATED, TRUNCATED, Cause, Reason
-from cdc_assets.model.types import MOMENTS, TEXT
+from cdc_assets.model.stream import CREATED, TRUNCATED, Cause, CopyOf, Reason
+from cdc_assets.model.types import BINARY, MOMENTS, TEXT
 from cdc_assets.mysql.ddl import ServerTraits, effects
 from cdc_assets.mysql.ddl.column_types import LABELLED, with_collation
 from cdc_assets.mysql.ddl.effects import (
@@ -29,19 +29,24 @@ from cdc_assets.mysql.ddl.effects import (
 from cdc_assets.mysql.ddl.tokens import SqlMode
 from cdc_assets.mysql.events import Statement
 from cdc_assets.sources.ddl import DdlApplier, MovingTable
-from cdc_assets.sources.kafka.columns import agreed, matched, names_of, reconciled
+from cdc_assets.sources.kafka.columns import (
+    UNSTATED_COLLATION,
+    agreed,
+    is_unicode,
+    matched,
+    names_of,
+    reconciled,
+)
 from cdc_assets.sources.kafka.early_masks import early_masks
 from cdc_assets.sources.kafka.tables import NO_ROWS_YET, UNSEEN, TopicTables, is_partial, lowered
 
-# Messages tell nothing of the server, and their text is Unicode whatever the column's was.
-_COLLATION = "utf8mb4_general_ci"
 # An older server logs CREATE TABLE ... SELECT as it prints a table. A dump's has options after it.
 _SELECTED = re.compile(r'CREATE (OR REPLACE )?TABLE [^\n]*[`"] \(\n  [`"].*\n\)\s*', re.DOTALL)
 
 
 class _AnyDatabase(dict[str, str]):
     def get(self, *_: object) -> str:
-        return _COLLATION
+        return UNSTATED_COLLATION
 
 
 class TopicDdl(DdlApplier[TopicTables], Mapping[TableName, TableDefinition]):
@@ -66,13 +71,13 @@ class TopicDdl(DdlApplier[TopicTables], Mapping[TableName, TableDefinition]):
     @staticmethod
     def _completed(known: TableDefinition) -> TableDefinition:
         columns = tuple(
-            replace(column, type=with_collation(column.type, _COLLATION))
+            replace(column, type=with_collation(column.type, UNSTATED_COLLATION))
             if column.type.name in TEXT | LABELLED and not column.type.collation
             else replace(column, nullable=column.nullable and column.name not in known.key)
             for column in known.columns
         )
         primary = (Index("PRIMARY", known.key, unique=True),) if known.key else ()
-        indexes, collation = known.indexes or primary, known.collation or _COLLATION
+        indexes, collation = known.indexes or primary, known.collation or UNSTATED_COLLATION
         return replace(known, columns=columns, indexes=indexes, collation=collation)
 
     def __iter__(self) -> Iterator[TableName]:
@@ -111,7 +116,7 @@ class TopicDdl(DdlApplier[TopicTables], Mapping[TableName, TableDefinition]):
         server = ServerTraits(
             80400, lower_case_table_names=case_rule, default_collations=collations
         )
-        databases = _AnyDatabase.fromkeys((name.database for name in self), _COLLATION)
+        databases = _AnyDatabase.fromkeys((name.database for name in self), UNSTATED_COLLATION)
         return effects(statement, self, _AnyDatabase(databases), server)
 
     def _guessed_rule(self) -> int:
@@ -189,7 +194,12 @@ class TopicDdl(DdlApplier[TopicTables], Mapping[TableName, TableDefinition]):
         if history.exact:
             self._exact.add(name)
         self._declared[name] = history.declared
-        return super().leave(name)
+        moving = super().leave(name)
+        request = moving.table.snapshot_request if moving.table else None
+        if moving.table and not moving.rows and request and request.copy_of:
+            # Its own rows are still to be copied from an earlier name, and have changed since.
+            moving.rows = CopyOf(moving.table.id, self.writer.seq, 0, request.copy_of, request.seq)
+        return moving
 
     def arrive(self, name: TableName, moving: MovingTable) -> None:
         tables, writer, origin = self.tables, self.writer, moving.origin
@@ -289,8 +299,8 @@ class TopicDdl(DdlApplier[TopicTables], Mapping[TableName, TableDefinition]):
         name, tables, why = effect.name, self.tables, effect.resnapshot_reason
         if not (table := tables.followed(name)):
             return
-        why = why or self._unknown_fill(effect)
         old = self[name]
+        why = why or self._unknown_fill(effect) or self._missed_charset(effect, old)
         pairs = zip(effect.lineage, effect.definition.columns, strict=True)
         named = {
             new.name.lower()
@@ -317,6 +327,9 @@ class TopicDdl(DdlApplier[TopicTables], Mapping[TableName, TableDefinition]):
     def _unknown_fill(self, effect: Altered) -> str | None:
         """Tell why the statement alone does not give a new column's value in the older rows."""
         for origin, column in zip(effect.lineage, effect.definition.columns, strict=True):
+            fill = "" if origin.was else origin.fill or ""
+            if not fill.isascii() or (column.type.name in BINARY and fill.strip("0")):
+                return f"the older rows' {column.name} depends on the session's character set"
             if origin.was or column.type.name not in MOMENTS:
                 continue
             # Messages tell neither the session's clock, nor its time zone, nor its settings.
@@ -325,6 +338,16 @@ class TopicDdl(DdlApplier[TopicTables], Mapping[TableName, TableDefinition]):
                 return f"the older rows' {column.name} depends on the session that added it"
             if self._notice.unfiltered and origin.fill and typed(column, origin.fill) is None:
                 return f"{column.name} holds a zero date, which Debezium sends as another value"
+        return None
+
+    def _missed_charset(self, effect: Altered, old: TableDefinition) -> str | None:
+        """Tell of a column that Debezium may go on decoding as before, with no sign in its text."""
+        release = release_of(self._notice.version or "")
+        for origin, column in zip(effect.lineage, effect.definition.columns, strict=True):
+            was = old.columns[old.index(origin.was)].type if origin.was else column.type
+            legacy = all(each.name in TEXT and not is_unicode(each) for each in (was, column.type))
+            if release and release < (3, 0) and legacy and was.charset != column.type.charset:
+                return f"Debezium may go on reading its {column.name} as {was.charset}"
         return None
 
     def truncated(self, name: TableName) -> None:

@@ -23,7 +23,7 @@ from cdc_assets.mysql.connection import connect
 from cdc_assets.mysql.server import server_clock
 from cdc_assets.privacy.masks import configured
 from cdc_assets.sources.kafka.columns import matched, names_of
-from cdc_assets.sources.kafka.early_masks import early_masks
+from cdc_assets.sources.kafka.early_masks import announced, early_masks, twin_masks
 from cdc_assets.sources.kafka.state import load_state
 from cdc_assets.sources.tables import SourceTables
 from cdc_assets.storage.log import Key
@@ -33,6 +33,11 @@ UNSEEN = Reason(Cause.BEGINNING_UNSEEN, "its beginning was not in the topic")
 NO_ROWS_YET = Reason(
     Cause.NEW,
     "no row of it has come yet, and Debezium sends DDL also for tables that it leaves out",
+)
+KEY_UNCONFIRMED = Reason(
+    Cause.ALTERED,
+    "no DDL has told its key, and its Kafka key need not be unique. Add Debezium's schema change "
+    "topic to topics, or set its key under tables",
 )
 _HISTORIES = Key("schema-history/", SchemaHistory)
 _ORDERS = Key("table-order/", TableOrder)
@@ -130,6 +135,12 @@ class TopicTables(SourceTables):
         with connect(mysql) as conn:
             return int(conn.query("SELECT @@lower_case_table_names")[0][0])
 
+    @cached_property
+    def masked(self) -> set[TableName]:
+        """The tables that have a masked column, retired ones too."""
+        tables = self.writer.tables.values() if has_masks(self.writer.lake) else ()
+        return {each.name for each in tables if each.schema and self.writer.schema(each.name).masks}
+
     def chosen_key(self, name: TableName) -> tuple[str, ...]:
         return self.writer.lake.config.table(name).key or self.settings.key
 
@@ -143,9 +154,22 @@ class TopicTables(SourceTables):
         return said if said and newer else old or said
 
     def await_ddl(self, name: TableName, why: str) -> None:
-        if not self.writer.tables[name].incomplete:
+        if self.writer.tables[name].incomplete in (None, KEY_UNCONFIRMED):
             logger.warning("%s is partial: %s.", name, why)
             self.writer.set_incomplete(name, Reason(Cause.ALTERED, why))
+
+    def check_keys(self) -> None:
+        """Keep a table partial while its key may be any columns, by message.key.columns."""
+        for table in self.live() if self.unfiltered else ():
+            name = table.name
+            if not table.described or table.incomplete not in (None, KEY_UNCONFIRMED):
+                continue
+            key = () if self.history(name).exact else self.definition(name).key
+            if key and {*map(str.lower, key)} != {*map(str.lower, self.chosen_key(name))}:
+                if not table.incomplete:
+                    self.await_ddl(name, KEY_UNCONFIRMED.text)
+            elif table.incomplete:
+                self.writer.set_incomplete(name, None)
 
     def alter(
         self,
@@ -205,6 +229,13 @@ class TopicTables(SourceTables):
         self.remember(name, since=place.ts)
         self.note(name, reshaped=place, name_reused=None)
 
+    def withhold(self, name: TableName, masks: Mapping[str, Mask]) -> None:
+        """Mask columns of a table that has no rows."""
+        incomplete = self.writer.tables[name].incomplete
+        self._define(name, self.definition(name), None, masks)
+        self.empty(name, Reason(Cause.MASKS_CHANGED, "it was given masks"))
+        self.writer.set_incomplete(name, incomplete)
+
     def take_over_twin(self, name: TableName) -> None:
         """Give a table that DDL named with capitals the lower-case name that its rows have."""
         if name in self.writer.tables or self.case_rule is not None:
@@ -218,7 +249,7 @@ class TopicTables(SourceTables):
                 # The masks of cdc.yaml may be for this name only.
                 definition = self.definition(name)
                 lineage = [Lineage(column.name) for column in definition.columns]
-                self.define(name, self.keyed(name, definition), lineage, lossless=True)
+                self._define(name, self.keyed(name, definition), lineage, {})
                 return
 
     def keyed(self, name: TableName, definition: TableDefinition) -> TableDefinition:
@@ -246,8 +277,10 @@ class TopicTables(SourceTables):
                 self.mark(name, why)
 
     def mark(self, name: TableName, why: str) -> None:
-        """Mark a table as partial until it is reset."""
+        """Mark a table as partial until it is reset, or read from MySQL after this point."""
         table = self.followed(name)
+        if table and table.snapshot_request:
+            self.remember(name, marked_at=self.writer.seq)
         if table and not is_partial(table, Cause.UNLOGGED):
             logger.warning("%s is partial: %s.", name, why)
             self.writer.set_incomplete(name, Reason(Cause.UNLOGGED, why))
@@ -284,11 +317,12 @@ class TopicTables(SourceTables):
             omitted &= names_of(whole) - {column.lower() for column in whole.key}
             definition = _without(whole, omitted)
             same = self.followed(name) and _columns(self.definition(name)) == _columns(definition)
-            if not (same and if_changed):
+            twins = twin_masks(self.writer, name, names_of(definition), self.masked)
+            if twins or not (same and if_changed):
                 told = reason.cause is Cause.CREATED or name in self.mask_origins
                 withheld = {} if told else early_masks(self.writer, name, names_of(definition))
                 self.resnapshot(name, reason)
-                self._define(name, definition, None, withheld)
+                self._define(name, definition, None, withheld | announced(name, twins))
             self.remember(name, since=clock, exact=True, dropped={}, renamed={})
             self.remember(name, omitted=omitted)
             self.declare(name, whole if omitted else None)
@@ -316,6 +350,8 @@ class TopicTables(SourceTables):
             lossless=lineage is not None,
             confirmed=withheld,
         )
+        if self.writer.schema(name).masks:
+            self.masked.add(name)
 
 
 def lowered(name: TableName) -> TableName:

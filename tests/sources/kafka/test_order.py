@@ -10,6 +10,7 @@ import pytest
 from cdc_assets.kafka import redelivery
 from cdc_assets.sources import source_of
 from cdc_assets.steps.status import source_status
+from cdc_assets.steps.unreadable import replay
 from tests.kafka.disorder import disordered
 from tests.kafka.downstream import SECOND, canal, ddl, debezium, following
 from tests.lakes import files_holding
@@ -189,6 +190,74 @@ def test_rows_ahead_of_their_ddl_land_no_masked_value(source, table, column, sta
     lake.sync(row(3, table, column, 3), partition=1)
     assert not files_holding(lake.config_file.parent, "private")
     assert lake.rows("shop.other") == [(1, 5)]
+
+
+def user(id, pin, table, at=0):
+    return canal("INSERT", {"id": id, "pin": pin}, types={"pin": "text"}, table=table, at=at)
+
+
+@pytest.mark.parametrize("columns", ["pin TEXT", "pin TEXT, n INT"])
+def test_masked_table_that_takes_a_plain_ones_name_lands_no_value(source, columns):
+    masks = {"shop.items": {"drop": "pin", "allow_missing": True}}
+    lake = source("canal-json", top={"tables": masks})
+    lake.sync(ddl(f"CREATE TABLE other (id INT PRIMARY KEY, {columns})"), user(1, "open", "other"))
+    lake.sync(ddl("CREATE TABLE items (id INT PRIMARY KEY, pin TEXT)"), user(2, "private", "items"))
+    lake.sync(user(3, "private", "other", at=2), partition=1, faults=1)
+    assert "Under tables.shop.other, mask pin too" in lake.reasons()[0]
+    lake.sync(ddl("RENAME TABLE other TO old, items TO other", at=1), faults=1)
+    replay(lake.lake(), "bus")
+    lake.sync()
+    assert lake.rows("shop.other") == [(2,), (3,)]
+    assert not files_holding(lake.config_file.parent, "private")
+
+
+@pytest.mark.parametrize(("own", "rows"), [({}, [(1,)]), ({"unmask": "pin"}, [(1, "open")])])
+def test_empty_table_with_a_masked_ones_columns_is_masked_unless_cleared(source, own, rows):
+    masks = {"shop.items": {"drop": "pin"}, "shop.other": own}
+    lake = source("canal-json", top={"tables": masks})
+    made = [
+        ddl(f"CREATE TABLE {name} (id INT PRIMARY KEY, pin TEXT)") for name in ("other", "items")
+    ]
+    lake.sync(*made, user(1, "open", "other", at=1))
+    assert (lake.rows("shop.other"), lake.table("shop.other").incomplete) == (rows, None)
+
+
+def test_read_of_mysql_ahead_of_a_swap_lands_no_masked_value(pipeline, source):
+    db = pipeline.database
+    pipeline.run(
+        "CREATE TABLE users (id INT PRIMARY KEY, pin TEXT);\nCREATE TABLE other LIKE users;\n"
+        "INSERT INTO users VALUES (1, 'private');"
+    )
+    own = {"snapshot_from": pipeline.server.url, "include": f"{db}.*"}
+    lake = source("canal-json", top={"tables": {f"{db}.users": {"drop": "pin"}}}, **own)
+    lake.sync()
+    pipeline.run("RENAME TABLE other TO old, users TO other;")
+    lake.sync(user(1, "private", "other") | {"database": db}, faults=None)
+    assert lake.rows(f"{db}.other") == [(1,)]
+    assert not files_holding(lake.config_file.parent, "private")
+
+
+@pytest.mark.parametrize("key", ["PRIMARY KEY", ""])
+def test_table_renamed_several_times_within_a_capture_keeps_its_rows(source, key):
+    def change(kind, table, at, **row):
+        return canal(kind, row, table=table, at=at, key=("id",) if key else ())
+
+    lake = source("canal-json")
+    lake.sync(
+        ddl(f"CREATE TABLE items (id INT {key}, n INT)"),
+        *(change("INSERT", "items", 0, id=id, n=id) for id in (1, 2)),
+        ddl("RENAME TABLE items TO b", at=1),
+        change("DELETE", "b", 1, id=1, n=1),
+        ddl("ALTER TABLE b ADD m INT DEFAULT 7", at=2),
+        change("INSERT", "b", 2, id=3, n=3, m=3),
+        ddl("RENAME TABLE b TO items", at=3),
+        ddl("ALTER TABLE items DROP n", at=4),
+        change("INSERT", "items", 4, id=4, m=4),
+        ddl("RENAME TABLE items TO c", at=5),
+        change("INSERT", "c", 5, id=5, m=5),
+    )
+    assert lake.rows("shop.c") == [(2, 7), (3, 3), (4, 4), (5, 5)]
+    assert not lake.table("shop.c").incomplete
 
 
 @pytest.mark.parametrize(("column", "options"), [("code", ""), ("pin", " ENGINE=InnoDB")])
