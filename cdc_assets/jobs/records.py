@@ -16,6 +16,7 @@ from typing import Any
 
 import duckdb
 import msgspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -89,8 +90,11 @@ def described_shape(options: Options, schema: Any) -> RecordSchema:
 
 def read_json(
     work: Work, table: str, shape: RecordSchema, documents: Documents, **more: pa.Array
-) -> None:
-    """Make the table of the objects, with `more` columns after theirs. What is lost is noted."""
+) -> tuple[int, str] | None:
+    """Make the table of the objects, with `more` columns after theirs. What is lost is noted.
+
+    Returns the index of the first object with a value that does not fit, and which that is.
+    """
     nested = {name for name, kind in shape.items() if kind == "JSON" or not isinstance(kind, str)}
     found = documents.fields({name: "json" if name in nested else "text" for name in shape})
     values, checked = {}, []
@@ -101,19 +105,51 @@ def read_json(
             values[name] = f"TRY(json_transform({quote(name)}, {string(json.dumps(kind))}))"
         elif kind == "BIGINT" and (numbers := _plain_integers(found[name])) is not None:
             found[name] = numbers
+            continue
         elif kind != "VARCHAR":
             values[name] = _typed(quote(name), kind)
+        if kind not in ("VARCHAR", "JSON"):
             checked.append(name)
-    rows = pa.table(found | more)
+    rows = pa.table(found | more | {"_cdc_at": from_numpy(np.arange(len(documents.objects)))})
     rows = rows if documents.objects.all() else rows.filter(from_numpy(documents.objects))
     items = [*(f"{value} AS {quote(name)}" for name, value in values.items()), *more]
     work.create(table, f"SELECT {', '.join(items)} FROM _cdc_given", _cdc_given=rows)
     work.note(table, "skipped, not a JSON object", len(documents.objects) - len(rows))
+    firsts = []
     for name in checked:
+        column, kind = quote(name), shape[name]
         # The fields of a document that is no object are null.
         filled = int(mask(pc.binary_length(found[name]).cast(pa.bool_())).sum())
-        unfit = filled - work.one(f"SELECT count({quote(name)}) FROM {quote(table)}")
-        work.note(table, f"with NULL where {name} is not {shape[name]}", unfit)
+        if name not in nested and filled == work.one(f"SELECT count({column}) FROM {quote(table)}"):
+            continue
+        unfit = _unfit_json(column, kind) if name in nested else _unfit(column, kind)
+        work.create("_cdc_unfit", f"SELECT _cdc_at FROM _cdc_given WHERE {unfit}", _cdc_given=rows)
+        if count := work.one("SELECT count(*) FROM _cdc_unfit"):
+            why = f"{name} is not {'as in schema' if name in nested else kind}"
+            work.note(table, f"with NULL where {why}", count)
+            firsts.append((work.one("SELECT min(_cdc_at) FROM _cdc_unfit"), why))
+    return min(firsts, default=None)
+
+
+def _unfit(text: str, kind: str) -> str:
+    return f"({text} <> '' AND {_typed(text, kind)} IS NULL)"
+
+
+def _unfit_json(value: str, kind: Any, depth: int = 0) -> str:
+    """Build SQL that is true where JSON has a part, at any depth, that its type cannot hold."""
+    if kind in ("VARCHAR", "JSON"):
+        return "FALSE"
+    if isinstance(kind, str):
+        return _unfit(f"json_extract_string({value}, '$')", kind)
+    if isinstance(kind, list):
+        item = _unfit_json(f"_cdc_item_{depth}", kind[0], depth + 1)
+        items = f"list_filter(json_extract({value}, '$[*]'), lambda _cdc_item_{depth}: {item})"
+        return f"(json_type({value}) NOT IN ('ARRAY', 'NULL') OR len({items}) > 0)"
+    parts = [f"json_type({value}) NOT IN ('OBJECT', 'NULL')"]
+    for name, each in kind.items():
+        pointer = "/" + name.replace("~", "~0").replace("/", "~1")
+        parts.append(_unfit_json(f"json_extract({value}, {string(pointer)})", each, depth + 1))
+    return f"({' OR '.join(parts)})"
 
 
 def misnamed(shape: RecordSchema, documents: Documents) -> list[str]:

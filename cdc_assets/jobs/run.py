@@ -24,6 +24,7 @@ from cdc_assets.lake import Lake
 from cdc_assets.lake.consumer import Consumer
 from cdc_assets.model.days import now
 from cdc_assets.model.stream import Progress
+from cdc_assets.sinks.base import check_settings_fence
 from cdc_assets.storage.stores.local import LocalStore
 
 logger = logging.getLogger(__name__)
@@ -85,6 +86,7 @@ def run(job: Job, lake: Lake | None = None) -> JobReport:
         _note_progress(job, lake)
         for sink in job.sinks:
             if not sink.streams:
+                _check_masks(job, work)
                 _deliver_whole(work, sink)
         for stream in job.streams:
             _follow(job, work, stream, writer)
@@ -195,6 +197,7 @@ def _follow(job: Job, work: Work, stream: StreamStep, writer: ThreadPoolExecutor
                     work.rows[step.name] += work.one(f"SELECT count(*) FROM {quote(step.input)}")
         if sent:
             sent.result()
+        _check_masks(job, work)
         sent = writer.submit(_deliver, work, payloads, _take_pending(work))
         logger.info("%s: %s rows of %s", job.title, f"{work.rows[stream.name]:,}", stream.name)
     if sent:
@@ -202,6 +205,11 @@ def _follow(job: Job, work: Work, stream: StreamStep, writer: ThreadPoolExecutor
     work.db.execute(f"TRUNCATE {quote(stream.name)}")
     with stream.explained():
         stream.finish(work)
+
+
+def _check_masks(job: Job, work: Work) -> None:
+    if work.lake and job.lake_tables:
+        check_settings_fence(work.lake)
 
 
 def _explained(stream: StreamStep, batches: Iterable[None]) -> Iterator[None]:

@@ -82,6 +82,15 @@ def consumer_name(sink: str) -> str:
     return f"sink-{sink}"
 
 
+def check_settings_fence(lake: Lake) -> None:
+    """Stop a delivery if the masks have changed since its run began. It costs one look at the log.
+
+    A destination has no log of the lake's, whose commit the fence could refuse.
+    """
+    lake.root.refresh()
+    lake.fence.check()
+
+
 class Feed:
     """One run of one sink. The streams end where they did when the lake was last refreshed."""
 

@@ -7,10 +7,15 @@ import pytest
 
 from cdc_assets.errors import CdcError
 from cdc_assets.jobs.api import check_job, run_job
+from cdc_assets.jobs.graph import load_job
+from cdc_assets.jobs.run import run
+from cdc_assets.lake.settings_fence import SettingsChanged
 from cdc_assets.steps.consumers import Consumers
 from tests.assets.daemon import Daemon, failure
 from tests.jobs import jobs
 from tests.jobs.jobs import elasticsearch, step, write
+from tests.privacy.overlapping import interrupted
+from tests.privacy.test_privacy import confirm
 
 
 def indexed(search, index):
@@ -82,6 +87,61 @@ def test_delete_reaches_the_index_when_the_joined_row_is_gone_too(orders, search
     orders.sync()
     run_job(path, orders.config_file)
     assert indexed(search, "i") == [(2, "上海")]
+
+
+@pytest.mark.parametrize("options", [{}, {"index_id_field": "name"}])
+def test_documents_go_with_their_row_whatever_the_joined_table_has_now(orders, search, options):
+    query = "SELECT o.id, CONCAT(city, '-', note) AS name FROM orders o JOIN shops s ON s.shop > 0"
+    path = lake_job(orders, [step("Sql", sql=query)], [elasticsearch(search, None, "i", **options)])
+    run_job(path, orders.config_file)
+    orders.run("DELETE FROM shops WHERE shop = 2;\nUPDATE shops SET city = 'x';")
+    orders.run("DELETE FROM orders WHERE id = 1;\nUPDATE orders SET note = 'n' WHERE id = 2;")
+    orders.run("INSERT INTO shops VALUES (3, 'y');\nINSERT INTO orders VALUES (4, 1, 'd');")
+    orders.sync()
+    # This batch is indexed in part, and comes again under other ids.
+    search.answers = [lambda item: 200 if item else 400]
+    with pytest.raises(CdcError, match="status 400"):
+        run_job(path, orders.config_file)
+    orders.run("DELETE FROM shops WHERE shop = 3;\nUPDATE shops SET city = 'z';")
+    orders.sync()
+    run_job(path, orders.config_file)
+    assert indexed(search, "i") == [(2, "z-n"), (3, "上海-c"), (3, "北京-c"), (4, "z-d")]
+    orders.run("DELETE FROM shops;\nDELETE FROM orders;")
+    orders.sync()
+    run_job(path, orders.config_file)
+    assert indexed(search, "i") == []
+
+
+def test_zero_dates_come_with_their_originals(orders, search):
+    orders.run(
+        "SET sql_mode = '';\nALTER TABLE orders ADD day DATE;\nALTER TABLE shops ADD day DATE;"
+    )
+    orders.run("DELETE FROM orders WHERE id > 1;\nDELETE FROM shops WHERE shop > 1;")
+    orders.run("UPDATE orders SET day = '2020-00-10';\nUPDATE shops SET day = '2020-00-10';")
+    orders.sync()
+    database = jobs.jdbc(orders.server, orders.database)
+    sources = [
+        step("LakeChanges", "a", table=f"{orders.database}.orders"),
+        step("LakeTable", "b", table=f"{orders.database}.shops"),
+        step("JdbcSource", "c", query="SELECT * FROM shops", **database),
+    ]
+    sinks = [elasticsearch(search, each, each) for each in "abc"]
+    run_job(write(orders.folder / "jobs", sources, [], sinks), orders.config_file)
+    for index in "abc":
+        [document] = search.documents(index).values()
+        assert (document["day"], document["_cdc_raw_day"]) == (None, "2020-00-10")
+
+
+def test_job_that_a_new_mask_overtakes_sends_nothing(orders, search):
+    path = lake_job(orders, [], [elasticsearch(search, "orders", "i")])
+
+    def confirmed():
+        orders.configure(tables={"*.orders": {"drop": "note"}})
+        confirm(orders)
+
+    older = orders.lake()
+    error, _ = interrupted(lambda: run(load_job(path), older), confirmed, lambda _: True)
+    assert isinstance(error, SettingsChanged) and not search.requests
 
 
 def test_retention_waits_for_a_job(orders, search):

@@ -50,10 +50,32 @@ def test_refused_requests_and_items_lose_and_double_nothing(metrics, mock_broker
     assert search.requests == []
 
 
-def test_unreadable_messages_are_counted(tmp_path, mock_broker, topic):
+@pytest.mark.parametrize(
+    ("message", "reason"),
+    [
+        ("[1]", "not a JSON object"),
+        ('{"n": 1.5}', "its n is not BIGINT"),
+        ('{"o": {"a/b": [1, "x"]}}', "its o is not as in schema"),
+        ('{"o": {"a/b": [1.7]}}', "its o is not as in schema"),
+        ('{"o": 3}', "its o is not as in schema"),
+    ],
+)
+def test_message_that_does_not_fit_stops_the_job(tmp_path, mock_broker, topic, message, reason):
+    def run(**options):
+        source = topic_source(mock_broker, topic, {"n": 1, "o": {"a/b": [1], "s": "s"}}, **options)
+        run_job(write(tmp_path, [source], [], [step("FileSink", path="out")]))
+
+    mock_broker.send(topic, ['{"n": 1, "o": {"a/b": [2, null], "s": 3}}', None, message])
+    with pytest.raises(CdcError, match=f"{topic}:0:2 cannot be read: .*{reason}.*ignore-parse"):
+        run()
+    run(offset__confirm_loss=f"{topic}:0:2")
+    assert lines(tmp_path / "out") == [{"n": 1, "o": {"a/b": [2, None], "s": "3"}}]
+
+
+def test_unreadable_messages_are_counted_if_the_job_ignores_them(tmp_path, mock_broker, topic):
     messages = [b'\xef\xbb\xbf{"n": "1", "more": 2}', b"\xff", b"{", b"[1]", None, b'{"n": 1.5}']
     mock_broker.send(topic, messages)
-    source = topic_source(mock_broker, topic, {"n": 1})
+    source = topic_source(mock_broker, topic, {"n": 1}, **{"format.ignore-parse-errors": True})
     report = run_job(write(tmp_path, [source], [], [step("FileSink", path="out")]))
     assert lines(tmp_path / "out") == [{"n": 1}, {"n": None}]
     assert sorted(report.notes.values()) == [1, 4]

@@ -249,3 +249,12 @@ def move_rows(pipeline, read):
         pipeline.run(script)
         pipeline.sync()
         assert_hudi_equal(pipeline, read)
+
+
+def test_first_zero_date_brings_a_column_for_its_original(sink):
+    check(sink, "CREATE TABLE t (id INT PRIMARY KEY, day DATE);\nINSERT INTO t VALUES (1, NULL);")
+    assert "_cdc_raw_day" not in read_hudi(folder_of(sink, "t")).column_names
+    for id in (2, 3):
+        check(sink, f"SET sql_mode = '';\nINSERT INTO t VALUES ({id}, '202{id}-00-10');")
+    rows = read_hudi(folder_of(sink, "t")).sort_by("id")
+    assert rows["_cdc_raw_day"].to_pylist() == [None, "2022-00-10", "2023-00-10"]

@@ -16,6 +16,7 @@ from cdc_assets.engines.sql import quote, string
 from cdc_assets.errors import CdcError, ConfigError, missing_extra
 from cdc_assets.jobs.flink import time_format
 from cdc_assets.jobs.options import Options
+from cdc_assets.jobs.plugins.document_owners import DocumentOwners
 from cdc_assets.jobs.step import SinkStep
 from cdc_assets.jobs.work import Work, as_json, as_text
 from cdc_assets.kafka.formats.columns import content
@@ -80,6 +81,13 @@ class Elasticsearch(SinkStep):
         """Whether a document is removed once the whole table no longer has it."""
         return not self.streams and all(source.mirrors for source in self.sources)
 
+    def _joined_ids(self, work: Work) -> bool:
+        """Tell whether a whole table has a say in the ids of a changed row's documents."""
+        return self.changes and len(self.sources) > len(self.streams) and not self._by_key(work)
+
+    def _by_key(self, work: Work) -> bool:
+        return work.keys.get(self.input.lower()) == self.id_field.lower()
+
     def prepare(self, work: Work) -> None:
         if self.changes and "${now}" in self.target:
             raise ConfigError("with ${now} in index, a delete would not find its document.")
@@ -101,6 +109,7 @@ class Elasticsearch(SinkStep):
         self.index = self._index(datetime.fromisoformat(began), work.identity)
         self._client = self._connect()
         work.callback(self._client.close)
+        self._owners = DocumentOwners(work, self) if self._joined_ids(work) else None
 
     def select(self, work: Work) -> str:
         documents = self._documents(work)
@@ -111,12 +120,16 @@ class Elasticsearch(SinkStep):
             )
         if self.mirrors:
             documents = self._with_vanished(work, documents)
+        elif self._owners:
+            documents = self._owners.with_outdated(documents)
         action = """CASE WHEN doc IS NULL THEN '{"delete"' ELSE '{"index"' END"""
         head = f"""{action} || ':{{"_id":' || CAST(to_json(id) AS TEXT) || '}}}}' || chr(10)"""
         return f"SELECT {head} || COALESCE(doc || chr(10), '') FROM ({documents})"
 
     def write(self, work: Work, pieces: Iterator[pa.Table]) -> None:
         """Send the actions. No two have one id, so the requests may overtake each other."""
+        if self._owners:
+            self._owners.save_ahead()
         width = min(self.parallelism or 2, _MOST_REQUESTS)
         with ThreadPoolExecutor(width) as pool:
             list(bounded_map(pool, self._send, self._requests(pieces), width))
@@ -125,7 +138,10 @@ class Elasticsearch(SinkStep):
         return self.target.replace("${now}", began.strftime(self.day)).replace("${uuid}", identity)
 
     def _documents(self, work: Work) -> str:
-        """Select each `id` once, with its `doc`, or with NULL to delete it."""
+        """Select each `id` once, with its `doc`, or with NULL to delete it.
+
+        `owner` is the `_cdc_id` of the stream's row, where the id is not simply that.
+        """
         table, columns = quote(self.input), work.columns(self.input)
         own = ("_cdc_seq", "_cdc_ts") if self.changes else ()
         doc = as_json({name: kind for name, kind in columns.items() if name not in own})
@@ -143,22 +159,22 @@ class Elasticsearch(SinkStep):
             key = f"concat_ws('#', _cdc_id, NULLIF(row_number() OVER ({same}), 1))"
         else:
             key = "_cdc_id"
-        rows = f"SELECT {key} AS id, _cdc_doc AS doc, _cdc_place AS place FROM ({rows})"
-        by_key = work.keys.get(self.input.lower()) == self.id_field.lower()
-        for stream in self.streams if by_key or not self.id_field else ():
+        owner = f"NULLIF(_cdc_id, {key})" if self.changes else "NULL"
+        items = f"{key} AS id, _cdc_doc AS doc, _cdc_place AS place, {owner} AS owner"
+        rows = f"SELECT {items} FROM ({rows})"
+        for stream in self.streams if self._by_key(work) or not self.id_field else ():
             if stream.deletes:
                 # Straight from the source: a join may no longer let them through.
                 gone = f"FROM {quote(stream.name)} WHERE {_GONE}"
                 its = key if self.id_field else "_cdc_id"
-                rows += f" UNION ALL SELECT {its}, NULL, _cdc_order {gone}"
+                rows += f" UNION ALL SELECT {its}, NULL, _cdc_order, NULL {gone}"
         if self.shared and not self.id_field:
             rows = f"SELECT * REPLACE (id || {string(f'@{self.input}')} AS id) FROM ({rows})"
         if self.id_field or self.changes:
             last = "row_number() OVER (PARTITION BY id ORDER BY place DESC, doc) = 1"
             rows = f"FROM ({rows}) QUALIFY {last}"
-        return (
-            f"SELECT CASE WHEN strlen(id) > 512 THEN md5(id) ELSE id END AS id, doc FROM ({rows})"
-        )
+        short = "CASE WHEN strlen(id) > 512 THEN md5(id) ELSE id END"
+        return f"SELECT {short} AS id, doc, owner FROM ({rows})"
 
     def _with_vanished(self, work: Work, documents: str) -> str:
         key = f"ids/{self.index}/{self.input}"

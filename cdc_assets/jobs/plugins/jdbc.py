@@ -20,7 +20,8 @@ from cdc_assets.jobs.step import SinkStep, SourceStep
 from cdc_assets.jobs.work import Work
 from cdc_assets.model.arrow import arrow_type
 from cdc_assets.model.definition import ColumnDefinition
-from cdc_assets.model.types import ColumnType
+from cdc_assets.model.rows import Rows
+from cdc_assets.model.types import MOMENTS, ColumnType
 from cdc_assets.mysql import connection
 from cdc_assets.mysql.connection import Connection
 
@@ -87,9 +88,20 @@ class JdbcSource(SourceStep):
             )
             types = (arrow_type(kind.lake) for kind in kinds)
             schema = pa.schema(zip((each.name for each in columns), types, strict=True))
-            found = select(conn, self.query, columns)
-            pieces = (pa.Table.from_arrays(rows.columns, schema=schema) for rows in found)
-            work.load(self.name, schema, pieces)
+            dates = [at for at, each in enumerate(columns) if each.type.name in MOMENTS]
+            raws = [f"_cdc_raw_{columns[at].name}" for at in dates]
+            schema = pa.schema([*schema, *((name, pa.string()) for name in raws)])
+
+            def with_raws(rows: Rows) -> pa.Table:
+                nothing = pa.nulls(len(rows.columns[0]), pa.string())
+                originals = (rows.raw.get(at, nothing) for at in dates)
+                return pa.Table.from_arrays([*rows.columns, *originals], schema=schema)
+
+            work.load(self.name, schema, map(with_raws, select(conn, self.query, columns)))
+        # As in the lake, only rows that have zero dates come with the columns for their originals.
+        counts = (work.one(f"SELECT count({quote(name)}) FROM {quote(self.name)}") for name in raws)
+        for name in () if any(counts) else raws:
+            work.db.execute(f"ALTER TABLE {quote(self.name)} DROP {quote(name)}")
 
 
 def _result_columns(conn: Connection, query: str) -> list[ColumnDefinition]:

@@ -21,6 +21,7 @@ from cdc_assets.kafka.client import Cluster
 from cdc_assets.kafka.consumer import TopicReader
 from cdc_assets.kafka.formats.columns import utf8
 from cdc_assets.kafka.formats.documents import Documents
+from cdc_assets.kafka.formats.reading import NOT_JSON
 from cdc_assets.kafka.limits import TOO_DEEP, TOO_LARGE, TOO_MANY, TooMuch
 from cdc_assets.kafka.messages import Messages, ints, mask
 from cdc_assets.kafka.offsets import Offsets
@@ -34,6 +35,7 @@ _IGNORED = re.compile(
     r"|(send|receive)\.buffer\.bytes|fetch\.max\.wait\.ms|flink\..*|zookeeper\..*|acks|retries"
     r"|enable\.(auto\.commit|idempotence|partition\.eof)|auto\.commit\.interval\.ms"
 )
+_LENIENT = 'set "format.ignore-parse-errors": true. '
 _STARTS = ("earliest", "latest", "fromgroupoffsets", "fromtimestamp")
 
 
@@ -78,7 +80,8 @@ class KafkaTableStream(StreamStep):
         self.settings = KafkaSource.model_validate(_client(options, "consumer.") | own)
         self.confirmed = options.names("offset.confirm_loss", [])
         options.ignore("schema", "rowtime.field", "watermark", "format.allow-comments")
-        options.ignore("format.ignore-parse-errors", "format.field-delimiter")
+        options.ignore("format.field-delimiter")
+        self.lenient = options.flag("format.ignore-parse-errors", False)
 
     def prepare(self, work: Work) -> None:
         self._fill(work, from_strings([]), from_strings([]))
@@ -151,7 +154,7 @@ class KafkaTableStream(StreamStep):
         return {each: min(at, ends[each]) for each, at in stored.items() if earliest[each] <= at}
 
     def _take(self, work: Work, messages: Messages) -> None:
-        """Fill the table. A message past a limit may be sound, so only the job can skip it."""
+        """Fill the table. Only the job file can have a message skipped, or a value left out."""
         kept = np.ones(len(messages), np.bool_)
         for partition, _, offset in (each.rpartition(":") for each in self.confirmed):
             if offset.isdigit():
@@ -169,28 +172,42 @@ class KafkaTableStream(StreamStep):
             raise self._refusal(messages, at, TOO_LARGE)
         for at in np.flatnonzero(documents.too_deep) if documents else ():
             raise self._refusal(messages, at, TOO_DEEP)
-        self._fill(work, text, _ids(messages), documents)
+        unfit = self._fill(work, text, _ids(messages), documents)
+        if self.lenient:
+            return
+        # A tombstone has nothing in it to lose.
+        sent = ints(pc.binary_length(messages.value)) > 0
+        read = documents.objects if documents else mask(text.is_valid())
+        for at in np.flatnonzero(sent & ~read):
+            reason = NOT_JSON if documents else "it is not UTF-8"
+            raise self._refusal(messages, at, reason, f"To skip all such, {_LENIENT}")
+        if unfit:
+            first, why = unfit
+            fix = f"Correct the sample in schema, or to read all such values as NULL, {_LENIENT}"
+            raise self._refusal(messages, first, f"its {why}", fix)
 
-    def _refusal(self, messages: Messages, at: Any, reason: str) -> CdcError:
+    def _refusal(self, messages: Messages, at: Any, reason: str, fix: str = "") -> CdcError:
         place = f"{messages.place(at)}:{messages.offset[at]}"
         return CdcError(
-            f"the message at {place} cannot be read: {reason}. Nothing is lost. To skip it, give "
-            f'this step "offset.confirm_loss": "{",".join([*self.confirmed, place])}"'
+            f"the message at {place} cannot be read: {reason}. Nothing is lost. {fix}To skip it, "
+            f'give this step "offset.confirm_loss": "{",".join([*self.confirmed, place])}"'
         )
 
     def _fill(
         self, work: Work, text: pa.Array, ids: pa.Array, documents: Documents | None = None
-    ) -> None:
+    ) -> tuple[int, str] | None:
+        """Fill the table, and find the first message with a value that does not fit."""
         order, op = from_numpy(np.arange(len(text))), pa.nulls(len(text), pa.string())
         carried = {"_cdc_id": ids, "_cdc_order": order, "_cdc_op": op}
         if self.shape:
-            records.read_json(work, self.name, self.shape, documents or Documents(text), **carried)
-        else:
-            rows = pa.table({"text": text, **carried})
-            items = "text AS message, * EXCLUDE (text)"
-            select = f"SELECT {items} FROM _cdc_given WHERE text IS NOT NULL"
-            work.create(self.name, select, _cdc_given=rows)
-            work.note(self.name, "skipped, empty or not UTF-8", text.null_count)
+            documents = documents or Documents(text)
+            return records.read_json(work, self.name, self.shape, documents, **carried)
+        rows = pa.table({"text": text, **carried})
+        items = "text AS message, * EXCLUDE (text)"
+        select = f"SELECT {items} FROM _cdc_given WHERE text IS NOT NULL"
+        work.create(self.name, select, _cdc_given=rows)
+        work.note(self.name, "skipped, empty or not UTF-8", text.null_count)
+        return None
 
 
 def _ids(messages: Messages) -> pa.Array:

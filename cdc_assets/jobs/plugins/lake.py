@@ -14,7 +14,7 @@ from cdc_assets.jobs.work import Work
 from cdc_assets.lake import Lake
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.arrow import from_numpy
-from cdc_assets.model.schema import CHANGE_FIELDS, MISSING, ROW_FIELDS, SEQ, Field, TableSchema
+from cdc_assets.model.schema import CHANGE_FIELDS, MISSING, ROW_FIELDS, Field, TableSchema
 from cdc_assets.model.types import LakeType
 from cdc_assets.sinks.base import Position
 from cdc_assets.sinks.batches import Part, stream_batches
@@ -54,7 +54,7 @@ class LakeTable(_OfLake):
         for stream in self.streams_in(work.lake):
             # With the changes that are not merged yet, since a stream's rows may refer to them.
             rows, schema = rows_at(work.lake_engine, stream)
-            selects.append(f"SELECT {', '.join(shown(schema, raw=False))} FROM ({rows})")
+            selects.append(f"SELECT {', '.join(_columns(stream, schema))} FROM ({rows})")
         work.create(self.name, " UNION ALL BY NAME ".join(selects))
 
 
@@ -126,11 +126,17 @@ class LakeChanges(_OfLake, StreamStep):
         """Select the rows in the latest columns, with the id of the key as it was written."""
         schema = stream.schema()
         key = [f"url_encode(CAST({quote(field.name)} AS TEXT))" for field in written.key_fields]
-        parts = ", ".join([string(stream.table.id), *(key or [SEQ.name, _ORDER.name])])
+        values = ", ".join(["0", *(quote(field.name) for field in written.fields)])
+        parts = ", ".join([string(stream.table.id), *(key or [f"hash({values})"])])
         named = subquery(f"SELECT *, concat_ws(':', {parts}) AS _cdc_id FROM ({rows})")
         own = [*_OWN, Field(0, "_cdc_id", LakeType("text"))]
-        items = [*shown(schema, raw=False), "_cdc_seq, _cdc_ts, _cdc_id, _cdc_order, _cdc_op"]
+        items = [*_columns(stream, schema), "_cdc_seq, _cdc_ts, _cdc_id, _cdc_order, _cdc_op"]
         return f"SELECT {', '.join(items)} FROM ({select.project(named, written, schema, own)})"
+
+
+def _columns(stream: Stream, schema: TableSchema) -> list[str]:
+    """List a table's columns, with the originals of its zero dates if it has any."""
+    return shown(schema, raw=stream.table.raw or schema.fills_raw)
 
 
 def _completed(work: Work, stream: Stream, part: Part, images: pa.Table) -> str:

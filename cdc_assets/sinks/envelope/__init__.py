@@ -19,7 +19,7 @@ from cdc_assets.lake import Lake, layout
 from cdc_assets.lake.lake import GRACE
 from cdc_assets.model.days import day_of, end_of, now
 from cdc_assets.model.gtid import GtidSet
-from cdc_assets.sinks.base import POSITIONS, Erasure, Feed, Position
+from cdc_assets.sinks.base import POSITIONS, Erasure, Feed, Position, check_settings_fence
 from cdc_assets.sinks.envelope.adopt import Ending, adopted_source, as_set, days, ending
 from cdc_assets.sources import source_of
 from cdc_assets.storage.log import Key, Log
@@ -176,6 +176,7 @@ class _EnvelopeRun:
             for table_id, position in self.positions.items():
                 attempt.set(POSITIONS + table_id, position)
             attempt.set(_STATE, self.state)
+            check_settings_fence(self.lake)
             attempt.commit()
         self.files = {}
 

@@ -1,8 +1,8 @@
 """Bringing one Hudi table up to the end of its stream."""
 
 import logging
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from cdc_assets.config.hudi import HudiSink
 from cdc_assets.engines import DuckDB
@@ -10,6 +10,7 @@ from cdc_assets.errors import DamagedFile
 from cdc_assets.lake import Lake
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.stream import ChangeSet, RowSet
+from cdc_assets.sinks.base import check_settings_fence
 from cdc_assets.sinks.hudi.rows import Upsert, bulk_insert
 from cdc_assets.sinks.hudi.schema import HudiSchema, shape_of
 from cdc_assets.sinks.hudi.table import HudiTable, Version, Write
@@ -55,7 +56,7 @@ class Follower:
         if found.seq == version.seq:
             return None
         shape = self._shape(found).after(version.shape)
-        if shape is None or size > _OVERSIZE or _outdates(found, version):
+        if shape is None or size > _OVERSIZE or _outdates(found, version, shape):
             return self.load()
         try:
             return self._upsert(found, shape)
@@ -88,16 +89,18 @@ class Follower:
                     Upsert(engine, write, self._stream, segment, self._settings.file_rows).run()
         return sum(changes.rows for changes in segment.sets)
 
-    def _write(
-        self, found: Plan, shape: HudiSchema, *, overwrite: bool
-    ) -> AbstractContextManager[Write]:
+    @contextmanager
+    def _write(self, found: Plan, shape: HudiSchema, *, overwrite: bool) -> Iterator[Write]:
         version = Version(found.seq, found.ts, found.schema.version, shape)
-        return self._table.write(version, overwrite=overwrite, keep=self._settings.keep_commits)
+        keep = self._settings.keep_commits
+        with self._table.write(version, overwrite=overwrite, keep=keep) as write:
+            yield write
+            check_settings_fence(self._stream.lake)
 
     def _shape(self, found: Plan) -> HudiSchema:
-        lake = self._stream.lake
-        partition_by = lake.config.table(self._stream.table.name).partition_by
-        return shape_of(found.schema, partition_by, lake.timestamps)
+        lake, table = self._stream.lake, self._stream.table
+        partition_by, raw = lake.config.table(table.name).partition_by, table.raw
+        return shape_of(found.schema, partition_by, lake.timestamps, raw or found.schema.fills_raw)
 
     def _latest(self) -> Stream:
         lake, table = Lake(self._stream.lake.config, self._stream.lake.store), self._stream.table
@@ -127,10 +130,13 @@ def _follows(version: Version, stream: Stream) -> bool:
     return entry is not None and (entry.seq, entry.ts) == (version.seq, version.ts)
 
 
-def _outdates(found: Plan, version: Version) -> bool:
+def _outdates(found: Plan, version: Version, shape: HudiSchema) -> bool:
     """Tell whether untouched rows would be wrong. Hudi reads an absent column as NULL."""
     known = {field.id for field in version.shape.fields}
     added = [column for column in found.schema.columns if column.value and column.id not in known]
     # A column that replaces another has its values, which may be a default that Hudi never saw.
     filled = any(each.fill is not None or each.replaces for each in added)
-    return bool(found.reset or found.segments[1:]) or filled
+    # The originals of zero dates may have been left out until now.
+    raws = {column.raw.id for column in found.schema.columns if column.raw and column.id in known}
+    shows_raw = any(field.id in raws - known for field in shape.fields)
+    return bool(found.reset or found.segments[1:]) or filled or shows_raw

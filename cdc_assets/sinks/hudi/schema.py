@@ -41,14 +41,17 @@ class HudiSchema(Struct, frozen=True):
         return HudiSchema(earlier.fields + added, self.key, self.partition_by) if fits else None
 
 
-def shape_of(schema: TableSchema, partition_by: Sequence[str], timestamps: str) -> HudiSchema:
+def shape_of(
+    schema: TableSchema, partition_by: Sequence[str], timestamps: str, raw: bool
+) -> HudiSchema:
+    """Lay a table out. With `raw`, it has zero dates, whose originals stand beside their NULLs."""
     fields, names = [SEQ], column_names(schema)
     for column in schema.columns:
         if column.value:
             kind = _hudi_type(column.value.type, timestamps)
             fields.append(Field(column.id, names[column.id], kind))
         # Where it tells rows apart, the next upsert needs it.
-        if column.raw and (not schema.key or column in schema.key):
+        if column.raw and (raw or not schema.key or column in schema.key):
             fields.append(column.raw._replace(name=f"_cdc_raw_{names[column.id]}"))
     by_id = {field.id: field for field in fields}
     key = tuple(by_id[column.fields[0].id].name for column in schema.key)

@@ -10,7 +10,7 @@ from msgspec import Struct
 from cdc_assets.config.kafka import KafkaSinkSettings
 from cdc_assets.errors import Conflict
 from cdc_assets.lake import Lake
-from cdc_assets.sinks.base import POSITIONS, Feed, Position
+from cdc_assets.sinks.base import POSITIONS, Feed, Position, check_settings_fence
 from cdc_assets.storage.log import Key
 from cdc_assets.storage.retry import retry
 
@@ -111,6 +111,7 @@ def _deliver(feed: Feed) -> None:
             deadline = time.monotonic() + _TRANSACTION_SECONDS
             with transactions.transaction():
                 for batch in chain([first], pending):
+                    check_settings_fence(feed.lake)
                     sender.send(batch, transactions)
                     sending.positions |= batch.positions
                     sending.rows.update(batch.counts())
@@ -119,6 +120,7 @@ def _deliver(feed: Feed) -> None:
                 if sender.last_topic:
                     sending.marker = sender.last_topic, 0
                     transactions.mark(Partition(*sending.marker), sending.token)
+                    check_settings_fence(feed.lake)
                     _log(feed, sending, {})
             _settle(feed, sending, True)
 
