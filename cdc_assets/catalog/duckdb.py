@@ -3,13 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import duckdb
 
+from cdc_assets.catalog.pruning import Pruning, create_view, may_prune
 from cdc_assets.engines import DuckDB
 from cdc_assets.engines.columns_only import ColumnsOnly
-from cdc_assets.engines.sql import quote
 from cdc_assets.errors import CdcError, DamagedFile
 from cdc_assets.lake import Lake, shards
 from cdc_assets.model.stream import Table
@@ -29,15 +29,38 @@ class Views:
     refused: dict[tuple[str, str], CdcError] = field(default_factory=dict)
 
 
-def create_views(engine: DuckDB, query: str | None = None, ts: int | None = None) -> Views:
+def plan_pruning(lake: Lake, query: str) -> Pruning:
+    """Find the files that a query's filters leave out. Close the result."""
+    pruning, text = Pruning(lake, query), query.lower()
+    if may_prune(query) and not lists_tables(query):
+        with ColumnsOnly(lake) as columns_only:
+            for database, name, relation in _names(lake):
+                for kind in DERIVED if _mentions(text, name) else ():
+                    schema = database + kind.suffix
+                    if _mentions(text, schema) and (
+                        columns := select_of(relation, columns_only, kind)
+                    ):
+                        pruning.add_view(schema, name, columns, relation, kind)
+        pruning.plan()
+    return pruning
+
+
+def create_views(
+    engine: DuckDB,
+    query: str | None = None,
+    ts: int | None = None,
+    skipped: frozenset[str] = frozenset(),
+) -> Views:
     """Give the engine a view of every table, or of those that a query may name, now or at a time.
 
     A table that the query only lists or describes gets a view of its columns, which reads no file.
+    The views leave out the `skipped` files.
     """
     views, text = Views(), query and query.lower()
     lists, describes = lists_tables(query or ""), _only_describes(query or "")
     with ColumnsOnly(engine.lake) as columns_only:
-        for database, name, relation in _names(engine.lake):
+        for database, name, whole in _names(engine.lake):
+            relation = replace(whole, skipped=skipped)
             for kind in DERIVED if lists or _mentions(text, name) else ():
                 schema = database + kind.suffix
                 named = _mentions(text, name) and _mentions(text, schema)
@@ -56,10 +79,7 @@ def create_views(engine: DuckDB, query: str | None = None, ts: int | None = None
                     views.refused[schema.lower(), name.lower()] = error
                     continue
                 if select:
-                    engine.rows(
-                        f"CREATE SCHEMA IF NOT EXISTS memory.{quote(schema)}; CREATE VIEW IF NOT "
-                        f"EXISTS memory.{quote(schema)}.{quote(name)} AS {select}"
-                    )
+                    engine.rows(create_view(schema, name, select))
     return views
 
 

@@ -23,6 +23,7 @@ from cdc_assets.lake.formats import parquet
 from cdc_assets.model.arrow import arrow_schema, from_numpy, in_runs, to_text
 from cdc_assets.model.schema import Field
 from cdc_assets.model.stream import DataFile, Range
+from cdc_assets.storage.futures import at_once
 from cdc_assets.storage.stores.remote import RemoteStore
 from cdc_assets.storage.temporary import TemporaryFolder
 
@@ -36,6 +37,8 @@ _GROUP_ROWS = 128 * 1024
 _GROUP_BYTES = 32 << 20
 # A query may want a few pages of a huge table. It does not wait for more checksums than this.
 _CHECKED_FOR_QUERIES = 512 << 20
+# Of a larger file on a remote store, a query fetches only the row groups and columns that it needs.
+_FETCHED_WHOLE = 1 << 20
 
 
 class EmbeddedDatabase:
@@ -109,6 +112,7 @@ class DuckDB(EmbeddedDatabase, Engine):
         )
         self._serial = itertools.count()
         self._queries = queries
+        self._registering = threading.Lock()
         self._checked = self._widest = 0
         self._paths: dict[DataFile, str] = {}
 
@@ -121,7 +125,14 @@ class DuckDB(EmbeddedDatabase, Engine):
         if widest > _BATCH_BYTES // _BATCH_ROWS:
             # Else it gathers the rows of small row groups until it has 2,048, however large.
             self.rows("SET GLOBAL enable_caching_operators = false")
-        return _read_parquet(self._path(file, fields) for file in files)
+        return _read_parquet(self._local_or_in_place(files, fields))
+
+    def _local_or_in_place(self, files: Sequence[DataFile], fields: Sequence[Field]) -> list[str]:
+        # Only small files are fetched at once, since each is held in memory on its way.
+        small = {file for file in files if file.size <= _FETCHED_WHOLE and file not in self._paths}
+        parquets = [file for file in small if file.path.endswith(".parquet")]
+        at_once(self.lake.store, lambda file: self._path(file, fields), parquets)
+        return [self._path(file, fields) for file in files]
 
     def numbered(self, files: Sequence[DataFile], fields: Sequence[Field]) -> FromItem:
         source = self.scan(files, fields)
@@ -218,6 +229,8 @@ class DuckDB(EmbeddedDatabase, Engine):
 
     def _fetch(self, file: DataFile) -> str:
         folder = self.lake.store.folder
+        if self._queries and not folder and file.size > _FETCHED_WHOLE:
+            return self._in_place(file)
         self._checked += file.size
         if self._queries and self._checked > _CHECKED_FOR_QUERIES:
             return self._in_place(file)
@@ -235,8 +248,9 @@ class DuckDB(EmbeddedDatabase, Engine):
             return _plain(str(store.folder / file.path))
         assert isinstance(store, RemoteStore)
         filesystem, root = store.filesystem()
-        if not self.connection.filesystem_is_registered(root.partition(":")[0]):
-            self.connection.register_filesystem(filesystem)
+        with self._registering:
+            if not self.connection.filesystem_is_registered(root.partition(":")[0]):
+                self.connection.register_filesystem(filesystem)
         return f"{root.rstrip('/')}/{file.path}"
 
 

@@ -2,13 +2,14 @@
 
 import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
 from datetime import datetime
 
 import duckdb
 import pyarrow as pa
 
-from cdc_assets.catalog.duckdb import create_views, lists_tables
+from cdc_assets.catalog.duckdb import create_views, lists_tables, plan_pruning
 from cdc_assets.config.base import suggest
 from cdc_assets.engines import DuckDB
 from cdc_assets.engines.sql import quote
@@ -62,9 +63,25 @@ def sql(lake: Lake, query: str, as_of: datetime | str | None = None) -> Iterator
     if not (words := query.lower().replace(";", " ").split()):
         raise ConfigError("The query is empty. To list the tables, give: SHOW TABLES")
     query = _SHOW.get(" ".join(words), query)
+    if as_of is None:
+        with (
+            closing(plan_pruning(lake, query)) as pruning,
+            closing(_run(lake, query, None, pruning.skipped)) as pieces,
+        ):
+            first = next(pieces)
+            if pruning.still_holds():
+                yield first
+                yield from pieces
+                return
+    yield from _run(lake, query, as_of, frozenset())
+
+
+def _run(
+    lake: Lake, query: str, as_of: datetime | str | None, skipped: frozenset[str]
+) -> Generator[pa.Table, None, None]:
     ts = None if as_of is None else parse_time(as_of, lake.config.lake.timezone)
     with DuckDB(lake, queries=True) as engine:
-        views = create_views(engine, query, ts)
+        views = create_views(engine, query, ts, skipped)
         if ts is None:
             _warn_if_stale(lake, views.tables.values())
         elif views.refused and lists_tables(query):

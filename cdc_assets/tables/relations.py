@@ -21,7 +21,7 @@ from cdc_assets.model.schema import (
     Field,
     TableSchema,
 )
-from cdc_assets.model.stream import ChangeSet, RowSet, Table
+from cdc_assets.model.stream import ChangeSet, DataFile, RowSet, Table
 from cdc_assets.tables import labels, select
 from cdc_assets.tables.as_of import existed_at, plan_at
 from cdc_assets.tables.base import DerivedTable
@@ -40,13 +40,15 @@ class Relation:
     name: TableName
     tables: Sequence[Table]
     joined: bool = False
+    # The paths of files that have no row which the query wants.
+    skipped: frozenset[str] = frozenset()
 
     def current(self, engine: DuckDB) -> str | None:
         def part(stream: Stream) -> Part | None:
             if self.joined and stream.table.retired:
                 return None
             if current := engine.lake.current(stream.table):
-                return _current_rows(engine, stream, current)
+                return _current_rows(engine, stream, current, self._needed(current.files))
             if self.joined:
                 logger.warning(
                     "%s lacks %s, which is not loaded yet.", self.name, stream.table.name
@@ -56,7 +58,14 @@ class Relation:
         return self._select(engine, part)
 
     def changes(self, engine: DuckDB) -> str | None:
-        return self._select(engine, lambda each: (_change_rows(engine, each), each.schema()))
+        def part(stream: Stream) -> Part:
+            sets = (entry for entry in stream.entries() if isinstance(entry, ChangeSet))
+            files, schema = self._needed(f for each in sets for f in each.files), stream.schema()
+            columns = changed_columns(schema)
+            rows = select.stored(engine, stream, files, schema, CHANGE_FIELDS, columns)
+            return shown_changes(stream, rows), schema
+
+        return self._select(engine, part)
 
     def as_of(self, engine: DuckDB, ts: int) -> str | None:
         """Select the rows at a time. None if there was no such table then."""
@@ -74,7 +83,7 @@ class Relation:
             if not (built := kind.rows(engine.lake, stream.table)):
                 return None
             schema = stream.schema(built.schema)
-            rows = select.stored(engine, stream, built.files, schema, kind.own_fields)
+            rows = select.stored(engine, stream, self._needed(built.files), schema, kind.own_fields)
             own = kind.shown_fields(engine.lake.config.table(stream.table.name))
             return _shown(stream, rows, schema, [field.name for field in own])
 
@@ -93,9 +102,9 @@ class Relation:
             schema = stream.schema()
             days = (
                 f"SELECT *, {string(dt)} AS _cdc_dt "
-                f"FROM ({select.rows(engine, stream, rows.files, schema)}) AS day"
+                f"FROM ({select.rows(engine, stream, files, schema)}) AS day"
                 for dt, rows in built[stream.table.id].items()
-                if dt in whole
+                if dt in whole and (files := self._needed(rows.files))
             )
             rows = union(days, [*ROW_FIELDS, *schema.fields, Field(0, "_cdc_dt", TEXT)])
             return _shown(stream, rows, schema, [f"_cdc_dt AS {name}"])
@@ -107,6 +116,9 @@ class Relation:
             column for table in self.tables for column in Stream(lake, table).schema().columns
         )
         return "_cdc_dt" if any(column.name.lower() == "dt" for column in columns) else "dt"
+
+    def _needed(self, files: Iterable[DataFile]) -> list[DataFile]:
+        return [file for file in files if file.path not in self.skipped]
 
     def _select(self, engine: DuckDB, part: Callable[[Stream], Part | None]) -> str | None:
         parts = {
@@ -141,24 +153,15 @@ def shown(schema: TableSchema, *, raw: bool) -> list[str]:
     return [f"{quote(field.name)} AS {quote(name)}" for name, field in named]
 
 
-def _current_rows(engine: Engine, stream: Stream, current: RowSet) -> Part:
+def _current_rows(engine: Engine, stream: Stream, current: RowSet, files: list[DataFile]) -> Part:
     schema = stream.schema(current.schema)
-    rows = select.rows(engine, stream, current.files, schema)
+    rows = select.rows(engine, stream, files, schema)
     items = shown(schema, raw=stream.table.raw or schema.fills_raw)
     if stream.lake.config.table(stream.table.name).deletes == "keep":
         items.append(f"COALESCE({DELETED.name}, FALSE) AS {DELETED.name}")
     else:
         rows = select.live(rows)
     return f"SELECT {', '.join(items)} FROM ({rows}) AS current", schema
-
-
-def _change_rows(engine: Engine, stream: Stream) -> str:
-    schema = stream.schema()
-    files = [
-        file for each in stream.entries() if isinstance(each, ChangeSet) for file in each.files
-    ]
-    rows = select.stored(engine, stream, files, schema, CHANGE_FIELDS, changed_columns(schema))
-    return shown_changes(stream, rows)
 
 
 def changed_columns(schema: TableSchema) -> list[Column]:
