@@ -180,11 +180,13 @@ def ddl(
     source: str | None = None,
     tables: Names = (),
     dialect: str = "hive",
+    lake: LakeUrl = None,
 ) -> list[str]:
     """Make the statements that register the lake. The other arguments are those of `sync`.
 
     Args:
         dialect: "hive" or "spark".
+        lake: As for `read`, but it needs write access, to keep the folders that the views name.
 
     Example:
         print(*cdc_assets.ddl(dialect="spark"), sep="\\n")
@@ -193,7 +195,7 @@ def ddl(
     from cdc_assets.steps.merge import fold_deltas
 
     require_known("dialect", dialect, ("hive", "spark"))
-    lake = open_checked(config, source)
-    chosen = lake.tables(source, many(tables), retired=True)
-    fold_deltas(lake, chosen)
-    return list(script(lake, chosen, dialect))
+    opened = open_checked(config, source) if lake is None else open_to_read(config, lake)
+    chosen = opened.tables(source, many(tables), retired=True)
+    fold_deltas(opened, chosen)
+    return list(script(opened, chosen, dialect))

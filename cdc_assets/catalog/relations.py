@@ -24,6 +24,7 @@ from cdc_assets.hive.hiveql import StatementFailed
 from cdc_assets.lake import Lake, layout, shards
 from cdc_assets.lake.guards import GUARD
 from cdc_assets.lake.partitions import UNFINISHED_PARTITIONS, known_charset, narrowest
+from cdc_assets.lake.read_settings import catalog_prefix
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.schema import CHANGE_FIELDS, TEXT, Field, TableSchema
 from cdc_assets.model.stream import ChangeSet, Progress, Table
@@ -89,8 +90,7 @@ def _own(lake: Lake) -> Iterator[Wanted]:
 
 def name_of(lake: Lake, table_id: str, suffix: str = "") -> Name:
     database, table = table_id.split(".")
-    prefix = lake.config.catalog.prefix if lake.config.catalog else ""
-    return Name(prefix + database + suffix, table)
+    return Name(catalog_prefix(lake.config) + database + suffix, table)
 
 
 def revision(progress: Progress | None) -> str:

@@ -6,10 +6,8 @@ import typer
 
 import cdc_assets
 from cdc_assets.cli.options import (
-    DEFAULT,
     AsOf,
     ConfigOrLake,
-    ConfigPath,
     LakeUrl,
     Source,
     Tables,
@@ -100,13 +98,14 @@ def export(
 
 @app.command()
 def ddl(
-    config: ConfigPath = DEFAULT,
+    config: ConfigOrLake = None,
+    lake: LakeUrl = None,
     source: Source = None,
     table: Tables = None,
     dialect: Annotated[Literal["hive", "spark"], typer.Option(case_sensitive=False)] = "hive",
 ) -> None:
     """Print the catalog's statements, for someone else to run."""
-    say(*cdc_assets.ddl(config, source=source, tables=table or (), dialect=dialect))
+    say(*cdc_assets.ddl(config, source=source, tables=table or (), dialect=dialect, lake=lake))
 
 
 @app.command()

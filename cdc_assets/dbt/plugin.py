@@ -11,12 +11,11 @@ from dbt_common.invocation import get_invocation_id
 from duckdb import CatalogException, DuckDBPyConnection
 from duckdb.sqltypes import TIMESTAMP
 
+from cdc_assets.api.arguments import open_to_read
 from cdc_assets.catalog.duckdb import create_views
-from cdc_assets.config import load_config
 from cdc_assets.dbt.sources import COMPLETE_UNTIL, DATABASE
 from cdc_assets.engines import DuckDB
 from cdc_assets.engines.sql import quote
-from cdc_assets.lake import Lake
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.days import now, to_datetime
 from cdc_assets.model.stream import Progress
@@ -26,10 +25,11 @@ from cdc_assets.storage.stores.remote import RemoteStore
 
 
 class Plugin(BasePlugin):
-    """Takes `config`, the path of cdc.yaml, and optionally `tables`, the SQL names to show."""
+    """Takes `config`, the path of cdc.yaml, or `lake`, its URL, and optionally `tables` to show."""
 
     def initialize(self, plugin_config: dict[str, Any]) -> None:
-        self._config = plugin_config.get("config", "cdc.yaml")
+        self._config = plugin_config.get("config")
+        self._url = plugin_config.get("lake")
         self._tables = " ".join(plugin_config.get("tables", ())) or None
         self._lock = threading.Lock()
         # When each source was found to have nothing new. It is asked once for all its tables.
@@ -53,7 +53,7 @@ class Plugin(BasePlugin):
 
     def _complete_until(self, table_id: str, layer: str) -> datetime:
         """Tell the time, in UTC, up to which a table has all of its source's changes."""
-        lake = Lake(load_config(self._config))
+        lake = open_to_read(self._config, self._url)
         [table] = lake.tables(only=[table_id], retired=True)
         stream = Stream(lake, table)
         until = stream.source.checkpoint.watermark
@@ -61,7 +61,7 @@ class Plugin(BasePlugin):
             until = table.snapshot_request.since
         elif table.fault or table.retired:
             until = table.recent[-1].ts if table.recent else 0
-        else:
+        elif not self._url:
             if table.source not in self._caught_up:
                 status = source_status(lake, lake.source_name(table.source))
                 self._caught_up[table.source] = now() if status.lag_seconds == 0 else 0
@@ -72,8 +72,7 @@ class Plugin(BasePlugin):
         return to_datetime(until).replace(tzinfo=None)
 
     def _attach(self, conn: DuckDBPyConnection) -> None:
-        lake = Lake(load_config(self._config))
-        lake.check_settings()
+        lake = open_to_read(self._config, self._url)
         # It stays open, since the views may name files that it has fetched.
         engine = DuckDB(lake, queries=True)
         atexit.register(engine.close)

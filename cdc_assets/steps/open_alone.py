@@ -5,11 +5,18 @@ from pathlib import Path
 from cdc_assets.errors import CdcError
 from cdc_assets.lake import Lake
 from cdc_assets.lake.read_settings import READ_SETTINGS, bare_config
+from cdc_assets.storage.stores.remote import LoginWanted
 
 
 def open_alone(url: str | Path) -> Lake:
     """Open a lake with the settings that its last writer had. Nothing is written."""
-    lake = Lake(bare_config(url))
+    config = bare_config(url)
+    try:
+        lake = Lake(config)
+    except LoginWanted:
+        from cdc_assets.storage.kerberos import default_login
+
+        lake = Lake(config.model_copy(update={"kerberos": default_login()}))
     if not lake.exists:
         raise CdcError(
             f"There is no lake at {lake.store.url()}.",
@@ -24,5 +31,6 @@ def open_alone(url: str | Path) -> Lake:
         )
     fixed = lake.settings
     settings = {"timezone": fixed.timezone, "timestamps": fixed.timestamps, "format": fixed.format}
-    lake.configure(remembered.config(lake.config.lake.model_copy(update=settings)))
+    given = lake.config.model_copy(update={"lake": lake.config.lake.model_copy(update=settings)})
+    lake.configure(remembered.config(given))
     return lake

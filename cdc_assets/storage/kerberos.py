@@ -48,6 +48,18 @@ def negotiate(settings: KerberosSettings, service: str, host: str) -> str:
     return f"Negotiate {base64.b64encode(token).decode()}"
 
 
+def default_login() -> KerberosSettings:
+    """Find whose ticket `kinit` has got, or whose keytab KRB5_CLIENT_KTNAME names."""
+    try:
+        with _lock:
+            return KerberosSettings(principal=str(gssapi.Credentials(usage="initiate").name))
+    except GSSError:
+        raise CdcError(
+            "HDFS asks for a login, and there is no valid Kerberos ticket.",
+            "Run kinit, or set KRB5_CLIENT_KTNAME to the path of a keytab.",
+        ) from None
+
+
 def check_kerberos(settings: KerberosSettings) -> str:
     """Get a ticket, for `doctor`."""
     with _lock, _explained(settings, "the KDC"):

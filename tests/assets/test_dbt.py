@@ -1,3 +1,4 @@
+import re
 import runpy
 import shutil
 import threading
@@ -92,4 +93,14 @@ def test_freshness_goes_by_lag_so_a_quiet_table_is_fresh(pipeline, clock, monkey
     cdc_assets.capture(pipeline.config_file)
     assert late() == {f"{pipeline.database}.busy"}
     pipeline.sync()
+    assert late() == set()
+
+    # With only the lake, the last capture is all that is known.
+    profiles = project / "profiles.yml"
+    alone = re.sub(r"config: \S.*", f"lake: {pipeline.folder / 'lake'}", profiles.read_text())
+    profiles.write_text(alone)
+    monkeypatch.delenv("CDC_ASSETS_CONFIG")
+    assert len(late()) == 4
+    clock.now = datetime.now(UTC)
+    pipeline.check("INSERT INTO busy VALUES (2)")
     assert late() == set()

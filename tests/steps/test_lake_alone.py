@@ -1,5 +1,6 @@
 """A reader that has only the lake's URL gets the answers of one that has cdc.yaml."""
 
+from datetime import timedelta
 from pathlib import Path
 
 import pyarrow as pa
@@ -10,6 +11,7 @@ import cdc_assets
 from cdc_assets import CdcError, ConfigError
 from cdc_assets.cli import main
 from cdc_assets.lake.read_settings import READ_SETTINGS
+from cdc_assets.steps.open_alone import open_alone
 from cdc_assets.storage.stores.local import LocalStore
 from tests.pipeline import assert_equals_source
 
@@ -155,3 +157,13 @@ def test_the_commands_print_the_same_with_only_the_lake(shop, capsys, monkeypatc
         alone = printed(*command, "--lake", shop.url.relative_to(Path.cwd()))
         assert alone == printed(*command, "-c", shop.config_file) != ""
     assert "not asked" in printed("status", "--lake", shop.url)
+
+
+def test_ddl_needs_no_configuration_and_changes_no_setting(shop):
+    shop.configure(lake={"timezone": "Pacific/Kiritimati", "keep_replaced": "3h"})
+    shop.sync()
+    remembered = shop.lake().root.get(READ_SETTINGS)
+    statements = cdc_assets.ddl(lake=shop.url)
+    assert statements == cdc_assets.ddl(shop.config_file) and len(statements) > 20
+    assert shop.lake().root.get(READ_SETTINGS) == remembered
+    assert open_alone(shop.url).keep_replaced == timedelta(hours=3)

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import requests
 
+import cdc_assets
 from cdc_assets.config.lake import KerberosSettings
 from cdc_assets.errors import CdcError, Denied
 from cdc_assets.steps.sync import sync
@@ -133,3 +134,15 @@ def test_a_namenode_can_be_named_without_the_sites_files(hdfs, on_hdfs, store_of
         "hdfs://ns1", f"webhdfs://localhost:{hdfs.web_ports[hdfs.active]}"
     )
     assert store_of(on_hdfs | {"lake": {"url": url}}).read("file") == b"x"
+
+
+def test_a_reader_with_no_configuration_uses_the_ticket_of_kinit(
+    loaded, on_hdfs, etl, kdc, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("HADOOP_CONF_DIR", str(on_hdfs["lake"]["hdfs"]["conf_dir"]))
+    monkeypatch.setenv("KRB5CCNAME", f"FILE:{tmp_path}/tickets")
+    query, url = f"FROM {loaded.database}.t", on_hdfs["lake"]["url"]
+    with pytest.raises(CdcError, match="Run kinit"):
+        cdc_assets.sql(query, lake=url)
+    kdc.run("kinit", "-c", f"FILE:{tmp_path}/tickets", "-kt", etl["keytab"], etl["principal"])
+    assert cdc_assets.sql(query, lake=url).to_pylist() == [{"id": 1}]

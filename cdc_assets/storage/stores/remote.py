@@ -5,11 +5,15 @@ from abc import abstractmethod
 from functools import cached_property
 from typing import Any
 
-from cdc_assets.errors import ConfigError
+from cdc_assets.errors import CdcError, ConfigError
 from cdc_assets.storage.stores.base import Store
 
 # As many as all of a run's threads ever need.
 CONNECTIONS = 256
+
+
+class LoginWanted(CdcError):
+    """The store has refused a call that came with neither a ticket nor a password."""
 
 
 class RemoteStore(Store):

@@ -18,7 +18,7 @@ from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 from cdc_assets.config.lake import HdfsSettings, KerberosSettings
 from cdc_assets.errors import CdcError, ConfigError, Denied, missing_extra
-from cdc_assets.storage.stores.remote import CONNECTIONS
+from cdc_assets.storage.stores.remote import CONNECTIONS, LoginWanted
 from cdc_assets.storage.tls import client_context
 
 try:
@@ -239,12 +239,14 @@ class WebHdfs:
             )
         with_token = "delegation=" in (answer.request.url or "")
         if answer.kind in ("HTTP 401", "HTTP 403", "SecurityException") and not with_token:
-            fix = "If it uses Kerberos, add kerberos: {principal, keytab} to cdc.yaml."
+            refused = f"HDFS did not accept the login for {url}. {said}"
             if self._kerberos:
                 fix = f"Check that it trusts {self._kerberos.principal}, and this machine's clock."
-            elif self._settings.password:
-                fix = "Check lake.hdfs.user and lake.hdfs.password."
-            raise CdcError(f"HDFS did not accept the login for {url}. {said} {fix}")
+                raise CdcError(f"{refused} {fix}")
+            if self._settings.password:
+                raise CdcError(f"{refused} Check lake.hdfs.user and lake.hdfs.password.")
+            fix = "If it uses Kerberos, add kerberos: {principal, keytab} to cdc.yaml."
+            raise LoginWanted(f"{refused} {fix}")
         if answer.kind == "HTTP 404":
             return f"{said} That must be its web port, such as 9870, with dfs.webhdfs.enabled."
         return said
