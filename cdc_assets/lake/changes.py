@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import numpy.typing as npt
@@ -194,28 +194,42 @@ def missing_text(names: list[str], missing: npt.NDArray[np.bool_]) -> pa.Array:
     return pa.array([text or None for text in texts], pa.string()).take(kind)
 
 
-def _own_columns(pieces: list[_Piece]) -> dict[str, pa.Array]:
-    seq = np.concatenate([piece.changes.ordinal for piece in pieces])
-    found, counts, start = [], [], 0
+def _runs(values: npt.NDArray[Any]) -> tuple[npt.NDArray[Any], npt.NDArray[np.int64]]:
+    """Find the runs of equal neighbours: the value of each, and its length."""
+    ends = np.append(np.flatnonzero(values[1:] != values[:-1]), len(values) - 1)
+    return values[ends], np.diff(ends, prepend=-1)
+
+
+def _texts(pieces: list[_Piece], of: Callable[[Block], pa.Array]) -> pa.Array:
+    """Give each row image the text that its block has for its event."""
+    taken, lengths = [], []
     for piece in pieces:
-        event = piece.changes.event
-        seq[start : start + len(event)] += piece.first_seq
-        start += len(event)
-        ends = np.append(np.flatnonzero(event[1:] != event[:-1]), len(event) - 1)
-        found.append((piece, event[ends]))
-        counts.append(np.diff(ends, prepend=-1))
+        texts, places = of(piece.block), piece.changes.event
+        if pa.types.is_dictionary(texts.type) and not texts.null_count:
+            indices: npt.NDArray[Any] = np.from_dlpack(texts.indices)
+            texts, places = texts.dictionary, indices[places]
+        used, images = _runs(places)
+        taken.append(texts.take(from_numpy(used)).cast(pa.string()))
+        lengths.append(images)
+    values, images = pa.concat_arrays(taken), np.concatenate(lengths)
+    which = np.repeat(np.arange(len(images), dtype=np.int32), images)
+    # Where many rows share a text, it is then hashed once and never copied.
+    if 2 * len(values) < len(which):
+        values = values.dictionary_encode()
+    return values.take(from_numpy(which))
+
+
+def _own_columns(pieces: list[_Piece]) -> dict[str, pa.Array]:
+    seq, start = np.concatenate([piece.changes.ordinal for piece in pieces]), 0
+    for piece in pieces:
+        seq[start : start + len(piece.changes.op)] += piece.first_seq
+        start += len(piece.changes.op)
+    events, counts = zip(*(_runs(piece.changes.event) for piece in pieces), strict=True)
     images = np.concatenate(counts)
-    event = from_numpy(np.repeat(np.arange(len(images), dtype=np.int32), images))
 
     def numbers(of: Callable[[_Piece], npt.NDArray[np.int64]], field: Field) -> pa.Array:
-        values = np.concatenate([of(piece)[events] for piece, events in found])
+        values = np.concatenate([of(piece)[at] for piece, at in zip(pieces, events, strict=True)])
         return from_numpy(np.repeat(values, images), arrow_type(field.type))
-
-    def texts(of: Callable[[_Piece], pa.Array]) -> pa.Array:
-        taken = [of(piece).take(from_numpy(events)) for piece, events in found]
-        values = pa.concat_arrays([each.cast(pa.string()) for each in taken])
-        # Where events hold many rows, each text is then hashed once and never copied.
-        return (values.dictionary_encode() if 2 * len(values) < len(seq) else values).take(event)
 
     op = np.concatenate([piece.changes.op for piece in pieces])
     sizes = [len(piece.changes.op) for piece in pieces]
@@ -224,8 +238,8 @@ def _own_columns(pieces: list[_Piece]) -> dict[str, pa.Array]:
         SEQ.name: from_numpy(seq),
         TS.name: numbers(lambda piece: piece.ts, TS),
         SOURCE_TS.name: numbers(lambda piece: piece.block.source_ts, SOURCE_TS),
-        GTID.name: texts(lambda piece: piece.block.gtid),
-        FILE.name: texts(lambda piece: piece.block.file),
+        GTID.name: _texts(pieces, lambda block: block.gtid),
+        FILE.name: _texts(pieces, lambda block: block.file),
         POS.name: numbers(lambda piece: piece.block.pos, POS),
         REPAIR.name: from_numpy(np.repeat([piece.block.repair for piece in pieces], sizes)),
     }

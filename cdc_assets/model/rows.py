@@ -50,7 +50,7 @@ class Block:
     # Every ordinal is below this.
     count: int
     tables: list[Changes]
-    # These have one item for each event or message, in log order.
+    # These have one item for each event or message, in log order. Text may be in a dictionary.
     source_ts: npt.NDArray[np.int64]  # microseconds, UTC
     gtid: pa.Array
     file: pa.Array
