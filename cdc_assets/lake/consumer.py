@@ -78,9 +78,9 @@ class Consumer:
         if self.position(table).fault != fault:
             self.put({table.id: replace(self.position(table), fault=fault)})
 
-    def touch(self, table: Table) -> None:
+    def touch(self, *tables: Table) -> None:
         """Tell the catalog that files have moved, though the consumer has come no further."""
-        self.put({table.id: replace(self.position(table), at=now())})
+        self.put({table.id: replace(self.position(table), at=now()) for table in tables})
         self.save()
 
     def put(self, progress: Mapping[str, Progress | None]) -> None:

@@ -3,13 +3,10 @@
 from collections.abc import Iterable
 from functools import partial
 
-from msgspec.structs import replace
-
 from cdc_assets.lake import Lake
 from cdc_assets.lake.consumer import Consumer, each_day, each_table
 from cdc_assets.lake.rereading import rereading_tables
 from cdc_assets.lake.stream import Stream
-from cdc_assets.model.days import now
 from cdc_assets.model.reports import Outcome
 from cdc_assets.model.stream import Table
 from cdc_assets.steps.derive import in_order, register_outcomes, update
@@ -44,7 +41,7 @@ def compact(
 
 def compact_open_days(lake: Lake, tables: Iterable[Table] | None = None) -> list[Outcome]:
     """Join the small files that capture has added, in the tables that have got several."""
-    joining, archiving = Consumer(lake, _JOINING), Consumer(lake, CHANGES.consumer)
+    joining = Consumer(lake, _JOINING)
     tables = lake.tables() if tables is None else tables
     # Capture moves a table's recent entries to a segment whenever there are more than a few.
     due = [t for t in tables if t.earlier and t.recent[0].seq > joining.position(t).seq]
@@ -61,9 +58,7 @@ def compact_open_days(lake: Lake, tables: Iterable[Table] | None = None) -> list
 
     outcomes = rereading_tables(lake, due, partial(each_table, work=join))
     outcomes += rereading_tables(lake, due, partial(each_table, work=switch))
-    moved = (each.table for each in outcomes if each.changed)
-    archiving.put({table.id: replace(archiving.position(table), at=now()) for table in moved})
-    archiving.save()
+    Consumer(lake, CHANGES.consumer).touch(*(each.table for each in outcomes if each.changed))
     joining.save()
     return outcomes
 

@@ -37,6 +37,12 @@ def has_partitions_in_catalog(lake: Lake) -> bool:
     return lake.config.catalog is not None and lake.config.catalog.kind != "rest"
 
 
+def awaits_switch(lake: Lake, table: Table) -> bool:
+    """Tell whether `switch_when_due` may have anything to do."""
+    archive = Archive(lake, table)
+    return bool(archive.folders() or lake.store.names(guard_folder(layout.changes_folder(table))))
+
+
 def switch_when_due(lake: Lake, table: Table) -> bool:
     """Switch the days whose old files nobody reads any more. True if any file has moved.
 

@@ -1,6 +1,5 @@
 """Joining a day's change files. They are in order already, so nothing needs sorting."""
 
-import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,6 +14,7 @@ from cdc_assets.lake.archive import Day
 from cdc_assets.lake.batches import row_groups
 from cdc_assets.lake.files import write_file
 from cdc_assets.lake.stream import Stream
+from cdc_assets.machine import cores
 from cdc_assets.model.arrow import in_runs
 from cdc_assets.model.schema import CHANGE_FIELDS, SEQ
 from cdc_assets.model.stream import ChangeSet, DataFile, Entry, Repaired
@@ -31,7 +31,7 @@ _FILES_IN_MEMORY = 2
 # written a few times, and the day has a few files of each size.
 GROWTH = 6
 _GROUP_BYTES = 32 << 20
-_THREADS = min(4, os.cpu_count() or 1)
+_THREADS = min(4, cores())
 
 # Files of one partition, in order, and the folder for the one file that they become.
 Group = tuple[list[DataFile], str]

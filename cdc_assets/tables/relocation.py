@@ -9,8 +9,13 @@ from cdc_assets.lake import Lake, layout
 from cdc_assets.lake.guards import place_guard
 from cdc_assets.model.deletes import DELETE_POSITION
 from cdc_assets.model.stream import DataFile, Range, Table
-from cdc_assets.storage.log import Commit
+from cdc_assets.storage.log import Commit, Log
 from cdc_assets.tables.base import DerivedTable
+
+
+def has_misplaced_ranges(kind: DerivedTable, log: Log) -> bool:
+    files = (file for _, rows in log.items(kind.key) for file in rows.files)
+    return not kind.by_day and any(map(_is_outside, files))
 
 
 def relocate_ranges(lake: Lake, kind: DerivedTable, table: Table) -> bool:

@@ -14,6 +14,7 @@ from cdc_assets.storage.stores import filesystem
 from cdc_assets.storage.stores.local import LocalStore
 from cdc_assets.storage.stores.s3 import S3Store
 from cdc_assets.tables import ranges
+from tests.lakes import end_grace
 
 TABLES = """
 CREATE TABLE orders (id INT PRIMARY KEY, note CHAR(32), at DATETIME, price DECIMAL(9, 2));
@@ -166,3 +167,24 @@ def test_a_filter_opens_only_its_files_and_changes_no_answer(pipeline, clock, mo
     stale = iter([frozenset(opened)])
     monkeypatch.setattr(Pruning, "_unneeded", lambda _: next(stale, frozenset()))
     assert run("FROM {db}_changes.t WHERE dt < current_date::TEXT AND id = 1")[0]
+
+
+def test_compact_with_nothing_to_do_makes_no_call_for_any_table(pipeline, clock, s3, monkeypatch):
+    pipeline.configure(lake={"url": s3.bucket()})
+    pipeline.run("CREATE TABLE a (id INT PRIMARY KEY);\nCREATE TABLE b LIKE a")
+    pipeline.sync()
+    clock.advance(days=1)
+    pipeline.run("INSERT INTO a VALUES (1)")
+    pipeline.sync()
+    assert cdc_assets.compact(pipeline.config_file)["compacted"]
+    key, paths = S3Store.key, []
+    monkeypatch.setattr(S3Store, "key", lambda store, path: paths.append(path) or key(store, path))
+    assert not any(cdc_assets.compact(pipeline.config_file).values())
+    assert not [path for path in paths if path.startswith(("_cdc/tables", "iceberg"))]
+    pipeline.run("UPDATE a SET id = 2")
+    pipeline.sync()
+    end_grace(monkeypatch)
+    paths.clear()
+    cdc_assets.compact(pipeline.config_file)
+    looked_at = {path.split("/")[2] for path in paths if path.startswith("_cdc/tables")}
+    assert looked_at == {f"{pipeline.database}.a"}

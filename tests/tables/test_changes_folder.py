@@ -73,8 +73,9 @@ def test_the_open_day_shrinks_and_its_folder_has_each_change_once(pipeline, cloc
     # Readers that began earlier go on, and get no later row.
     assert delivered(early) == rows and len(before.scan().to_arrow()) == 10
     assert len(files_of(stream_of(pipeline))) == 2
-    summary = metadata(pipeline.lake(), name)["snapshots"][-1]["summary"]
-    assert int(summary["total-data-files"]) == 2
+    summaries = [each["summary"] for each in metadata(pipeline.lake(), name)["snapshots"][-2:]]
+    found = [(each["operation"], int(each["total-data-files"])) for each in summaries]
+    assert found == [("append", 11), ("replace", 2)]
     assert len(assert_each_change_once(pipeline)) == 11
 
     end_grace(monkeypatch)

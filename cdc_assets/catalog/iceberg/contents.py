@@ -3,7 +3,7 @@
 import json
 import threading
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,7 +13,7 @@ from cdc_assets.catalog.iceberg.metadata import PartitionField, PartitionSpec, S
 from cdc_assets.catalog.iceberg.relations import IcebergRelation
 from cdc_assets.catalog.iceberg.table import Contents, Cursors, IcebergTable
 from cdc_assets.catalog.iceberg.types import bound_bytes, iceberg_type
-from cdc_assets.errors import Conflict
+from cdc_assets.errors import Conflict, DamagedFile
 from cdc_assets.lake import Lake, layout, shards
 from cdc_assets.lake.partitions import columns_by_level
 from cdc_assets.lake.source_log import REPARTITIONING
@@ -21,7 +21,7 @@ from cdc_assets.lake.stream import Stream
 from cdc_assets.model.days import to_datetime
 from cdc_assets.model.deletes import DELETE_PATH
 from cdc_assets.model.schema import DELETED, ORIGIN, SEQ, TEXT, TS, Field, TableSchema
-from cdc_assets.model.stream import Bounds, ChangeSet, DataFile, NewSchema, RowSet, Table
+from cdc_assets.model.stream import Bounds, ChangeSet, DataFile, Entry, NewSchema, RowSet, Table
 from cdc_assets.model.types import LakeType
 from cdc_assets.tables import labels
 from cdc_assets.tables.base import DerivedTable
@@ -115,6 +115,7 @@ def contents_of(lake: Lake, relation: IcebergRelation, published: IcebergTable) 
             if kind is CHANGES
         },
         files=partial(_files, kind, members, tuple(levels)),
+        captured=partial(_captured, members, tuple(levels)),
     )
 
 
@@ -211,15 +212,43 @@ def _epoch(kind: DerivedTable, members: Sequence[_Member], columns: dict[str, Fi
     return repr((sorted({each.table.partition_by for each in members}), unfinished))
 
 
+def _captured(
+    members: Sequence[_Member], levels: Sequence[str], after: Cursors
+) -> list[FileRecord] | None:
+    """List new change files from capture's own entries. The listed snapshot keeps those."""
+    entries = {}
+    for each in members:
+        seq = after[each.table.id][0]
+        try:
+            segments = [segment for _, segment in each.stream.segments(seq)]
+        except DamagedFile:
+            return None
+        later = [
+            entry for segment in segments[::-1] for entry in segment.entries if entry.seq > seq
+        ]
+        # Capture's entries may have been cut off, and a new schema may outdate their files.
+        whole = segments[-1].entries[0].seq <= seq
+        if not whole or any(isinstance(entry, NewSchema) for entry in later):
+            return None
+        entries[each.table.id] = later
+    return _files(CHANGES, members, levels, after, entries)
+
+
 def _files(
-    kind: DerivedTable, members: Sequence[_Member], levels: Sequence[str], after: Cursors | None
+    kind: DerivedTable,
+    members: Sequence[_Member],
+    levels: Sequence[str],
+    after: Cursors | None,
+    captured: Mapping[str, list[Entry]] | None = None,
 ) -> list[FileRecord]:
     records = []
     for member in members:
         lake, origin = member.stream.lake, shards.origin(member.table)
         types = {each.id: each.type for each in (*kind.own_fields, *member.schema.stored_fields)}
         if kind is CHANGES:
-            found = _change_files(member.stream, after[member.table.id][0] if after else 0)
+            seq = after[member.table.id][0] if after else 0
+            entries = captured[member.table.id] if captured else member.stream.entries(seq)
+            found = _change_files(member.stream, entries)
         else:
             found = ((dt, f, f.bounds) for dt, rows in member.parts.items() for f in rows.files)
         for dt, file, bounds in found:
@@ -231,8 +260,9 @@ def _files(
     return records
 
 
-def _change_files(stream: Stream, after: int) -> Iterator[tuple[str, DataFile, Sequence[Bounds]]]:
-    entries = stream.entries(after)
+def _change_files(
+    stream: Stream, entries: Sequence[Entry]
+) -> Iterator[tuple[str, DataFile, Sequence[Bounds]]]:
     # Only a new schema can outdate the files that are listed already.
     checked = stream.entries() if any(isinstance(e, NewSchema) for e in entries) else entries
     files = (file for each in checked if isinstance(each, ChangeSet) for file in each.files)

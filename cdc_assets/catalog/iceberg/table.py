@@ -8,7 +8,7 @@ import logging
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
 
@@ -70,6 +70,8 @@ class Contents:
     cursors: Cursors
     # Lists all files, or those that came after these cursors.
     files: Callable[[Cursors | None], Sequence[FileRecord]]
+    # Lists the files that came after these cursors as capture wrote them, if that can be told.
+    captured: Callable[[Cursors], Sequence[FileRecord] | None] = lambda _: None
 
 
 class _OurCommit(Struct, frozen=True):
@@ -121,6 +123,8 @@ class IcebergTable:
         `again` checks every manifest, and `afresh` carries no earlier snapshot over.
         """
         afresh = afresh or not self._continues(contents)
+        if not afresh and (appended := self._appended(contents)):
+            self.update(appended, keep, again=False, afresh=False)
         self._sweep_is_due = again or (afresh and self.version > 0)
         try:
             metadata = self._next(contents, keep, again=again, afresh=afresh)
@@ -135,6 +139,7 @@ class IcebergTable:
                 if not self._store.put_if_absent(path, msgspec.json.encode(metadata)):
                     raise self._lost()
                 self.version, self.metadata = self.version + 1, metadata
+                self._state = msgspec.json.decode(metadata.properties[STATE], type=_OurCommit)
                 cheap = bool(self._store.folder) and len(metadata.snapshots) < _SWEEP_EVERY
                 self._sweep_is_due |= cheap or self.version % _SWEEP_EVERY == 0
             # Also with nothing new, since the last writer may have died before this.
@@ -173,6 +178,22 @@ class IcebergTable:
             for name in self._store.names(f"{self._path}/catalog"):
                 if not name.endswith(".metadata.json"):
                     self._store.remove(f"{self._path}/catalog/{name}")
+
+    def _appended(self, contents: Contents) -> Contents | None:
+        """Describe the new rows alone, if files have been replaced too.
+
+        Readers that follow a table stop at a snapshot that does both.
+        """
+        before = self.cursors
+        if before.keys() != contents.cursors.keys() or _only_grown(before, contents.cursors):
+            return None
+        grown = {id: (seq, before[id][1]) for id, (seq, _) in contents.cursors.items()}
+        if not _only_grown(before, grown) or not (files := contents.captured(before)):
+            return None
+        # With a damaged manifest the table starts afresh, and asks for all files.
+        return replace(
+            contents, cursors=grown, files=lambda at: files if at else contents.files(at)
+        )
 
     def _continues(self, contents: Contents) -> bool:
         old, state = self.metadata, self._state
