@@ -4,16 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from cdc_assets.engines.sql import FromItem
 from cdc_assets.lake import Lake
 from cdc_assets.model.schema import Field
 from cdc_assets.model.stream import DataFile, Range
 from cdc_assets.storage.log import Commit
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -74,12 +71,6 @@ class Engine(ABC):
     @abstractmethod
     def rows(self, select: str) -> list[tuple[Any, ...]]:
         """Run a SELECT with a small result."""
-
-    def integers(self, select: str) -> "pa.Table":
-        """Run a SELECT of one BIGINT column."""
-        import pyarrow as pa
-
-        return pa.table([pa.array([value for (value,) in self.rows(select)], pa.int64())], ["n"])
 
     @abstractmethod
     def write(self, select: str, output: Output) -> tuple[DataFile, ...]:

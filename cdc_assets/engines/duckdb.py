@@ -145,9 +145,6 @@ class DuckDB(EmbeddedDatabase, Engine):
             f"FROM {source} AS stored({', '.join(aliases.values())})"
         )
 
-    def integers(self, select: str) -> pa.Table:
-        return pa.concat_tables(self.tables(select))
-
     def materialize(self, select: str) -> FromItem:
         name = f"_cdc_materialized_{next(self._serial)}"
         self.rows(f"CREATE TABLE {name} AS {select}")

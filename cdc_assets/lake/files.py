@@ -18,6 +18,9 @@ from cdc_assets.privacy import masks
 if TYPE_CHECKING:
     from cdc_assets.lake.lake import Lake
 
+# One call for so many bytes is sooner answered than several for parts of them.
+_READ_WHOLE_BYTES = 256 << 10
+
 
 def stored_columns(lake: "Lake", schema: TableSchema, rows: Rows) -> dict[str, pa.Array]:
     """Mask a source's rows, by stored name. This is the only way for values into the lake."""
@@ -76,13 +79,13 @@ def write_file(
 
     Each row group gets statistics for the fields that are `bounded` or `keys`.
     """
-    rows, raw, bounds = 0, False, BoundsFinder(bounded)
+    rows, decoded, raw, bounds = 0, 0, False, BoundsFinder(bounded)
     raw_names = [field.name for field in fields if field.name.startswith("_cdc_raw_")]
 
     def complete() -> Iterator[pa.Table]:
-        nonlocal rows, raw
+        nonlocal rows, decoded, raw
         for table in tables:
-            rows += len(table)
+            rows, decoded = rows + len(table), decoded + table.nbytes
             if table.column_names != [field.name for field in fields]:
                 table = with_fields(table, fields)
             raw = raw or any(table[name].null_count < len(table) for name in raw_names)
@@ -92,7 +95,8 @@ def write_file(
     searched = {field.name for field in (*bounded, *keys)}
     data = format_of(path).encode(complete(), fields, lake.timestamps, _compression(lake), searched)
     (put or lake.store.write)(staged or path, data)
-    return DataFile(path, rows, len(data), version, zlib.crc32(data), raw, bounds=bounds.found())
+    crc32, found = zlib.crc32(data), bounds.found()
+    return DataFile(path, rows, len(data), version, crc32, raw, bounds=found, decoded_size=decoded)
 
 
 def _compression(lake: "Lake") -> str:
@@ -114,6 +118,15 @@ def read_bytes(lake: "Lake", file: DataFile) -> bytes:
 
 def read_file(lake: "Lake", file: DataFile, fields: Sequence[Field]) -> pa.Table:
     return format_of(file.path).decode(read_bytes(lake, file), fields)
+
+
+def read_columns(lake: "Lake", file: DataFile, fields: Sequence[Field]) -> pa.Table:
+    """Fetch only some columns of a large Parquet file, whose checksum is then not checked."""
+    if file.size <= _READ_WHOLE_BYTES or not file.path.endswith(".parquet"):
+        return read_file(lake, file, fields)
+    from cdc_assets.lake.ranged import read_ranged
+
+    return read_ranged(lake.store, file, fields)
 
 
 def require_files(lake: "Lake", files: Iterable[DataFile]) -> None:

@@ -1,7 +1,7 @@
 """Lake types and value text in Arrow."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
@@ -92,15 +92,28 @@ def in_runs(
 
 def typed(column: ColumnDefinition, text: str) -> pa.Array | None:
     """Convert value text to one value of the column's lake type. None if that cannot hold it."""
-    kind = arrow_type(column.type.lake)
     try:
-        if pa.types.is_binary(kind):
-            return _from_bytes([bytes.fromhex(text)], kind)
-        if pa.types.is_timestamp(kind):
-            return from_strings([text]).cast(pa.timestamp("us")).cast(kind)
-        return from_strings([text]).cast(kind)
+        return from_text([text], arrow_type(column.type.lake))
     except ValueError:
         return None
+
+
+def from_text(texts: Sequence[str | None], type: pa.DataType) -> pa.Array:
+    """Convert value text. Raises ValueError if the type cannot hold one."""
+    given = [text for text in texts if text is not None]
+    if pa.types.is_binary(type):
+        values = _from_bytes(list(map(bytes.fromhex, given)), type)
+    elif pa.types.is_timestamp(type):
+        # DuckDB gives the zone, which is always UTC.
+        local = from_strings(text.removesuffix("+00") for text in given)
+        values = local.cast(pa.timestamp("us")).cast(type)
+    else:
+        values = from_strings(given).cast(type)
+    if len(given) == len(texts):
+        return values
+    present = np.array([text is not None for text in texts])
+    places = from_numpy(np.cumsum(present) * present)
+    return pa.concat_arrays([pa.nulls(1, type), values]).take(places)
 
 
 def to_text(values: pa.Array) -> list[str | None]:

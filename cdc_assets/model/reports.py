@@ -24,6 +24,8 @@ class Outcome:
     files: int = 0
     # False if all was as it should be already.
     changed: bool = False
+    # The bytes of the files that a merge added.
+    written: int = 0
 
     @classmethod
     def of(

@@ -11,6 +11,8 @@ from msgspec import Raw, Struct
 from cdc_assets.model.definition import TableName
 
 _LONGEST_BOUND = 256
+# Few files shrink more than this.
+_ASSUMED_COMPRESSION = 20
 
 
 class Cause(StrEnum):
@@ -98,7 +100,22 @@ class DataFile(Struct, frozen=True, omit_defaults=True):
     kind: FileKind = FileKind.DATA
     # For derived tables, those of the key's unmasked columns and of `_cdc_seq`.
     bounds: tuple[Bounds, ...] = ()
-    deletes_from: FileReference | None = None
+    # For a delete file, the files whose rows it names, in the order of their URLs.
+    deletes_from: tuple[FileReference, ...] = ()
+    # Of its rows in memory. 0 for a file of an outside engine or of format 1.
+    decoded_size: int = 0
+
+    @property
+    def memory(self) -> int:
+        """The bytes that its rows take once read, or a high guess."""
+        return self.decoded_size or _ASSUMED_COMPRESSION * self.size
+
+    @property
+    def net_rows(self) -> int:
+        """The rows that it adds to a table. A delete file takes them away."""
+        deletes = self.kind in (FileKind.POSITION_DELETE, FileKind.KEY_DELETE)
+        return -self.rows if deletes else self.rows
+
     # For other tools, it also has the columns that came later, up to this version of the schema.
     filled_to: int = 0
 
@@ -299,8 +316,7 @@ class Range(Struct, frozen=True, omit_defaults=True):
 
     @property
     def rows(self) -> int:
-        deletes = (FileKind.POSITION_DELETE, FileKind.KEY_DELETE)
-        return sum(-file.rows if file.kind in deletes else file.rows for file in self.files)
+        return sum(file.net_rows for file in self.files)
 
     @property
     def has_deltas(self) -> bool:
@@ -318,18 +334,20 @@ class RowSet(Struct, frozen=True, omit_defaults=True):
     ranges: tuple[Range, ...]
     # Of current rows. If True `_cdc_deleted` is never NULL, and if False it is never true.
     keeps_deleted: bool | None = None
+    # The last small merges' delta files and their one delete file, for keys of any range.
+    recent: tuple[DataFile, ...] = ()
 
     @property
     def files(self) -> list[DataFile]:
-        return [file for each in self.ranges for file in each.files]
+        return [*(file for each in self.ranges for file in each.files), *self.recent]
 
     @property
     def rows(self) -> int:
-        return sum(each.rows for each in self.ranges)
+        return sum(file.net_rows for file in self.files)
 
     @property
     def has_deltas(self) -> bool:
-        return any(each.has_deltas for each in self.ranges)
+        return bool(self.recent) or any(each.has_deltas for each in self.ranges)
 
 
 class Progress(Struct, frozen=True, omit_defaults=True):

@@ -10,7 +10,7 @@ from cdc_assets.model.days import now
 from cdc_assets.model.reports import Outcome, faults_of
 from cdc_assets.model.stream import Table
 from cdc_assets.steps.derive import update
-from cdc_assets.tables.current import CURRENT, CurrentRows
+from cdc_assets.tables.current import CURRENT, CurrentRows, Folding
 
 CONSUMER = CURRENT.consumer
 
@@ -35,6 +35,15 @@ def merge_faults(lake: Lake) -> dict[str, str]:
 def merge(lake: Lake, tables: Iterable[Table], *, paced: bool = False) -> list[Outcome]:
     """Merge tables, with `paced` as `merge_every` allows. Each outcome has the size afterwards."""
     return update(CURRENT, lake, merge_due(lake, tables) if paced else tables)
+
+
+def fold(lake: Lake, tables: Iterable[Table], quiet: timedelta | None = None) -> list[Outcome]:
+    """Write one range of each table whole, ahead of the merge that would have to.
+
+    Merges go on meanwhile. A table with nothing to fold has no outcome. One that has not changed
+    for `quiet` is folded until it has no delete files, which other tools read fastest.
+    """
+    return update(Folding(quiet), lake, tables)
 
 
 def fold_deltas(lake: Lake, tables: Iterable[Table]) -> None:

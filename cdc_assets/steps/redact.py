@@ -31,6 +31,7 @@ from cdc_assets.storage.retry import retry
 from cdc_assets.tables.base import DerivedTable
 from cdc_assets.tables.changes import archive_entries, release, replaced_folders
 from cdc_assets.tables.changes_folder import switch_now
+from cdc_assets.tables.deltas import spread_recent
 from cdc_assets.tables.registry import CHANGES, DERIVED, of_rows
 
 Edit = Callable[[pa.Table], pa.Table]
@@ -52,12 +53,13 @@ def file_groups(stream: Stream) -> Iterator[tuple[Sequence[DataFile], Sequence[F
             yield stream.snapshot(entry), ROW_FIELDS
     for kind in of_rows():
         for rows in kind.parts(stream.lake, stream.table).values():
-            yield from ((_data_files(each), kind.own_fields) for each in rows.ranges)
+            groups = [*(each.files for each in rows.ranges), rows.recent]
+            yield from ((_data_files(files), kind.own_fields) for files in groups)
 
 
-def _data_files(rows: Range) -> list[DataFile]:
+def _data_files(files: Sequence[DataFile]) -> list[DataFile]:
     """Leave out the delete files that hold only positions, which a rewrite would shift."""
-    return [file for file in rows.files if not file.deletes_from]
+    return [file for file in files if not file.deletes_from]
 
 
 def redact(lake: Lake, table: Table, editor: Editor) -> int:
@@ -249,12 +251,13 @@ class _Redaction:
     def derived(self, kind: DerivedTable) -> None:
         """Rewrite row sets. It always commits, so that a writer that read the old files loses."""
         log, own = kind.log(self.lake, self.table), kind.own_fields
+        spread_recent(kind, Stream(self.lake, self.table), log)
         with log.begin() as commit:
             for part, rows in log.items(kind.key):
                 ranges = []
                 for each in rows.ranges:
                     files = each.files
-                    if edits := self.editor.edits(data := _data_files(each), own):
+                    if edits := self.editor.edits(data := _data_files(each.files), own):
                         edits = folding_deletes(self.lake, files, edits)
                         commit.delete_after_grace({layout.folder_of(file.path) for file in files})
                         into = kind.folder(self.table, commit.unique(), part)
@@ -273,7 +276,7 @@ class _Redaction:
             ranges, order = [rows.ranges[0]], [(each.name, "ascending", "at_start") for each in key]
             for each in (each for each in rows.ranges[1:] if each.files):
                 keys = pa.concat_tables(
-                    read_file(self.lake, file, key) for file in _data_files(each)
+                    read_file(self.lake, file, key) for file in _data_files(each.files)
                 )
                 low = keys.sort_by(order).slice(0, 1).columns
                 ranges.append(Range(tuple(to_text(one.chunk(0))[0] for one in low), each.files))

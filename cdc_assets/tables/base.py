@@ -79,7 +79,8 @@ class DerivedTable(ABC):
         """Read all the row sets as one."""
         parts = list(self.parts(lake, table).values())
         ranges = tuple(each for part in parts for each in part.ranges)
-        return replace(parts[-1], ranges=ranges) if parts else None
+        recent = tuple(file for part in parts for file in part.recent)
+        return replace(parts[-1], ranges=ranges, recent=recent) if parts else None
 
     def folder(self, table: Table, name: str, part: str = "") -> str:
         """Name the folder for one version of some of a row set's files."""

@@ -3,14 +3,16 @@
 import logging
 import zlib
 from collections.abc import Sequence
+from datetime import timedelta
 
 from cdc_assets.config.tables import TableSettings
 from cdc_assets.lake import Lake
 from cdc_assets.lake.lake import CURRENT_ROWS
+from cdc_assets.lake.stream import Stream
 from cdc_assets.model.days import now
 from cdc_assets.model.reports import Outcome
 from cdc_assets.model.schema import DELETED, Field
-from cdc_assets.model.stream import FileKind, Progress, Range, Table
+from cdc_assets.model.stream import DataFile, FileKind, Progress, RowSet, Table
 from cdc_assets.tables.base import DerivedTable, Update
 
 logger = logging.getLogger(__name__)
@@ -41,23 +43,60 @@ class CurrentRows(DerivedTable):
         lake, table = run.stream.lake, run.stream.table
         logger.info("Merging %s", table.name)
         deltas = _allows_deltas(lake) and not self._whole
-        rows = merge_table(run.stream, hold=run.hold, deltas=deltas)
+        rows, written = merge_table(run.stream, hold=run.hold, deltas=deltas)
         count = rows.rows if rows else 0
         done = Progress(table.seq, now(), count, settings=_settings(lake, table))
         run.consumer.put({table.id: done})
         if rows is None:
             return []
-        return [Outcome(table, rows.rows, sum(file.size for file in rows.files))]
+        return [Outcome(table, rows.rows, sum(file.size for file in rows.files), written=written)]
+
+
+class Folding(CurrentRows):
+    """The current rows, of which an update folds one range and merges nothing."""
+
+    def __init__(self, quiet: timedelta | None) -> None:
+        super().__init__()
+        self._quiet = quiet
+
+    def due(self, lake: Lake, table: Table, done: Progress) -> bool:
+        return bool(done.seq) and _allows_deltas(lake)
+
+    def update(self, run: Update) -> list[Outcome]:
+        from cdc_assets.tables.folding import fold_range
+
+        written = fold_range(run.stream, hold=run.hold, quiet=self._quiet)
+        if written is None:
+            return []
+        run.consumer.touch(run.stream.table)
+        return [Outcome(run.stream.table, changed=True, written=written)]
 
 
 CURRENT = CurrentRows()
 
 
-def has_outdated_deletes(lake: Lake, each: Range) -> bool:
-    """Tell whether other tools would miss a range's deletes: by key, or from before a move."""
-    targets = (file.deletes_from for file in each.files if file.deletes_from)
+def has_outdated_deletes(lake: Lake, files: Sequence[DataFile]) -> bool:
+    """Tell whether other tools would miss some deletes: by key, or from before a move."""
+    targets = (file.deletes_from[0] for file in files if file.deletes_from)
     moved = any(target.url != lake.store.url(target.path) for target in targets)
-    return moved or any(file.kind is FileKind.KEY_DELETE for file in each.files)
+    return moved or any(file.kind is FileKind.KEY_DELETE for file in files)
+
+
+def must_fold(lake: Lake, files: Sequence[DataFile], *, deltas: bool) -> bool:
+    """Tell whether these files have deletes or deltas that must not stay."""
+    if deltas:
+        return has_outdated_deletes(lake, files)
+    return any(file.kind is not FileKind.DATA for file in files)
+
+
+def must_reform(stream: Stream, current: RowSet, *, deltas: bool) -> bool:
+    """Tell whether files may need writing again, though no row has changed."""
+    folding = must_fold(stream.lake, current.files, deltas=deltas)
+    return folding or current.keeps_deleted != keeps_deleted(stream)
+
+
+def keeps_deleted(stream: Stream) -> bool:
+    return stream.lake.config.table(stream.table.name).deletes == "keep"
 
 
 def _allows_deltas(lake: Lake) -> bool:

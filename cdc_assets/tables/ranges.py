@@ -1,24 +1,32 @@
 """How a table's rows are split into key ranges."""
 
+import math
 from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import takewhile
 
 from cdc_assets.engines.base import Engine, Output
 from cdc_assets.engines.bounds import bounds_from, bounds_items
 from cdc_assets.engines.sql import as_text, ascending, at_least, names, quote
 from cdc_assets.model.schema import SEQ, TEXT, Field, TableSchema
-from cdc_assets.model.stream import Bounds, DataFile, FileKind, Range
+from cdc_assets.model.stream import Bounds, DataFile, FileKind, Range, RowSet
 from cdc_assets.storage.log import Commit
 
 RANGE_ROWS = 250_000
-_RANGE_BYTES = 16 << 20
+# As stored, and in memory.
+_RANGE_BYTES, _RANGE_MEMORY = 16 << 20, 48 << 20
 # A large table has larger ranges, so that it does not have more of them than about this.
 _RANGES = 1000
 _MAX_GROWTH = 8
-# Every read pays for delete and delta files, so they may hold only this share of a range's rows
-# and so many rows in all. A range below this size is as quickly written whole.
-DELTA_SHARE, _DELTA_ROWS, DELTA_MIN_BYTES = 1 / 10, 1_000_000, 1 << 20
-# A delta file below this size is as quickly written again as given a delete file.
-SMALL_DELTA_BYTES = 64 << 10
+# Every read pays for delete and delta files, so together they may hold only this share of a range's
+# rows and so many rows in all. A range below this size is as quickly written whole.
+DELTA_SHARE, _DELTA_ROWS, DELTA_MIN_BYTES = 1 / 2, 4_000_000, 128 << 10
+# A delta file below this size is as quickly written again as given deletes.
+SMALL_DELTA_BYTES = 8 << 10
+# So many delta files of like size become one. More are slower to read, and fewer to write.
+RANGE_FAN_IN, RECENT_FAN_IN = 3, 5
+# The recent files may hold this part of what all delete and delta files may, and no more than this.
+RECENT_SHARE, _RECENT_ROWS, _RECENT_BYTES = 1 / 16, 32_768, 8 << 20
 _HASH = Field(0, "_cdc_hash", TEXT)
 # Every engine gives these the same text.
 _HASHED_TYPES = ("int8", "int16", "int32", "int64", "text")
@@ -67,29 +75,70 @@ def numbered(select: str, schema: TableSchema, ranges: Sequence[Range]) -> str:
     return f"SELECT *, {index} AS _cdc_range FROM ({ordered(select, schema)}) AS keyed"
 
 
-def rows_each(files: Sequence[DataFile]) -> int:
-    """Choose the size of a range, for a table that these files make up."""
-    rows, size = sum(file.rows for file in files), sum(file.size for file in files)
-    each = max(1, min(RANGE_ROWS, _RANGE_BYTES * rows // max(size, 1)))
+def rows_each(files: Sequence[DataFile], more_rows: int = 0, more_memory: int = 0) -> int:
+    """Choose the size of a range, for a table of these files and of more rows in memory."""
+    files = [file for file in files if not file.deletes_from]
+    rows = sum(file.rows for file in files) + more_rows
+    # Rows in memory shrink at least this much when they are stored.
+    size = sum(file.size for file in files) + more_memory * _RANGE_BYTES // _RANGE_MEMORY
+    memory = sum(file.decoded_size for file in files) + more_memory
+    fitting = min(_RANGE_BYTES * rows // max(size, 1), _RANGE_MEMORY * rows // max(memory, 1))
+    each = max(1, min(RANGE_ROWS, fitting))
     return min(max(each, rows // _RANGES), each * _MAX_GROWTH)
 
 
-def worth_a_delta(old: Range, changed: int, ranges: int) -> bool:
-    """Tell whether so many more changed keys are better written beside a range."""
-    base = [file for file in old.files if file.kind is FileKind.DATA]
-    delta_rows = sum(file.rows for file in old.files if file not in base) + 2 * changed
-    allowed = min(DELTA_SHARE * sum(file.rows for file in base), _DELTA_ROWS / ranges)
-    return sum(file.size for file in base) >= DELTA_MIN_BYTES and delta_rows <= allowed
+def delta_load(of: Range, ranges: int, more: int = 0) -> float:
+    """Give a range's delta rows and deletes, with `more`, as a part of what it may have."""
+    rows = sum(file.rows for file in of.files if file.kind is FileKind.DATA)
+    allowed = min(DELTA_SHARE * rows, _DELTA_ROWS / ranges)
+    return (sum(file.rows for file in of.files) - rows + more) / max(allowed, 1)
 
 
-def staying_deltas(deltas: Sequence[DataFile], added: int) -> Sequence[DataFile]:
-    """Pick the oldest of a range's delta files, which are not folded into one with `added` rows.
+def worth_a_delta(old: Range, more: int, ranges: int) -> bool:
+    """Tell whether so many more delta rows and deletes are better written beside a range."""
+    return _is_large(old.files) and delta_load(old, ranges, more) <= 1
 
-    Each stays only while it is more than twice all later ones, so a range has few of them.
+
+def suits_deltas(rows: RowSet, changes: int) -> bool:
+    """Tell whether so many change rows are few enough that most ranges will not be rewritten."""
+    return changes <= min(DELTA_SHARE * rows.rows, _DELTA_ROWS) / 4
+
+
+def fits_recent(rows: RowSet, more: int, memory: int) -> bool:
+    """Tell whether so many more delta rows and deletes, of this size, fit the recent files."""
+    allowed = min(RECENT_SHARE * DELTA_SHARE * rows.rows, _RECENT_ROWS)
+    return (
+        _is_large(rows.files)
+        and sum(file.rows for file in rows.recent) + more <= allowed
+        and sum(file.memory for file in rows.recent) + memory <= _RECENT_BYTES
+    )
+
+
+def staying_deltas(deltas: Sequence[DataFile], added: int, fan_in: int) -> Sequence[DataFile]:
+    """Pick the oldest delta files, which are not taken into one with `added` rows.
+
+    Once there are `fan_in` of one magnitude they become one, so few files are seldom rewritten.
     """
-    while deltas and (deltas[-1].rows <= 2 * added or deltas[-1].size < SMALL_DELTA_BYTES):
-        deltas, added = deltas[:-1], added + deltas[-1].rows
+    while deltas:
+        ceiling = fan_in ** (int(math.log(added, fan_in)) + 1)
+        alike = len(list(takewhile(partial(_is_below, ceiling), reversed(deltas))))
+        if alike + 1 >= fan_in:
+            taken = alike
+        elif deltas[-1].size < SMALL_DELTA_BYTES:
+            taken = 1
+        else:
+            break
+        deltas, added = deltas[:-taken], added + sum(file.rows for file in deltas[-taken:])
     return deltas
+
+
+def _is_below(rows: int, file: DataFile) -> bool:
+    return file.rows < rows
+
+
+def _is_large(files: Sequence[DataFile]) -> bool:
+    sizes = [file.size for file in files if file.kind is FileKind.DATA]
+    return bool(sizes) and sum(sizes) >= DELTA_MIN_BYTES
 
 
 def as_ranges(

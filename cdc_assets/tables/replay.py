@@ -53,6 +53,10 @@ class Plan:
         return self.segments[-1].schema
 
     @property
+    def changes_memory(self) -> int:
+        return sum(file.memory for file in self.files[len(self.base) :])
+
+    @property
     def files(self) -> list[DataFile]:
         return [
             *self.base,

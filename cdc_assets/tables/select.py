@@ -15,12 +15,13 @@ from cdc_assets.engines.sql import (
     quote,
     same,
     signs,
+    string,
     subquery,
     type_name,
     union,
 )
 from cdc_assets.lake.stream import Stream
-from cdc_assets.model.deletes import DELETE_POSITION
+from cdc_assets.model.deletes import DELETE_PATH, DELETE_POSITION
 from cdc_assets.model.schema import (
     CHANGE_FIELDS,
     DELETED,
@@ -91,26 +92,45 @@ def stored(
     return union(selects, [*own, *fields])
 
 
-def rows(engine: Engine, stream: Stream, files: Iterable[DataFile], schema: TableSchema) -> str:
-    """Select the files of a snapshot, or of whole ranges of the current rows."""
+def rows(
+    engine: Engine,
+    stream: Stream,
+    files: Iterable[DataFile],
+    schema: TableSchema,
+    own: Sequence[Field] = ROW_FIELDS,
+) -> str:
+    """Select the files of a snapshot, or data and delta files with all their delete files."""
     files = list(files)
     if of_kind(files, FileKind.KEY_DELETE):
         return _without_deleted_keys(engine, stream, files, schema)
-    deletes = {file.deletes_from.path: file for file in files if file.deletes_from}
+    targets = {each.path for file in files for each in file.deletes_from}
     data = of_kind(files, FileKind.DATA, FileKind.DELTA)
-    whole = [file for file in data if file.path not in deletes]
-    selects = [stored(engine, stream, whole, schema, ROW_FIELDS)]
-    partly = sorted((file for file in data if file.path in deletes), key=_version)
+    whole = [file for file in data if file.path not in targets]
+    selects = [stored(engine, stream, whole, schema, own)]
+    partly = sorted((file for file in data if file.path in targets), key=_version)
     for version, group in itertools.groupby(partly, _version):
         old, bases = stream.schema(version), list(group)
-        positions = engine.numbered([deletes[file.path] for file in bases], [DELETE_POSITION])
         remaining = subquery(
-            f"SELECT base.* FROM {engine.numbered(bases, [*ROW_FIELDS, *old.fields])} AS base "
-            f"ANTI JOIN {positions} AS deleted ON base._cdc_file_index = deleted._cdc_file_index "
+            f"SELECT base.* FROM {engine.numbered(bases, [*own, *old.fields])} AS base "
+            f"ANTI JOIN ({_deleted(engine, files, bases)}) AS deleted "
+            "ON base._cdc_file_index = deleted._cdc_file_index "
             f"AND base._cdc_position = deleted.{DELETE_POSITION.name}"
         )
-        selects.append(project(remaining, old, schema, ROW_FIELDS))
-    return union(selects, [*ROW_FIELDS, *schema.fields]) if deletes else selects[0]
+        selects.append(project(remaining, old, schema, own))
+    return union(selects, [*own, *schema.fields]) if partly else selects[0]
+
+
+def _deleted(engine: Engine, files: Sequence[DataFile], bases: Sequence[DataFile]) -> str:
+    """Select what the delete files among `files` name, with each row's index in `bases`."""
+    indices = {file.path: index for index, file in enumerate(bases)}
+    named = [(file, each) for file in files for each in file.deletes_from if each.path in indices]
+    pairs = dict.fromkeys(f"({string(each.url)}, {indices[each.path]})" for _, each in named)
+    source = engine.scan(list(dict(named)), [DELETE_PATH, DELETE_POSITION])
+    return (
+        f"SELECT _cdc_file_index, {DELETE_POSITION.name} FROM {source} AS listed "
+        f"JOIN (VALUES {', '.join(pairs)}) AS named(url, _cdc_file_index) "
+        f"ON {DELETE_PATH.name} = url"
+    )
 
 
 def _without_deleted_keys(

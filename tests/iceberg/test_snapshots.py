@@ -230,10 +230,10 @@ def test_entries_say_which_snapshot_added_or_removed_each_file(pipeline, counter
     manifests = records(second["manifest-list"])
     entries = [entry for each in manifests for entry in records(each["manifest_path"])]
     changed = [each for each in entries if each["snapshot_id"] == second["snapshot-id"]]
-    assert sorted((each["status"], each["sequence_number"]) for each in changed) == [
+    assert {(each["status"], each["sequence_number"]) for each in changed} == {
         (1, second["sequence-number"]),
         (2, first["sequence-number"]),
-    ]
+    }
 
 
 def test_erase_masks_and_forget_leave_nothing_in_any_snapshot(pipeline, clock, small_ranges):

@@ -3,19 +3,18 @@ import pytest
 from cdc_assets.engines import duckdb
 from cdc_assets.errors import OutOfMemory
 from cdc_assets.steps.capture import capture
-from cdc_assets.tables import merging as rewrite
-from cdc_assets.tables import ranges
+from cdc_assets.tables import ranges, rewriting
 
 
 def test_a_backlog_that_does_not_fit_in_memory_is_merged_in_steps(pipeline, monkeypatch):
-    run = rewrite._Rewrite.run
+    run = rewriting._Rewrite.run
 
     def one_set_fits(self, current, **options):
         if sum(len(segment.sets) for segment in self.plan.segments) > 1:
             raise OutOfMemory("Out of Memory")
         return run(self, current, **options)
 
-    monkeypatch.setattr(rewrite._Rewrite, "run", one_set_fits)
+    monkeypatch.setattr(rewriting._Rewrite, "run", one_set_fits)
     pipeline.check("CREATE TABLE t (id INT PRIMARY KEY, v INT)")
     for key in range(3):
         pipeline.run(f"INSERT INTO t VALUES ({key}, 0);\nUPDATE t SET v = v + 1")

@@ -187,7 +187,7 @@ def test_a_merge_appends_and_earlier_deltas_get_deletes(pipeline, patches, monke
         assert_iceberg_equal(pipeline.lake(), readers=["pyiceberg", "clickhouse"])
         files = current(pipeline).files
         deltas = {file.path for file in of_kind(files, FileKind.DELTA)}
-        targets = {file.deletes_from.path for file in files if file.deletes_from}
+        targets = {each.path for file in files for each in file.deletes_from}
         shapes.add((len(deltas), len(deltas & targets)))
         assert oldest in files and current(pipeline).rows == len(pipeline.read("t"))
     assert max(shapes) >= (3, 1) and len(shapes) > 1

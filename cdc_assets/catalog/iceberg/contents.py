@@ -67,8 +67,7 @@ def contents_of(lake: Lake, relation: IcebergRelation, published: IcebergTable) 
     if not members or not (all(found) or published.metadata or kind.by_day):
         return None
     for rows in (each.parts[""] for each in members if kind is CURRENT):
-        unread = any(has_outdated_deletes(lake, each) for each in rows.ranges)
-        if unread or rows.keeps_deleted is None:
+        if has_outdated_deletes(lake, rows.files) or rows.keeps_deleted is None:
             raise NotShown("it waits for the next merge")
     if kind.by_day and kind is not CHANGES and relation.joined:
         whole = whole_days(lake, relation.tables, {each.table.id: each.parts for each in members})
@@ -255,8 +254,8 @@ def _files(
             partition = {name: origin if name == ORIGIN.name else dt for name in levels}
             if file.rows:
                 url, encoded = lake.store.url(file.path), _encoded(lake, file, bounds, types)
-                target = file.deletes_from.url if file.deletes_from else None
-                records.append(file_record(url, file.rows, file.size, partition, encoded, target))
+                targets = [each.url for each in file.deletes_from]
+                records.append(file_record(url, file.rows, file.size, partition, encoded, targets))
     return records
 
 
@@ -283,8 +282,8 @@ def _encoded(
     lake: Lake, file: DataFile, bounds: Sequence[Bounds], types: dict[int, LakeType]
 ) -> dict[int, tuple[bytes, bytes]]:
     if file.deletes_from:
-        url = file.deletes_from.url.encode()
-        return {DELETE_PATH.id: (url, url)}
+        first, last = file.deletes_from[0], file.deletes_from[-1]
+        return {DELETE_PATH.id: (first.url.encode(), last.url.encode())}
     encoded = {}
     for each in bounds:
         type = types[each.field_id]

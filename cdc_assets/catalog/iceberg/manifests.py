@@ -34,7 +34,7 @@ def file_record(
     size: int,
     partition: Mapping[str, str],
     bounds: Mapping[int, tuple[bytes, bytes]],
-    deletes_from: str | None = None,
+    deletes_from: Sequence[str] = (),
 ) -> FileRecord:
     """Describe a data file, or a file of position deletes. A column with bounds has no NULL."""
     return {
@@ -48,7 +48,7 @@ def file_record(
         "null_value_counts": [{"key": id, "value": 0} for id in bounds],
         "lower_bounds": [{"key": id, "value": lower} for id, (lower, _) in bounds.items()],
         "upper_bounds": [{"key": id, "value": upper} for id, (_, upper) in bounds.items()],
-        "referenced_data_file": deletes_from,
+        "referenced_data_file": deletes_from[0] if len(deletes_from) == 1 else None,
     }
 
 

@@ -1,0 +1,155 @@
+"""Reading the files of keyed rows into Arrow. Their keys and deletes are kept for later merges."""
+
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from cachetools import LRUCache
+
+from cdc_assets.lake.deletes import Deletes, Positions, read_deletes, united
+from cdc_assets.lake.files import read_columns, read_file, with_fields
+from cdc_assets.lake.stream import Stream
+from cdc_assets.machine import cores
+from cdc_assets.model.arrow import arrow_type, from_numpy, from_text
+from cdc_assets.model.schema import Field, TableSchema
+from cdc_assets.model.stream import DataFile
+from cdc_assets.tables.keys import KeyColumns, key_order, where
+
+T = TypeVar("T")
+R = TypeVar("R")
+_CACHE_BYTES = 64 << 20
+# What an entry costs beside its values.
+_ENTRY_BYTES = 16 << 10
+_REMOTE_THREADS = 16
+# Below this, local files are read sooner than threads are started.
+_THREADED_BYTES = 1 << 20
+# A file never changes, so no entry goes out of date. Each is a value and its size.
+_cache: LRUCache[object, tuple[Any, int]] = LRUCache(_CACHE_BYTES, lambda entry: entry[1])
+_cache_lock = threading.Lock()
+
+
+def side_by_side(action: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
+    if min(threads, len(items)) < 2:
+        return list(map(action, items))
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(action, items))
+
+
+def reads_as_is(old: TableSchema, new: TableSchema) -> bool:
+    """Tell whether an older file reads right if a column that it lacks is taken for NULL."""
+    return old is new or all(
+        column.id in old.ids or (column.fill is None and column.replaces is None)
+        for column in new.columns
+    )
+
+
+class RowFiles:
+    """Files that begin with the fields `own`, and that read as they are in one schema."""
+
+    def __init__(self, stream: Stream, schema: TableSchema, own: Sequence[Field]) -> None:
+        self.stream, self.lake, self.schema, self.own = stream, stream.lake, schema, own
+        self.key = schema.key_fields
+        self.fields = [*own, *schema.fields]
+
+    def threads(self, files: Iterable[DataFile]) -> int:
+        """Choose how many of these files to work on at once."""
+        if not self.lake.store.folder:
+            return _REMOTE_THREADS
+        return cores() if sum(file.size for file in files) > _THREADED_BYTES else 1
+
+    def keys(self, rows: pa.Table) -> pa.Table:
+        return rows.select([field.name for field in self.key])
+
+    def read(self, files: Sequence[DataFile]) -> list[pa.Table]:
+        def rows(file: DataFile) -> pa.Table:
+            stored = read_file(self.lake, file, self._stored(file, self.fields))
+            return with_fields(stored, self.fields)
+
+        return side_by_side(rows, files, self.threads(files))
+
+    def sorted(self, tables: Sequence[pa.Table], kept: Positions) -> tuple[pa.Table, Positions]:
+        """Take some rows of tables, numbered throughout, by key. Also gives their numbers."""
+        rows = pa.concat_tables(tables)
+        numbers = kept[key_order(self.keys(rows).take(from_numpy(kept)))]
+        return rows.take(from_numpy(numbers)), numbers
+
+    def find(self, wanted: Sequence[tuple[DataFile, KeyColumns]]) -> Deletes:
+        """Find keys, each in its file, by reading only key columns."""
+
+        def fetch(pair: tuple[DataFile, KeyColumns]) -> Positions:
+            file, keys = pair
+            if self._is_out_of_bounds(file, keys):
+                return np.empty(0, np.int64)
+            stored = read_columns(self.lake, file, self._stored(file, self.key))
+            return self.remember_keys(file, with_fields(stored, self.key)).find(keys)
+
+        found, unread = {}, []
+        for file, keys in wanted:
+            if (known := self._recall(file)) is None:
+                unread.append((file, keys))
+            else:
+                found[file.path] = known.find(keys)
+        files = [file for file, _ in unread]
+        fetched = side_by_side(fetch, unread, self.threads(files))
+        found |= zip((file.path for file in files), fetched, strict=True)
+        return {path: positions for path, positions in found.items() if len(positions)}
+
+    def deletes(self, files: Iterable[DataFile]) -> Deletes:
+        """Read the delete files among these."""
+
+        def fetch(file: DataFile) -> Deletes:
+            return self.remember_deletes(file, read_deletes(self.lake, file))
+
+        known = {file: self._recall(file) for file in files if file.deletes_from}
+        unread = [file for file, deletes in known.items() if deletes is None]
+        return united(
+            *filter(None, known.values()), *side_by_side(fetch, unread, self.threads(unread))
+        )
+
+    def remember_keys(self, file: DataFile, keys: pa.Table) -> KeyColumns:
+        return self._remember(file, KeyColumns(keys), keys.get_total_buffer_size())
+
+    def remember_deletes(self, file: DataFile, deletes: Deletes) -> Deletes:
+        return self._remember(file, deletes, 8 * file.rows)
+
+    def forget(self, files: Iterable[DataFile]) -> None:
+        """Free what is kept of files that are being replaced."""
+        with _cache_lock:
+            for file in files:
+                _cache.pop(self._cache_key(file), None)
+
+    def _remember(self, file: DataFile, value: T, size: int) -> T:
+        # The cache refuses what is larger than itself.
+        with _cache_lock, suppress(ValueError):
+            _cache[self._cache_key(file)] = value, size + _ENTRY_BYTES
+        return value
+
+    def _recall(self, file: DataFile) -> Any:
+        with _cache_lock:
+            return _cache.get(self._cache_key(file), (None, 0))[0]
+
+    def _cache_key(self, file: DataFile) -> object:
+        return file.path, file.size, file.crc32, *(field.id for field in self.key)
+
+    def _stored(self, file: DataFile, fields: Sequence[Field]) -> list[Field]:
+        stored = {*self.own, *self.stream.schema(file.schema).fields}
+        return [field for field in fields if field in stored]
+
+    def _is_out_of_bounds(self, file: DataFile, keys: KeyColumns) -> bool:
+        first = self.key[0]
+        bounds = next((each for each in file.bounds if each.field_id == first.id), None)
+        if bounds is None:
+            return False
+        try:
+            lower, upper = from_text([bounds.lower, bounds.upper], arrow_type(first.type))
+        except ValueError:
+            return False
+        values = keys.table[0]
+        return not len(
+            where(pc.and_(pc.greater_equal(values, lower), pc.less_equal(values, upper)))
+        )
