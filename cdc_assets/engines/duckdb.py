@@ -29,9 +29,8 @@ from cdc_assets.storage.temporary import TemporaryFolder
 
 MEMORY_VARIABLE = "CDC_ASSETS_MEMORY"
 # Few large batches are quicker, but must not hold large values.
-_BATCH_ROWS, _NARROW_BATCH_ROWS, _NARROW_ROW_BYTES = 2048, 32768, 128
-# As stored, so several times that in memory.
-_BATCH_BYTES = 4 << 20
+_BATCH_ROWS, _NARROW_BATCH_ROWS, _NARROW_ROW_BYTES = 2048, 32768, 384
+_BATCH_BYTES = 8 << 20
 _HUGE_ROW_BYTES = 16 << 10
 _GROUP_ROWS = 128 * 1024
 _GROUP_BYTES = 32 << 20
@@ -117,8 +116,7 @@ class DuckDB(EmbeddedDatabase, Engine):
         self._paths: dict[DataFile, str] = {}
 
     def scan(self, files: Sequence[DataFile], fields: Sequence[Field]) -> FromItem:
-        # A small file is mostly footer, and too small to matter.
-        widest = max((f.size // (f.rows or 1) for f in files if f.size > 1 << 16), default=0)
+        widest = max(map(_row_bytes, files), default=0)
         self._widest = max(self._widest, widest)
         if widest > _NARROW_ROW_BYTES:
             self._batch_rows = min(self._batch_rows, _BATCH_ROWS, _BATCH_BYTES // widest + 1)
@@ -249,6 +247,12 @@ class DuckDB(EmbeddedDatabase, Engine):
             if not self.connection.filesystem_is_registered(root.partition(":")[0]):
                 self.connection.register_filesystem(filesystem)
         return f"{root.rstrip('/')}/{file.path}"
+
+
+def _row_bytes(file: DataFile) -> int:
+    size = file.decoded_size or file.size
+    # A small file is mostly footer, and too small to matter.
+    return size // (file.rows or 1) if size > 1 << 16 else 0
 
 
 def _grouped(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:

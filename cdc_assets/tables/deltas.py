@@ -5,9 +5,7 @@ ranges its keys are in. Once those have grown, they are spread over the ranges.
 """
 
 import itertools
-import threading
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -26,19 +24,11 @@ from cdc_assets.storage.log import Commit, Log
 from cdc_assets.tables import ranges
 from cdc_assets.tables.base import DerivedTable
 from cdc_assets.tables.keys import KeyColumns, lower_limits, range_starts
-from cdc_assets.tables.row_files import RowFiles, side_by_side
+from cdc_assets.tables.memory import MEMORY_BYTES, memory_for
+from cdc_assets.tables.row_files import RowFiles, SortedRows, side_by_side
 from cdc_assets.tables.select import of_kind
 
-# Sorting and encoding hold rows about three times over.
-MEMORY_BYTES = 128 << 20
-_SMALL_BYTES = 16 << 20
 _GROUP_ROWS, _GROUP_BYTES = 64 << 10, 16 << 20
-_large_work = threading.RLock()
-
-
-def memory_for(size: int) -> AbstractContextManager[object]:
-    """Wait until the process may hold so many bytes of rows. Large work goes one at a time."""
-    return _large_work if size > _SMALL_BYTES else nullcontext()
 
 
 @dataclass
@@ -70,19 +60,18 @@ def remaining(files: Sequence[DataFile], deletes: Deletes, added: int = 0) -> Po
     return np.flatnonzero(kept)
 
 
-def range_pieces(rows: pa.Table, rows_each: int) -> list[pa.Table]:
-    """Cut the sorted rows of one range into ranges, once it has doubled."""
-    each = rows_each if len(rows) > 2 * rows_each else max(len(rows), 1)
-    return [rows.slice(start, each) for start in range(0, len(rows), each)]
+def range_pieces(rows: SortedRows, rows_each: int) -> list[SortedRows]:
+    """Cut the rows of one range into ranges, once it has doubled."""
+    return rows.pieces(rows_each if len(rows) > 2 * rows_each else len(rows))
 
 
 def encode_rows(
-    files: RowFiles, rows: pa.Table, path: str, put: Callable[[memoryview], None]
+    files: RowFiles, rows: SortedRows, path: str, put: Callable[[memoryview], None]
 ) -> DataFile:
-    each = max(1, min(_GROUP_ROWS, _GROUP_BYTES * len(rows) // rows.nbytes))
+    groups = rows.pieces(min(_GROUP_ROWS, _GROUP_BYTES // rows.row_bytes))
     return write_file(
         files.lake,
-        (rows.slice(start, each) for start in range(0, len(rows), each)),
+        (each.table() for each in groups),
         [*files.own, *files.schema.stored_fields],
         files.schema.version,
         path,
@@ -91,8 +80,8 @@ def encode_rows(
     )
 
 
-def first_key(keys: pa.Table) -> tuple[str | None, ...]:
-    return tuple(to_text(column.slice(0, 1))[0] for column in keys.columns)
+def first_key(files: RowFiles, rows: SortedRows) -> tuple[str | None, ...]:
+    return tuple(to_text(column)[0] for column in files.keys(rows.part(0, 1).table()).columns)
 
 
 class DeltaWriter:
@@ -207,12 +196,13 @@ class DeltaWriter:
             taken = deltas[len(ranges.staying_deltas(deltas, len(rows), fan_in)) :]
             if taken:
                 kept = remaining(taken, deletes, len(rows))
-                rows, _ = self.files.sorted([*self.files.read(taken), rows], kept)
+                rows = self.files.sorted([*self.files.read(taken), rows], kept).table()
             self.files.forget(taken)
             for file in taken:
                 after.remove(file)
                 deletes.pop(file.path, None)
-            after.append(replace(self._write(rows, folder), kind=FileKind.DELTA))
+            delta = self._write(SortedRows.of(rows), folder)
+            after.append(replace(delta, kind=FileKind.DELTA))
             self.files.remember_keys(after[-1], self.files.keys(rows))
         earlier = [file for file in files if file.deletes_from]
         same_files = deletes.keys() == {each.path for f in earlier for each in f.deletes_from}
@@ -225,11 +215,11 @@ class DeltaWriter:
         if not before.recent:
             return changes
         rows, deletes = self._remaining_rows(before.recent, changes)
-        return RowChanges(changes.keys, rows, deletes)
+        return RowChanges(changes.keys, rows.table(), deletes)
 
     def _remaining_rows(
         self, files: Sequence[DataFile], changes: RowChanges
-    ) -> tuple[pa.Table, Deletes]:
+    ) -> tuple[SortedRows, Deletes]:
         """Read files and apply changes. Also gives the deletes that are of other files."""
         data = data_files(files)
         tables = self.files.read(data)
@@ -240,7 +230,7 @@ class DeltaWriter:
         }
         deletes = united(self.files.deletes(files), changes.deletes, found)
         kept = remaining(data, deletes, len(changes.rows))
-        rows, _ = self.files.sorted([*tables, changes.rows], kept)
+        rows = self.files.sorted([*tables, changes.rows], kept)
         return rows, {path: each for path, each in deletes.items() if path not in found}
 
     def _by_range(
@@ -262,13 +252,13 @@ class DeltaWriter:
         rows, _ = self._remaining_rows(old.files, changes)
         return [
             Range(
-                first_key(self.files.keys(piece)) if at else old.low,
+                first_key(self.files, piece) if at else old.low,
                 (self._write(piece, self._new_folder()),),
             )
             for at, piece in enumerate(range_pieces(rows, rows_each))
         ]
 
-    def _write(self, rows: pa.Table, folder: str) -> DataFile:
+    def _write(self, rows: SortedRows, folder: str) -> DataFile:
         path = layout.data_file(folder, self._commit.unique())
         staged = self._commit.stage(path)
         return encode_rows(self.files, rows, path, lambda data: self._commit.upload(staged, data))

@@ -22,19 +22,18 @@ from cdc_assets.storage.retry import retry
 from cdc_assets.tables import ranges
 from cdc_assets.tables.current import CURRENT, must_reform
 from cdc_assets.tables.deltas import (
-    MEMORY_BYTES,
     DeltaWriter,
     added_bytes,
     data_files,
     encode_rows,
     first_key,
-    memory_for,
     range_pieces,
     remaining,
     replaced,
     spread_recent,
 )
 from cdc_assets.tables.keys import is_comparable
+from cdc_assets.tables.memory import MEMORY_BYTES, memory_for
 from cdc_assets.tables.row_files import RowFiles
 
 # Of what makes a merge fold a range.
@@ -91,12 +90,12 @@ def _most_loaded(rows: RowSet, least: float) -> Range | None:
 
 def _folded(files: RowFiles, old: Range, rows_each: int) -> _Folded:
     data = data_files(old.files)
-    rows, numbers = files.sorted(files.read(data), remaining(data, files.deletes(old.files)))
+    rows = files.sorted(files.read(data), remaining(data, files.deletes(old.files)))
     folded = _Folded(old, [], [], np.full(sum(file.rows for file in data), -1))
-    folded.places[numbers] = np.arange(len(numbers))
+    folded.places[rows.numbers] = np.arange(len(rows))
     for at, piece in enumerate(range_pieces(rows, rows_each)):
         file = encode_rows(files, piece, layout.data_file("", ""), folded.data.append)
-        folded.ranges.append(Range(first_key(files.keys(piece)) if at else old.low, (file,)))
+        folded.ranges.append(Range(first_key(files, piece) if at else old.low, (file,)))
     return folded
 
 

@@ -14,16 +14,15 @@ from cdc_assets.storage.log import Commit
 from cdc_assets.tables import ranges
 from cdc_assets.tables.current import CURRENT, keeps_deleted, must_reform
 from cdc_assets.tables.deltas import (
-    MEMORY_BYTES,
     DeltaWriter,
     added_bytes,
-    memory_for,
     replaced,
     spread_recent,
 )
 from cdc_assets.tables.folding import wait_for_fold
 from cdc_assets.tables.keys import is_comparable
 from cdc_assets.tables.latest import read_changes, row_changes
+from cdc_assets.tables.memory import MEDIUM_BYTES, MEMORY_BYTES, memory_for
 from cdc_assets.tables.replay import Plan, plan
 from cdc_assets.tables.row_files import reads_as_is
 
@@ -114,7 +113,9 @@ class _Merge:
 
     def _in_memory(self, start: RowSet, found: Plan, attempt: Commit) -> RowSet | None:
         writer = DeltaWriter(CURRENT, self._stream, found.schema, attempt)
-        with memory_for(found.changes_memory):
+        # The key columns of a few files are read at once.
+        keys_memory = min(sum(file.memory for file in found.base), MEDIUM_BYTES)
+        with memory_for(max(found.changes_memory, keys_memory)):
             changes = row_changes(
                 writer.files,
                 read_changes(writer.files, found.segments[0]),

@@ -15,9 +15,10 @@ from cdc_assets.model.stream import DataFile, FileKind, Range, RowSet
 from cdc_assets.storage.log import Commit
 from cdc_assets.tables import ranges, select
 from cdc_assets.tables.current import CURRENT, keeps_deleted, must_fold, must_reform
-from cdc_assets.tables.deltas import MEMORY_BYTES, DeltaWriter, memory_for
+from cdc_assets.tables.deltas import DeltaWriter
 from cdc_assets.tables.keys import is_comparable
 from cdc_assets.tables.latest import row_changes
+from cdc_assets.tables.memory import MEDIUM_BYTES, MEMORY_BYTES, memory_for
 from cdc_assets.tables.replay import Plan, rows_of
 from cdc_assets.tables.resets import keeping_deleted
 from cdc_assets.tables.row_files import reads_as_is
@@ -37,7 +38,8 @@ def rewritten(
             sizes = [file.size for file in plan.files[len(plan.base) :]]
     try:
         with (
-            memory_for(sum(file.memory for file in plan.files)),
+            # DuckDB itself is not small.
+            memory_for(max(sum(file.memory for file in plan.files), MEDIUM_BYTES)),
             engine_for(stream.lake, sum(sizes)) as engine,
         ):
             merged = _Rewrite(engine, stream, plan, attempt).run(current, deltas=deltas)

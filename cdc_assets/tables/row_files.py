@@ -4,7 +4,8 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -25,7 +26,7 @@ R = TypeVar("R")
 _CACHE_BYTES = 64 << 20
 # What an entry costs beside its values.
 _ENTRY_BYTES = 16 << 10
-_REMOTE_THREADS = 16
+_REMOTE_THREADS = 8
 # Below this, local files are read sooner than threads are started.
 _THREADED_BYTES = 1 << 20
 # A file never changes, so no entry goes out of date. Each is a value and its size.
@@ -46,6 +47,51 @@ def reads_as_is(old: TableSchema, new: TableSchema) -> bool:
         column.id in old.ids or (column.fill is None and column.replaces is None)
         for column in new.columns
     )
+
+
+@dataclass(frozen=True)
+class SortedRows:
+    """Some rows of a table in the order of their key, which are copied only piece by piece."""
+
+    source: pa.Table
+    numbers: Positions
+    # The average size.
+    row_bytes: int
+
+    @classmethod
+    def of(cls, source: pa.Table, numbers: Positions | None = None) -> Self:
+        numbers = np.arange(len(source)) if numbers is None else numbers
+        return cls(source, numbers, source.nbytes // max(len(source), 1) + 1)
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def part(self, start: int, count: int) -> Self:
+        return replace(self, numbers=self.numbers[start : start + count])
+
+    def pieces(self, rows_each: int) -> list[Self]:
+        each = max(rows_each, 1)
+        return [self.part(start, each) for start in range(0, len(self), each)]
+
+    def table(self) -> pa.Table:
+        # Arrow's own `take` would first copy the whole source into one chunk.
+        order = np.argsort(self.numbers, kind="stable")
+        rising, taken, start = self.numbers[order], [], 0
+        for batch in self.source.to_batches():
+            first, end = np.searchsorted(rising, [start, start + len(batch)])
+            if first < end:
+                taken.append(_take(batch, rising[first:end] - start))
+            start += len(batch)
+        rows = pa.Table.from_batches(taken, self.source.schema)
+        if (order[1:] > order[:-1]).all():
+            return rows
+        return rows.take(from_numpy(np.argsort(order, kind="stable")))
+
+
+def _take(batch: pa.RecordBatch, rising: Positions) -> pa.RecordBatch:
+    if rising[-1] - rising[0] + 1 == len(rising):
+        return batch.slice(rising[0], len(rising))
+    return batch.take(from_numpy(rising))
 
 
 class RowFiles:
@@ -72,11 +118,10 @@ class RowFiles:
 
         return side_by_side(rows, files, self.threads(files))
 
-    def sorted(self, tables: Sequence[pa.Table], kept: Positions) -> tuple[pa.Table, Positions]:
-        """Take some rows of tables, numbered throughout, by key. Also gives their numbers."""
+    def sorted(self, tables: Sequence[pa.Table], kept: Positions) -> SortedRows:
+        """Sort some of the tables' rows, which are numbered throughout, by key."""
         rows = pa.concat_tables(tables)
-        numbers = kept[key_order(self.keys(rows).take(from_numpy(kept)))]
-        return rows.take(from_numpy(numbers)), numbers
+        return SortedRows.of(rows, kept[key_order(self.keys(rows).take(from_numpy(kept)))])
 
     def find(self, wanted: Sequence[tuple[DataFile, KeyColumns]]) -> Deletes:
         """Find keys, each in its file, by reading only key columns."""
