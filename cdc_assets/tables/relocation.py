@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from cdc_assets.errors import DamagedFile
 from cdc_assets.lake import Lake, layout
 from cdc_assets.lake.guards import place_guard
-from cdc_assets.model.deletes import DELETE_POSITION
+from cdc_assets.lake.stream import Stream
 from cdc_assets.model.stream import DataFile, Range, Table
 from cdc_assets.storage.log import Commit, Log
 from cdc_assets.tables.base import DerivedTable
@@ -21,6 +21,11 @@ def has_misplaced_ranges(kind: DerivedTable, log: Log) -> bool:
 def relocate_ranges(lake: Lake, kind: DerivedTable, table: Table) -> bool:
     """Copy the files that lie in the table's own folder. True if there were any."""
     log, relocated = kind.log(lake, table), False
+    if any(_is_outside(file) for _, rows in log.items(kind.key) for file in rows.files):
+        from cdc_assets.tables.deltas import spread_recent
+
+        # Their deletes name the files that are about to move.
+        spread_recent(kind, Stream(lake, table), log, hold=True)
     for part in [part for part, _ in log.items(kind.key)]:
         rows = log.get(kind.key + part)
         assert rows
@@ -40,20 +45,16 @@ def _is_outside(file: DataFile) -> bool:
 
 
 def _moved(lake: Lake, kind: DerivedTable, table: Table, old: Range, commit: Commit) -> Range:
-    from cdc_assets.lake.deletes import write_deletes
-    from cdc_assets.lake.files import read_file
+    from cdc_assets.lake.deletes import read_deletes, write_deletes
 
     folders: dict[str, str] = defaultdict(lambda: kind.folder(table, commit.unique()))
     new: dict[str, DataFile] = {}
     # Delete files come last, since they name the others.
-    for file in sorted(old.files, key=lambda file: file.deletes_from is not None):
+    for file in sorted(old.files, key=lambda file: bool(file.deletes_from)):
         path = layout.data_file(folders[layout.folder_of(file.path)], commit.unique())
         if file.deletes_from:
-            target, positions = (
-                new[file.deletes_from.path],
-                read_file(lake, file, [DELETE_POSITION]),
-            )
-            new[file.path] = write_deletes(lake, target, positions, path, commit.stage(path))
+            deletes = {new[was].path: rows for was, rows in read_deletes(lake, file).items()}
+            new[file.path] = write_deletes(lake, deletes, file.schema, path, commit)
             continue
         try:
             lake.store.copy(file.path, commit.stage(path))
