@@ -1,44 +1,52 @@
 """Filling in the columns that partial row images leave out."""
 
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
 from cdc_assets.engines.base import Engine
-from cdc_assets.engines.sql import FromItem, literal, names, quote, same, string
-from cdc_assets.model.schema import CHANGE_FIELDS, MISSING, OP, SEQ, TableSchema
+from cdc_assets.engines.sql import FromItem, literal, names, same, string
+from cdc_assets.model.schema import CHANGE_FIELDS, MISSING, OP, SEQ, Column, Field, TableSchema
 from cdc_assets.tables.select import live
+
+# Each group of columns costs a window and a join, and one query has no more than this.
+_GROUPS_AT_ONCE = 24
 
 
 def complete(engine: Engine, rows: str, changes: str, schema: TableSchema) -> str:
     """Fill in what changes leave out, from the same row's earlier images or from `rows`.
 
-    A column that nothing tells stays in `_cdc_missing`.
+    A column that nothing tells stays in `_cdc_missing`. Columns that are always left out together
+    are a group, and come from the same image, so the work does not grow with a table's width.
     """
     if not schema.key:
         return changes
-    images = engine.materialize(_in_runs(_with_prior_rows(rows, changes, schema), schema))
-    texts = engine.rows(
-        f"SELECT DISTINCT _cdc_missing FROM {images} WHERE _cdc_missing IS NOT NULL"
+    patterns = _patterns(engine, rows, changes)
+    texts = (text for (text,) in engine.rows(f"SELECT _cdc_text FROM {patterns}"))
+    groups = _groups(texts, schema)
+    fields = [field for field in (*CHANGE_FIELDS, *schema.fields) if field != MISSING]
+    images = engine.materialize(
+        f"SELECT {names(fields)}, _cdc_pattern FROM ({_with_prior_rows(rows, changes, schema)}) "
+        f"AS images LEFT JOIN (SELECT * FROM {patterns}) AS patterns ON _cdc_missing = _cdc_text"
     )
-    left_out = {name for (text,) in texts for name in text.split(",")}
-    items = [field.name for field in CHANGE_FIELDS if field != MISSING]
-    unknown = ["NULL"]
-    for column in schema.columns:
-        if column.stored not in left_out or not column.fields:
-            items += [quote(field.name) for field in column.fields]
-            continue
-        absent = f"CONTAINS(',' || _cdc_missing || ',', {string(f',{column.stored},')})"
-        for field in column.fields:
-            name = quote(field.name)
-            is_null = _latest(f"CASE WHEN {absent} THEN NULL ELSE {name} IS NULL END")
-            items.append(f"CASE WHEN NOT {is_null} THEN {_latest(name)} END AS {name}")
-        unknown.append(f"CASE WHEN {is_null} IS NULL THEN {string(column.stored)} END")
-    # Joined as a table, its hidden `rowid` would clash with a column of that name.
-    moves = f"SELECT * FROM {_moves(engine, images)}"
-    filled = (
-        f"SELECT {', '.join(items)}, "
-        f"NULLIF(CONCAT_WS(',', {', '.join(unknown)}), '') AS _cdc_missing "
-        f"FROM {images} LEFT JOIN ({moves}) AS moves ON _cdc_run = _cdc_moved"
+    versions = _by_row(engine, images, schema)
+    numbered, joins = list(enumerate(groups)), ""
+    for start in range(0, len(groups), _GROUPS_AT_ONCE):
+        filled = _filled(engine, images, versions, patterns, numbered[start:][:_GROUPS_AT_ONCE])
+        if len(groups) > _GROUPS_AT_ONCE:
+            filled = f"SELECT * FROM {engine.materialize(filled)}"
+        joins += f" JOIN ({filled}) AS part_{start} ON part_{start}._cdc_image = _cdc_seq"
+    grouped = set(_fields(itertools.chain(*groups)))
+    own = names(field for field in fields if field not in grouped)
+    missing = _still_missing(groups, schema)
+    items = (
+        f"{missing} AS _cdc_missing" if field == MISSING else names([field])
+        for field in (*CHANGE_FIELDS, *schema.fields)
     )
-    fields = names([*CHANGE_FIELDS, *schema.fields])
-    done = engine.materialize(f"SELECT {fields} FROM ({filled}) AS filled WHERE _cdc_seq > 0")
+    done = engine.materialize(
+        f"SELECT {', '.join(items)} FROM (SELECT {own} FROM {images} WHERE _cdc_seq > 0) "
+        f"AS images{joins}"
+    )
     return f"SELECT * FROM {done}"
 
 
@@ -52,11 +60,82 @@ def moved_keys(changes: str, schema: TableSchema) -> str:
     )
 
 
-def _latest(value: str) -> str:
-    return (
-        f"LAST_VALUE({value} IGNORE NULLS) OVER "
-        "(PARTITION BY COALESCE(_cdc_root, _cdc_run) ORDER BY _cdc_seq ROWS UNBOUNDED PRECEDING)"
+def _patterns(engine: Engine, rows: str, changes: str) -> FromItem:
+    """Number the values of `_cdc_missing`, which are long in a wide table."""
+    both = " UNION ".join(f"SELECT _cdc_missing FROM ({each}) AS part" for each in (rows, changes))
+    return engine.materialize(
+        "SELECT _cdc_missing AS _cdc_text, ROW_NUMBER() OVER (ORDER BY _cdc_missing) AS "
+        f"_cdc_pattern FROM ({both}) AS patterns WHERE _cdc_missing IS NOT NULL"
     )
+
+
+def _groups(patterns: Iterable[str], schema: TableSchema) -> list[list[Column]]:
+    """Group the columns that are ever left out by the patterns that name them."""
+    naming, groups = defaultdict(list), defaultdict(list)
+    for at, text in enumerate(patterns):
+        for name in text.split(","):
+            naming[name].append(at)
+    for column in schema.columns:
+        if column.fields and column.stored in naming:
+            groups[tuple(naming[column.stored])].append(column)
+    return list(groups.values())
+
+
+def _fields(columns: Iterable[Column]) -> list[Field]:
+    return [field for column in columns for field in column.fields]
+
+
+def _by_row(engine: Engine, images: FromItem, schema: TableSchema) -> FromItem:
+    """Give each image's seq and pattern with `_cdc_row`, which is the same for all of one row."""
+    own = "_cdc_op, _cdc_seq, _cdc_pattern"
+    narrow = f"SELECT {own}, {names(schema.key_fields)} FROM {images}"
+    runs = engine.materialize(f"SELECT {own}, _cdc_run FROM ({_in_runs(narrow, schema)}) AS runs")
+    return engine.materialize(
+        f"SELECT _cdc_seq, _cdc_pattern, COALESCE(_cdc_root, _cdc_run) AS _cdc_row FROM {runs} "
+        f"LEFT JOIN {_moves(engine, runs)} ON _cdc_run = _cdc_moved"
+    )
+
+
+def _filled(
+    engine: Engine,
+    images: FromItem,
+    versions: FromItem,
+    patterns: FromItem,
+    groups: Sequence[tuple[int, list[Column]]],
+) -> str:
+    """Select each change's values of some groups, with `_cdc_from_N`, the seq that they are of."""
+    flags = (
+        f"CONTAINS(',' || _cdc_text || ',', {string(f',{group[0].stored},')}) AS _cdc_lacks_{at}"
+        for at, group in groups
+    )
+    flagged = engine.materialize(f"SELECT _cdc_pattern, {', '.join(flags)} FROM {patterns}")
+    latest = (
+        f"LAST_VALUE(CASE WHEN _cdc_lacks_{at} THEN NULL ELSE _cdc_seq END IGNORE NULLS) OVER "
+        f"(PARTITION BY _cdc_row ORDER BY _cdc_seq ROWS UNBOUNDED PRECEDING) AS _cdc_from_{at}"
+        for at, _ in groups
+    )
+    sources = engine.materialize(
+        f"SELECT * FROM (SELECT _cdc_seq AS _cdc_image, {', '.join(latest)} FROM {versions} "
+        f"LEFT JOIN {flagged} USING (_cdc_pattern)) AS sources WHERE _cdc_image > 0"
+    )
+    joins = (
+        f"LEFT JOIN (SELECT _cdc_seq AS _cdc_of_{at}, {names(_fields(group))} FROM {images} "
+        f"WHERE _cdc_seq IN (SELECT _cdc_from_{at} FROM {sources})) AS group_{at} "
+        f"ON _cdc_from_{at} = _cdc_of_{at}"
+        for at, group in groups
+    )
+    # Joined as a table, its hidden `rowid` would clash with a column of that name.
+    return f"SELECT * FROM (SELECT * FROM {sources}) AS sources {' '.join(joins)}"
+
+
+def _still_missing(groups: Sequence[list[Column]], schema: TableSchema) -> str:
+    group_of = {column.id: at for at, group in enumerate(groups) for column in group}
+    columns = (column for column in schema.columns if column.id in group_of)
+    unknown = (
+        f"CASE WHEN _cdc_from_{at} IS NULL THEN {string(','.join(each.stored for each in run))} END"
+        for at, run in itertools.groupby(columns, lambda column: group_of[column.id])
+    )
+    return f"NULLIF(CONCAT_WS(',', {', '.join(['NULL', *unknown])}), '')"
 
 
 def _with_prior_rows(rows: str, changes: str, schema: TableSchema) -> str:

@@ -7,7 +7,7 @@ import cdc_assets
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.stream import FileKind, Gap
 from cdc_assets.steps.merge import merge
-from cdc_assets.tables import ranges
+from cdc_assets.tables import partial, ranges
 from cdc_assets.tables.select import of_kind
 from tests.iceberg.readers import assert_iceberg_equal
 from tests.lakes import files_holding
@@ -233,3 +233,17 @@ def test_writes_logged_as_statements_are_repaired_with_no_further_gap(pipeline):
     pipeline.check(write("STATEMENT") * 20 + write("ROW") + write("STATEMENT") * 20)
     entries = Stream(pipeline.lake(), pipeline.table("t")).entries()
     assert sum(isinstance(entry, Gap) for entry in entries) == 1
+
+
+def test_partial_images_of_many_patterns_over_a_wide_table(pipeline, monkeypatch):
+    monkeypatch.setattr(partial, "_GROUPS_AT_ONCE", 4)
+    rng, columns = random.Random(3), ["rowid", *(f"c{n}" for n in range(13))]
+    pipeline.check(f"CREATE TABLE t (id INT PRIMARY KEY, {' INT, '.join(columns)} INT)")
+    rows = (f"({n}, {', '.join(str(rng.randrange(99)) for _ in columns)})" for n in range(12))
+    pipeline.check(f"INSERT INTO t VALUES {', '.join(rows)}")
+    pipeline.run("SET binlog_row_image = MINIMAL")
+    for step in range(60):
+        values = (f"{name} = {rng.choice(['NULL', step])}" for name in rng.sample(columns[:11], 2))
+        move = ", id = id + 12" if step % 5 == 0 else ""
+        pipeline.run(f"UPDATE t SET {', '.join(values)}{move} WHERE id % 12 = {rng.randrange(12)}")
+    pipeline.check()
