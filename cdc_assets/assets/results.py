@@ -54,8 +54,12 @@ def check_results(
         return
     statuses = table_statuses(lake, [table for own in checked.values() for table in own])
     faults = {each.id: _staleness(pipeline, each, stopped) for each in statuses}
+    reads = {each.id: f"{each.name}: {each.read}." for each in statuses if each.read}
     for key, own in checked.items():
-        yield _evaluation(key, "not_stale", (faults[table.id] for table in own))
+        result = _evaluation(key, "not_stale", (faults[table.id] for table in own))
+        if result.passed and (progress := first_few(reads.get(table.id) for table in own)):
+            result = dg.AssetCheckEvaluation(key, "not_stale", True, description=progress)
+        yield result
     for check in SCANS:
         yield from scan_results(check, last_scans(lake, check), checked)
 

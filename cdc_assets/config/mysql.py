@@ -1,17 +1,23 @@
 """A MySQL source."""
 
+import math
 import re
-from datetime import time, timedelta
+from datetime import datetime, time, timedelta
 from typing import Annotated, Any, Literal, NamedTuple, Self
 from urllib.parse import parse_qsl, unquote
+from zoneinfo import ZoneInfo
 
-from pydantic import BeforeValidator, ByteSize, Field, SecretStr, model_validator
+from pydantic import BeforeValidator, ByteSize, Field, PlainValidator, SecretStr, model_validator
 
 from cdc_assets.config.base import Duration, LocalPath, Names, Patterns, Section, Selection
 from cdc_assets.model.definition import TableName
 
 SYSTEM_DATABASES = frozenset({"mysql", "sys", "information_schema", "performance_schema"})
-CAPTURE_CONNECTIONS = 3
+# One for queries, and one for the binlog.
+CAPTURE_CONNECTIONS = 2
+_READ_CONNECTIONS = 4
+# One connection reads this many rows a second with ease.
+_ROWS_A_CONNECTION = 100_000
 
 # The account ends at the last @, so a password may hold any character.
 _URL = re.compile(
@@ -20,6 +26,8 @@ _URL = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 _ADDRESS = re.compile(r"(?:\[(?P<v6>[^]]+)]|(?P<host>[^:\s]+))(?::(?P<port>\d{1,5}))?")
+_MYSQL_GTIDS = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}(?:(?::[a-z_]\w*)?:\d+(?:-\d+)?)+"
+_GTIDS = re.compile(rf"(?:(?:{_MYSQL_GTIDS})(?:,|$))+|(?:\d+-\d+-\d+(?:,|$))+", re.IGNORECASE)
 
 Normalized = BeforeValidator(lambda value: str(value).lower().replace("-", "_"))
 ServerId = Annotated[int, Field(ge=1, lt=2**32)]
@@ -72,7 +80,8 @@ class Hours(NamedTuple):
     begin: time
     end: time
 
-    def holds(self, moment: time) -> bool:
+    def are_now(self, zone: str) -> bool:
+        moment = datetime.now(ZoneInfo(zone)).time()
         if self.begin < self.end:
             return self.begin <= moment < self.end
         return moment >= self.begin or moment < self.end
@@ -89,6 +98,34 @@ def _hours(given: Any) -> Any:
     if not found:
         raise ValueError("write it as 22:00-06:00")
     return Hours(*(time(int(found[at]) % 24, int(found[at + 1] or 0)) for at in (1, 3)))
+
+
+class FileOffset(NamedTuple):
+    file: str
+    offset: int
+
+
+def _start(given: Any) -> datetime | FileOffset | str:
+    """Tell a time, a file and offset, and a GTID set apart."""
+    if isinstance(given, datetime | FileOffset):
+        return given
+    text = str(given).strip()
+    if found := re.fullmatch(r"(\S+\.\d{6,}) *: *(\d+)", text):
+        return FileOffset(found[1], int(found[2]))
+    # A date alone could also be read as one of MariaDB's GTIDs.
+    if re.match(r"\d{4}-\d\d-\d\d($|[ Tt])", text):
+        return datetime.fromisoformat(text.upper().replace(" UTC", "Z"))
+    # The server's own client prints the line breaks of a set as \n.
+    if _GTIDS.fullmatch(gtids := "".join(text.replace("\\n", "").split())):
+        return gtids
+    raise ValueError(
+        "write it as a GTID set, as a file and offset such as binlog.000042:1337, or as a time "
+        "such as 2027-01-31 14:00:00"
+    )
+
+
+def _server(given: Any) -> Any:
+    return {"url": given} if isinstance(given, str) else given
 
 
 class MySQLSource(Selection):
@@ -116,10 +153,14 @@ class MySQLSource(Selection):
     # A table with a larger row is refused. Memory grows by about six times the largest row.
     max_row_size: ByteSize = Field(ByteSize(128 << 20), ge=4 << 20, le=1 << 30)
     # Limits on full reads, verify and repairs.
-    max_connections: int = Field(CAPTURE_CONNECTIONS + 4, gt=CAPTURE_CONNECTIONS, le=64)
+    max_connections: int | None = Field(None, ge=CAPTURE_CONNECTIONS, le=64)
     max_rows_per_second: float | None = Field(None, ge=1)
     pause_above: Annotated[PauseAbove, BeforeValidator(_pause_above)] | None = None
     snapshot_hours: Annotated[Hours, BeforeValidator(_hours)] | None = None
+    # A replica that takes the full reads.
+    snapshot_from: Annotated["MySQLSource | None", BeforeValidator(_server)] = None
+    # Where a new lake's capture begins. Text is a GTID set.
+    start: Annotated[datetime | FileOffset | str, PlainValidator(_start)] | None = None
     # The identity of a server that is meant to replace the one that the lake was read from.
     confirm_server: str | None = None
 
@@ -148,13 +189,28 @@ class MySQLSource(Selection):
 
     @property
     def read_connections(self) -> int:
-        return self.max_connections - CAPTURE_CONNECTIONS
+        """How many queries may read rows at once."""
+        most = _READ_CONNECTIONS
+        if self.max_connections:
+            most = max(1, self.max_connections - CAPTURE_CONNECTIONS)
+        if self.max_rows_per_second:
+            return min(most, math.ceil(self.max_rows_per_second / _ROWS_A_CONNECTION))
+        return most
 
-    def shared_by(self, workers: int) -> Self:
-        """Give one of several workers its share of the limits."""
-        rate = self.max_rows_per_second and self.max_rows_per_second / workers
-        connections = CAPTURE_CONNECTIONS + max(1, self.read_connections // workers)
-        return self.model_copy(update={"max_rows_per_second": rate, "max_connections": connections})
+    @property
+    def captures_take_turns(self) -> bool:
+        """Whether there are too few connections for two captures, or for one and a verify."""
+        return self.max_connections is not None and self.max_connections < 2 * CAPTURE_CONNECTIONS
+
+    @property
+    def replica(self) -> Self | None:
+        """The settings of `snapshot_from`, which takes from this source what it leaves out."""
+        if (given := self.snapshot_from) is None:
+            return None
+        own = {*given.model_fields_set, "host", "port", "socket", "snapshot_from"}
+        if own & {"password", "password_command"}:
+            own |= {"password", "password_command"}
+        return self.model_copy(update={key: getattr(given, key) for key in own})
 
     def selects(self, name: TableName) -> bool:
         return name.database.lower() not in SYSTEM_DATABASES and super().selects(name)

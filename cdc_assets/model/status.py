@@ -1,7 +1,7 @@
 """What `status` tells of sources, tables, sinks and jobs."""
 
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import StrEnum, auto
 from typing import Literal
 
@@ -44,6 +44,30 @@ class SourceStatus:
 
 
 @dataclass
+class ReadProgress:
+    """How far a read of the source has come."""
+
+    rows: int = 0
+    # The server's estimate.
+    total: int = 0
+    # Rows a second.
+    rate: float = 0.0
+    waits_for: str | None = None
+
+    def __str__(self) -> str:
+        parts = []
+        if self.rate and self.rows < self.total:
+            left = timedelta(seconds=round((self.total - self.rows) / self.rate))
+            parts = [f"{self.rows:,} of about {self.total:,} rows, {self.rate:,.0f} a second"]
+            parts.append(f"{left} left")
+        elif self.rows:
+            parts = [f"{self.rows:,} rows so far, {self.rate:,.0f} a second"]
+        if self.waits_for:
+            parts.append(f"waiting for {self.waits_for}")
+        return ", ".join(parts) or "its read has begun"
+
+
+@dataclass
 class TableStatus:
     name: str
     # Its name in Hive, and one that SQL always takes.
@@ -54,6 +78,8 @@ class TableStatus:
     rows: int
     changes: int
     merged_at: datetime | None
+    # Of the snapshot or repair that is under way.
+    read: ReadProgress | None = None
 
 
 @dataclass

@@ -6,7 +6,9 @@ import select
 import socket
 import ssl
 import struct
-from collections.abc import Collection, Iterator
+import time
+from collections.abc import Callable, Collection, Iterator
+from datetime import timedelta
 from typing import Any, Self
 
 import pymysql
@@ -21,6 +23,9 @@ MAX_PACKET = 0xFFFFFF
 GRANTS = "GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO"
 
 _CONNECT_SECONDS = 10
+_KILL_TIMEOUT = timedelta(seconds=3)
+# A session that was closed may count for a moment longer, and a waiting dump for a second.
+_LINGER_PAUSES = (0.02, 0.1, 0.4, 0.8)
 _ACCESS_DENIED = frozenset({1045, 1698})
 _GRANT_MISSING = frozenset({1044, 1142, 1143, 1227})
 # The account's own limits: max_user_connections, and those of ALTER USER.
@@ -71,17 +76,20 @@ def connect(source: MySQLSource, passing_over: Collection[Address] = ()) -> "Con
         try:
             connection = Connection(source, address)
         except SourceUnavailable as error:
-            faults.append(str(error))
+            faults.append(error)
         else:
             _last_answered[addresses] = address
             return connection
-    raise SourceUnavailable("\n".join(faults))
+    raise faults[0] if len(faults) == 1 else SourceUnavailable("\n".join(map(str, faults)))
 
 
 class Connection:
-    def __init__(self, source: MySQLSource, address: Address) -> None:
+    def __init__(self, source: MySQLSource, address: Address, *, kills: bool = True) -> None:
         self.source = source
         self.address = address
+        # Called while the session is idle between bulk reads, with what the next one waits for.
+        self.between_reads: Callable[[str | None], None] = lambda _: None
+        self._interrupted, self._kills = False, False
         self._client: Any = _log_in(source, address)
         self._socket: socket.socket = self._client._sock
         self.id: int = self._client.thread_id()
@@ -91,6 +99,7 @@ class Connection:
         limit = "max_statement_time" if self.mariadb else "max_execution_time"
         self.query(f"{_SESSION}, {limit} = 0" if self.version >= (5, 7) else _SESSION)
         self.query("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        self._kills = kills
 
     def __enter__(self) -> Self:
         return self
@@ -108,11 +117,31 @@ class Connection:
 
     def interrupt(self) -> None:
         """Make a read that another thread is waiting in fail."""
+        self._interrupted = True
         with contextlib.suppress(OSError):
             socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
 
+    def give_up(self, sql: str) -> None:
+        """Close the session, and kill its query: the server would notice only at its next row."""
+        self.close()
+        if not self._kills:
+            return
+        brief = self.source.model_copy(update={"timeout": min(self.source.timeout, _KILL_TIMEOUT)})
+        with contextlib.suppress(CdcError), Connection(brief, self.address, kills=False) as spare:
+            running = spare.query(
+                "SELECT info FROM information_schema.processlist WHERE id = %s", self.id
+            )
+            # After a restart, another session may have the id.
+            if any((info or "").startswith(sql.partition("%")[0][:30]) for (info,) in running):
+                spare.query(f"KILL {self.id}")
+
     def another(self) -> "Connection":
         """Open a second session on the same host."""
+        for pause in _LINGER_PAUSES:
+            try:
+                return Connection(self.source, self.address)
+            except NoMoreConnections:
+                time.sleep(pause)
         return Connection(self.source, self.address)
 
     def query(self, sql: str, *args: object) -> list[tuple[Any, ...]]:
@@ -128,7 +157,13 @@ class Connection:
                 cursor.execute(sql, args or None)
                 return list(cursor.fetchall())
         except pymysql.MySQLError as error:
-            raise self._error(*_code_and_text(error)) from None
+            code, text = _code_and_text(error)
+            if self._interrupted or "timed out" in text:
+                self.give_up(sql)
+            raise self._error(code, text) from None
+        except KeyboardInterrupt:
+            self.give_up(sql)
+            raise
 
     @contextlib.contextmanager
     def unconverted(self) -> Iterator[None]:
@@ -333,7 +368,7 @@ def _login_error(source: MySQLSource, address: Address, code: int, text: str) ->
         return NoMoreConnections(f"{address} has too many connections. Run again later.")
     if code in _ACCOUNT_LIMIT:
         return NoMoreConnections(
-            f"{address} refused one more connection: {text}. Capture needs three. "
+            f"{address} refused one more connection: {text}. Capture needs two. "
             "Raise the account's limit, as with ALTER USER ... WITH MAX_USER_CONNECTIONS 16."
         )
     if text.startswith("Packet sequence number wrong"):

@@ -15,7 +15,9 @@ from cdc_assets.model.position import BinlogPosition
 from cdc_assets.mysql.connection import Connection, ServerError, quote_table
 from cdc_assets.mysql.server import committed_position, log_end, wait_until_visible
 
-_BEGIN = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY"
+
+def begin_transaction(conn: Connection) -> None:
+    conn.query("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
 
 
 def begin_read(
@@ -26,7 +28,7 @@ def begin_read(
     It spends up to `patience` seconds looking for a moment when the two are the same.
     """
     if conn.mariadb:
-        conn.query(_BEGIN)
+        begin_transaction(conn)
         seen = committed_position(conn)
         # Its GTIDs may be ahead. They count only after a failover, which spoils the read anyway.
         exact = replace(log_end(conn), file=seen.file, offset=seen.offset)
@@ -36,7 +38,7 @@ def begin_read(
         while True:
             start = log_end(conn)
             wait_until_visible(conn, start)
-            conn.query(_BEGIN)
+            begin_transaction(conn)
             end = log_end(conn)
             if lock or start.covers(end) or time.monotonic() > deadline:
                 return start, end

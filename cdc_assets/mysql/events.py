@@ -31,6 +31,8 @@ class Statement:
     # What the client said that its text is in, and what the server turned its literals into.
     client_charset: str = "utf8mb4"
     connection_charset: str = "utf8mb4"
+    # The file and offset at which its event ends.
+    end: tuple[str, int] = ("", 0)
 
 
 @dataclass(frozen=True)

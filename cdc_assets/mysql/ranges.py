@@ -9,6 +9,7 @@ from cdc_assets.model.types import INTEGER_BITS, ColumnType
 from cdc_assets.mysql.connection import Connection, quote, quote_table
 from cdc_assets.mysql.decode import Mismatch
 from cdc_assets.mysql.tables import literals, select
+from cdc_assets.mysql.throttle import bulk_read, wait_for_calm
 
 # SQL literals for the first columns of the key. An empty one is the table's start or its end.
 Bound = tuple[str, ...]
@@ -38,14 +39,13 @@ class KeyRanges:
         self._table = quote_table(name)
         self._key = [definition.columns[definition.index(part)] for part in definition.key]
         self._rows_each = rows_each
-        self.estimated_rows = 0
         self._steps: range | None = None
         self._sorted = self._key
         self._before: dict[Bound, Bound] = {}
-        if not self._key:
-            return
         rows, row_bytes = _statistics(conn, name)
         self.estimated_rows = rows
+        if not self._key:
+            return
         if bytes_each and row_bytes:
             self._rows_each = max(1, min(rows_each, bytes_each // row_bytes))
         self._sorted = self._sorted_columns(conn)
@@ -67,6 +67,7 @@ class KeyRanges:
             return ()
         columns = [_as_ordered(column) for column in self._sorted]
         sql = self._probe(self._sorted, low)
+        wait_for_calm(conn)
         for rows in list(select(conn, sql, columns)):
             bound = tuple(
                 literals(column.type, rows.columns[index], rows.raw.get(index))[0]
@@ -125,7 +126,10 @@ def key_ranges(
     conditions: list[str] = []
     low: Bound = ()
     while low or not conditions:
-        high = ranges.after(conn, low)
+        # All the bounds are found at once, which takes a scan of the key.
+        with bulk_read(conn) as pace:
+            high = ranges.after(conn, low)
+            pace.owe(rows_each if high else 0)
         conditions.append(ranges.where(low, high))
         low = high
     return conditions

@@ -1,11 +1,13 @@
 """How far a replica is behind its primary, whose changes are the ones that count."""
 
+import re
 from typing import Any, NamedTuple
 
 from cdc_assets.errors import SourceUnavailable
 from cdc_assets.model.gtid import GtidSet
 from cdc_assets.mysql.connection import Connection, ServerError
 
+_FILTER = re.compile(r"replicate_(wild_)?(do|ignore|rewrite)_", re.IGNORECASE)
 _GROUP_NAME = "group_replication_group_name"
 _GROUP_MEMBER = (
     "SELECT (SELECT member_state FROM performance_schema.replication_group_members"
@@ -65,6 +67,16 @@ def replication_channels(conn: Connection) -> list[dict[str, Any]]:
         {key.replace("Slave", "Replica").replace("Master", "Source"): row[key] for key in row}
         for row in rows
     ]
+
+
+def replication_filters(conn: Connection) -> list[str]:
+    """Name the settings by which a replica leaves some changes out."""
+    if conn.mariadb:
+        settings = dict(conn.query("SHOW GLOBAL VARIABLES LIKE 'replicate%'"))
+    else:
+        channels = replication_channels(conn)
+        settings = {name: value for each in channels for name, value in each.items() if value}
+    return [name.lower() for name, value in settings.items() if value and _FILTER.match(name)]
 
 
 def _stopped(conn: Connection, state: str) -> str:

@@ -134,7 +134,7 @@ def wait_until_visible(conn: Connection, position: BinlogPosition) -> None:
     """Wait until a SELECT sees all before `position`: a commit is logged before it shows."""
     if position.gtids:
         wanted = GtidSet.parse(position.gtids)
-        _wait(conn, position, lambda: _executed(conn).covers(wanted))
+        _wait(conn, position, lambda: executed_gtids(conn).covers(wanted))
     if conn.mariadb:
         if position.server == server_identity(conn):
             _wait(
@@ -167,7 +167,7 @@ def _wait_for_owned_gtids(
             if position.file and position.server == server_identity(conn)
             else log_end(conn)
         )
-        unseen = first_after_gtids(conn, str(_executed(conn)))
+        unseen = first_after_gtids(conn, str(executed_gtids(conn)))
         due = time.monotonic() + _COMMIT_SECONDS
         return unseen is None or unseen.covers(end)
 
@@ -218,7 +218,7 @@ def _owned(conn: Connection) -> set[tuple[str, str]]:
     return {(uuid, piece) for uuid, *pieces in origins for piece in pieces if "#" in piece}
 
 
-def _executed(conn: Connection) -> GtidSet:
+def executed_gtids(conn: Connection) -> GtidSet:
     name = "gtid_binlog_state" if conn.mariadb else "gtid_executed"
     return GtidSet.parse(conn.query(f"SELECT @@global.{name}")[0][0])
 
@@ -248,7 +248,7 @@ def check_position(conn: Connection, checkpoint: BinlogPosition, *, proven: bool
             "the log was reset, or the server was restored."
         )
     if checkpoint.gtids is not None and end.gtids is not None:
-        known, purged = GtidSet.parse(checkpoint.gtids), _purged(conn)
+        known, purged = GtidSet.parse(checkpoint.gtids), purged_gtids(conn)
         # With its file, all that was read from this server has gone, unless it was reset too.
         if known.covers(purged) and (purged.covers(known) or not same_server):
             return False
@@ -269,14 +269,14 @@ def _namesakes(one: BinlogPosition, other: BinlogPosition) -> bool:
 
 
 def _check_nothing_unlogged(conn: Connection, gtids: str) -> None:
-    if not GtidSet.parse(gtids).covers(_purged(conn)):
+    if not GtidSet.parse(gtids).covers(purged_gtids(conn)):
         raise BinlogPurged(
             f"{conn.address} has had transactions that are not in its binlog: it was loaded "
             "from a dump, or it replicated without log_replica_updates."
         )
 
 
-def _purged(conn: Connection) -> GtidSet:
+def purged_gtids(conn: Connection) -> GtidSet:
     if conn.mariadb:
         [(purged,)] = conn.query("SELECT BINLOG_GTID_POS(%s, 4)", next(iter(log_files(conn))))
     else:
@@ -301,7 +301,7 @@ def _check_successor(conn: Connection, checkpoint: BinlogPosition, end: BinlogPo
         related = shared and not _namesakes(checkpoint, end)
         complete = all(theirs.get(origin, 0) >= number for origin, number in ours.items())
     else:
-        executed = _executed(conn)
+        executed = executed_gtids(conn)
         related = end.gtids is not None and bool(known.runs.keys() & executed.runs.keys())
         complete = executed.covers(known)
     if (related and complete) or (checkpoint.gtids == "" and not checkpoint.server):

@@ -15,11 +15,11 @@ from cdc_assets.model.arrow import allocate, to_text
 from cdc_assets.model.definition import ColumnDefinition, TableDefinition, TableName
 from cdc_assets.model.rows import Rows
 from cdc_assets.model.types import MOMENTS, TEXT, ColumnType
-from cdc_assets.mysql.connection import MAX_PACKET, Connection, quote, quote_table
+from cdc_assets.mysql.connection import MAX_PACKET, Connection, ServerError, quote, quote_table
 from cdc_assets.mysql.decode import charsets
 from cdc_assets.mysql.decode.kernels.locate import frame_rows
 from cdc_assets.mysql.decode.results import ResultDecoder
-from cdc_assets.mysql.throttle import throttle_of
+from cdc_assets.mysql.throttle import bulk_read, rows_a_query
 
 _PREPARE, _EXECUTE, _CLOSE = 0x16, 0x17, 0x19
 _END = 0xFE
@@ -46,11 +46,9 @@ def read_rows(
     columns = [definition.columns[at] for at in places]
     names = ", ".join(quote(column.name) for column in columns) or "CAST(0 AS SIGNED)"
     sql = f"SELECT {names} FROM {quote_table(name)}" + (f" WHERE {where}" if where else "")
-    throttle = throttle_of(conn)
-    throttle.wait_for_calm(conn)
-    with closing(select(conn, sql, columns or [_ANY_NUMBER])) as batches:
+    with bulk_read(conn) as pace, closing(select(conn, sql, columns or [_ANY_NUMBER])) as batches:
         for rows in batches:
-            throttle.count(conn.source, len(rows))
+            pace.count(len(rows))
             yield _spread(rows, places, len(definition.columns)) if left_out else rows
 
 
@@ -127,11 +125,14 @@ def select(conn: Connection, sql: str, columns: Sequence[ColumnDefinition]) -> G
             _, *descriptions, _ = (conn.read_packet() for _ in range(count + 2))
             decoder = ResultDecoder(columns, descriptions)
             # Under a limit, a batch is at most half a second's rows.
-            rate = conn.source.max_rows_per_second or _BATCH_CELLS * 2
-            for batch in _batches(conn, max(1, min(_BATCH_CELLS // count, int(rate / 2)))):
+            most_rows = rows_a_query(conn.source, max(1, _BATCH_CELLS // count), 0.5)
+            for batch in _batches(conn, most_rows):
                 yield decoder.decode(*batch)
-        except BaseException:
+        except ServerError:
             conn.close()
+            raise
+        except BaseException:
+            conn.give_up(sql)
             raise
         conn.send(_CLOSE, struct.pack("<I", statement))
 

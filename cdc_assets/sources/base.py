@@ -112,6 +112,11 @@ class Source(ABC):
         finally:
             snapshots.remove_overtaken(lake, tables)
 
+    def closed_hours(self, lake: Lake) -> str | None:
+        """Name the `snapshot_hours`, if no rows may be read now because of them."""
+        hours, zone = self.server and self.server.snapshot_hours, lake.config.lake.timezone
+        return f"snapshot_hours, {hours} in {zone}" if hours and not hours.are_now(zone) else None
+
     def has_rows(self, name: TableName, definition: TableDefinition, keys: "Rows") -> bool:
         """Ask `server` whether a table has a row with any of these keys."""
         from cdc_assets.mysql.connection import connect
@@ -131,7 +136,7 @@ class Source(ABC):
         if news or pending_requests(log):
             return news or "a command has left a request"
         for table in log.tables():
-            if table.repairs and not table.snapshot_request:
+            if table.repairs and not table.snapshot_request and not self.closed_hours(lake):
                 return f"{table.name} has rows to repair"
             if snapshots.wanted(table) and snapshots.finished(lake, table):
                 return f"the snapshot of {table.name} is ready"

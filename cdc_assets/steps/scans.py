@@ -20,8 +20,9 @@ def next_rounds(lake: Lake, tables: Iterable[Table]) -> dict[tuple[str, int], li
     next_turn = 1 + max((each.turn for each in scans.values()), default=0)
     rounds: dict[tuple[str, int], list[Table]] = {}
     for name, own in lake.by_source(tables).items():
+        source = source_of(lake.config, name)
         # A table that is still loading has nothing to compare, and its state speaks for it.
-        for table in own if source_of(lake.config, name).server else ():
+        for table in own if source.server and not source.closed_hours(lake) else ():
             # A share that failed is compared again, since another's pass would hide the failure.
             last = scans.get(table.id)
             turn = last.turn if last and last.fault else next_turn

@@ -5,10 +5,12 @@ from collections.abc import Collection
 from cdc_assets.catalog.iceberg import missing_tables, publishing_faults
 from cdc_assets.errors import CdcError
 from cdc_assets.lake import Lake, snapshots
+from cdc_assets.lake.read_progress import read_progress
 from cdc_assets.model.days import to_datetime
 from cdc_assets.model.status import (
     JobStatus,
     LostChanges,
+    ReadProgress,
     SourceStatus,
     Status,
     TableState,
@@ -74,7 +76,7 @@ def table_statuses(lake: Lake, tables: Collection[Table]) -> list[TableStatus]:
     """Tell the tables' states, from the lake alone."""
     merged, read = lake.progress(merge.CONSUMER), lake.progress(snapshots.CONSUMER)
     names = {source_id: name for name, source_id in lake.source_ids().items()}
-    found = []
+    found, reads = [], _reads(lake, tables)
     for table in sorted(tables, key=lambda table: table.name):
         done = merged.get(table.id, Progress())
         at = to_datetime(done.at) if done.at else None
@@ -82,11 +84,10 @@ def table_statuses(lake: Lake, tables: Collection[Table]) -> list[TableStatus]:
         each = TableStatus(
             str(table.name), table.id, name, TableState.OK, None, done.rows, table.changes, at
         )
-        fault = (
-            table.fault
-            or done.fault
-            or (read.get(table.id, Progress()).fault if table.snapshot_request else None)
-        )
+        each.read = reads.get(table.id)
+        # A read that is under way has got past the fault of the last one.
+        failed = read.get(table.id, Progress()).fault if table.snapshot_request else None
+        fault = table.fault or done.fault or (None if each.read else failed)
         if table.retired or name not in lake.config.sources:
             each.state, each.detail = (
                 TableState.RETIRED,
@@ -102,5 +103,24 @@ def table_statuses(lake: Lake, tables: Collection[Table]) -> list[TableStatus]:
             each.state, each.detail = TableState.PARTIAL, table.incomplete.text
         elif done.seq < table.seq:
             each.state = TableState.UNMERGED
+        if each.read and each.state is TableState.STALE and not fault and table.snapshot_request:
+            each.detail = f"It is being read again ({table.snapshot_request.reason}): {each.read}."
+        elif each.read and each.state in (TableState.LOADING, TableState.REPAIRING):
+            each.detail = f"{each.detail}; {each.read}"
         found.append(each)
+    return found
+
+
+def _reads(lake: Lake, tables: Collection[Table]) -> dict[str, ReadProgress]:
+    """Find the snapshots and repairs that are under way or held back, by table id."""
+    found = {}
+    waiting = (table for table in tables if snapshots.wanted(table) or table.repairs)
+    for name, own in lake.by_source(waiting).items():
+        noted = read_progress(lake, own[0].source)
+        hours = source_of(lake.config, name).closed_hours(lake)
+        for table in own:
+            if table.id in noted:
+                found[table.id] = noted[table.id]
+            elif hours and not table.snapshot_request:
+                found[table.id] = ReadProgress(waits_for=hours)
     return found

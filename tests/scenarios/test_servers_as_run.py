@@ -112,7 +112,7 @@ def test_limits_of_an_account_are_named(pipeline):
             f"{GRANTS.replace('SELECT, ', '')} limited; GRANT SELECT (id) ON {name} TO limited"
         )
         with connect(MySQLSource(url=server.url.replace("root", "limited"))) as conn:
-            with pytest.raises(CdcError, match="a grant on some of its columns is not enough"):
+            with pytest.raises(CdcError, match="may not SELECT all of"):
                 catalog.describe(conn, catalog.list_tables(conn))
             with pytest.raises(CdcError, match="Raise the account's limit"):
                 conn.another()

@@ -11,8 +11,9 @@ from cdc_assets.errors import CdcError, SourceUnavailable
 from cdc_assets.jit import Bytes, Int64s
 from cdc_assets.model.definition import TableDefinition, TableName, Volatility
 from cdc_assets.model.rows import INSERT, UPDATE_AFTER, Block, Changes
+from cdc_assets.mysql.binlog.chunks import Chunk
 from cdc_assets.mysql.binlog.kernels.gtids import format_gtids
-from cdc_assets.mysql.binlog.kernels.layout import Records
+from cdc_assets.mysql.binlog.kernels.layout import SERVER_AT, TABLE_MAP, TYPE_AT, Records
 from cdc_assets.mysql.binlog.kernels.scanning import PLAIN, UNSURE
 from cdc_assets.mysql.binlog.scanner import Scanner
 from cdc_assets.mysql.catalog import describe, same_rows
@@ -21,7 +22,6 @@ from cdc_assets.mysql.ddl.expressions import virtual_columns
 from cdc_assets.mysql.decode import Decoded, Mismatch, RowDecoder, TooManyCells, json_quirks
 from cdc_assets.mysql.decode.table_map import may_end_in_row_id
 from cdc_assets.mysql.events import Undecodable
-from cdc_assets.mysql.replica import replica_status
 from cdc_assets.mysql.server import functions_may_replace
 
 DefinitionOf = Callable[[TableName], TableDefinition | None]
@@ -42,6 +42,21 @@ class BlockMaker:
         self._conn = conn
         self._decoders: dict[int, tuple[TableDefinition, RowDecoder]] = {}
         self.block_bytes = _FIRST_BLOCK_BYTES
+        # The ids of the servers that first wrote the rows. None until a virtual column needs them.
+        self._writers: set[int] | None = None
+
+    def note_table(self, definition: TableDefinition | None, chunk: Chunk) -> None:
+        """Take note of a table whose rows begin in this chunk."""
+        if self._writers is None and definition and _has_virtual_columns(definition):
+            self._writers = set()
+            self.note_writers(chunk)
+
+    def note_writers(self, chunk: Chunk) -> None:
+        if self._writers is not None:
+            starts = chunk.events["start"]
+            maps = starts[chunk.buffer[starts + TYPE_AT] == TABLE_MAP]
+            ids = chunk.buffer[maps[:, None] + np.arange(SERVER_AT, SERVER_AT + 4)].view("<u4")
+            self._writers.update(np.unique(ids).tolist())
 
     def blocks(self, store: Bytes, entries: Records, file: str) -> Iterator[Block | Undecodable]:
         while len(entries):
@@ -114,7 +129,7 @@ class BlockMaker:
             definition
             and definition.engine == "innodb"
             # Any partial image leaves these out, also when they change.
-            and not any(column.generated == "virtual" for column in definition.columns)
+            and not _has_virtual_columns(definition)
             and not self._functions_may_replace
         )
         unsure = entries["partial"][changes.event] >= (UNSURE if trusted else PLAIN)
@@ -133,13 +148,14 @@ class BlockMaker:
         definition = self._definition_of(changes.table)
         if not definition or not definition.key:
             return
-        if any(column.generated == "virtual" for column in definition.columns) and self._is_replica:
+        # The events tell that, and not the server, which may have been promoted since.
+        if _has_virtual_columns(definition) and (self._writers or set()) - {self._server_id}:
             updated = changes.op == UPDATE_AFTER
             changes.unsure = updated if updated.any() else None
 
     @cached_property
-    def _is_replica(self) -> bool:
-        return replica_status(self._conn).delay != 0
+    def _server_id(self) -> int:
+        return int(self._conn.query("SELECT @@global.server_id")[0][0])
 
     @cached_property
     def _functions_may_replace(self) -> bool:
@@ -186,6 +202,10 @@ class BlockMaker:
         ]
         numbers[origins == 0] = 0
         return _gtid_texts(prefixes, np.searchsorted(present, origins), numbers)
+
+
+def _has_virtual_columns(definition: TableDefinition) -> bool:
+    return any(column.generated == "virtual" for column in definition.columns)
 
 
 def _changes(name: TableName, group: Int64s, decoded: Decoded, firsts: Int64s) -> Changes:

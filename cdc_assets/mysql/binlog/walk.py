@@ -147,6 +147,7 @@ class TransactionAssembler:
     def _scan(self, chunk: Chunk, until: BinlogPosition) -> Iterator[Item]:
         scanner, state = self._scanner, self._state
         state["at"] = 0
+        self._maker.note_writers(chunk)
         while (why := scanner.scan(chunk)) != scanning.SCANNED:
             if why == scanning.REACHED:
                 self.reached = state["offset"] < MAX_OFFSET or self._purpose != "capture"
@@ -155,7 +156,9 @@ class TransactionAssembler:
                 state["stop"] = _NEVER
             elif why == scanning.NEW_TABLE:
                 name, _ = scanner.table_map(scanner.last_table)
-                scanner.want(scanner.last_table, self._definition_of(name) is not None)
+                definition = self._definition_of(name)
+                scanner.want(scanner.last_table, definition is not None)
+                self._maker.note_table(definition, chunk)
             elif why == scanning.CUT_SHORT:
                 # The server crashed while it logged this one, so its GTID is still to be given.
                 state["origin"] = 0
@@ -223,7 +226,8 @@ class TransactionAssembler:
                 # In a transaction, this is the definition that CREATE ... SELECT came to.
                 generated = state["phase"] == scanning.BEGUN and query.sql.startswith(b"CREATE ")
                 statement = query.statement(int(state["time"]), self._conn, generated)
-                yield from self._in_its_place(statement)
+                end = self._file, int(state["offset"])
+                yield from self._in_its_place(replace(statement, end=end))
             self._end_if_alone()
 
     def _end_if_alone(self) -> None:

@@ -7,11 +7,12 @@ from cdc_assets.lake import Lake
 from cdc_assets.model.position import BinlogPosition
 from cdc_assets.model.reports import Findings
 from cdc_assets.mysql import requirements
-from cdc_assets.mysql.catalog import folds_names, list_tables, may_select
-from cdc_assets.mysql.connection import Connection
+from cdc_assets.mysql.catalog import describe, folds_names, list_tables, may_select
+from cdc_assets.mysql.connection import Connection, connect
 from cdc_assets.mysql.replica import replica_status
 from cdc_assets.mysql.server import check_position, connect_at
 from cdc_assets.sources.mysql.discovery import check_patterns, why_unreadable
+from cdc_assets.sources.mysql.from_replica import check_replica
 
 _UNREADABLE_SHOWN = 10
 
@@ -32,6 +33,25 @@ def check_source(config: Config, name: str, settings: MySQLSource) -> Findings:
         if position:
             check_position(conn, position)
             yield "ok", f"The binlog leads on from the checkpoint, {position}."
+        elif settings.start:
+            yield "ok", f"Capture can begin at start, {_check_start(conn, config, settings)}."
+        if replica := settings.replica:
+            with connect(replica) as other:
+                check_replica(conn, other)
+            yield "ok", f"Full reads go to the replica {other.address}."
+
+
+def _check_start(conn: Connection, config: Config, settings: MySQLSource) -> BinlogPosition:
+    from cdc_assets.sources.mysql.start import check_ddl_since, position_of
+
+    position = position_of(conn, settings, config.lake.timezone)
+    settings = settings.folded() if folds_names(conn) else settings
+    names = list(filter(settings.selects, list_tables(conn)))
+    partly = {name for name in names if not may_select(conn, name)}
+    names = [name for name in names if name not in partly or not why_unreadable(conn, config, name)]
+    definitions = describe(conn, names, exact=False, partly_granted=partly)
+    check_ddl_since(conn, settings, position, definitions)
+    return position
 
 
 def _tables(conn: Connection, config: Config, settings: MySQLSource) -> Findings:

@@ -7,7 +7,8 @@ from cdc_assets.config.mysql import MySQLSource
 from cdc_assets.model.position import BinlogPosition
 from cdc_assets.mysql.connection import Connection
 from cdc_assets.mysql.requirements import log_status
-from cdc_assets.mysql.server import check_server, connect_at
+from cdc_assets.mysql.server import check_server
+from cdc_assets.mysql.slots import connect_for_capture
 
 if TYPE_CHECKING:
     from cdc_assets.mysql.binlog.tail import BinlogTail
@@ -29,8 +30,8 @@ class ServerLink:
         """Get the open connection, or a new one to a host that leads on from the checkpoint."""
         if not (self._conn and self._conn.open):
             self.close()
-            self._conn, self._opened = connect_at(self._settings, checkpoint), time.monotonic()
-            self._checked = False
+            self._conn = connect_for_capture(self._settings, checkpoint)
+            self._opened, self._checked = time.monotonic(), False
         return self._conn
 
     def check_once(self) -> None:

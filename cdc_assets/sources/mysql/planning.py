@@ -39,7 +39,7 @@ def plan_reads(
             names = columns.get(table, [])
             masked = masks.configured(config, table, names)
             private = [c for c in names if c.lower() not in masked and _PRIVATE.search(c.lower())]
-            seconds = _seconds(settings, rows, size)
+            seconds = _seconds(settings.replica or settings, rows, size)
             readable = may_select(conn, table) or not why_unreadable(conn, config, table)
             planned = PlannedTable(
                 str(table), rows, size, seconds, table in keyed, readable, private

@@ -1,6 +1,7 @@
 """One capture of a MySQL source: its connection, and the reading of its log for the loop."""
 
 import logging
+import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
 from functools import cached_property, partial
@@ -19,7 +20,7 @@ from cdc_assets.mysql.catalog import database_defaults, folds_names, select_gran
 from cdc_assets.mysql.ddl.traits import ServerTraits, server_traits
 from cdc_assets.mysql.events import Boundary, Rewind, Statement, Undecodable
 from cdc_assets.mysql.replica import replica_status
-from cdc_assets.mysql.requirements import retention
+from cdc_assets.mysql.requirements import log_status, retention
 from cdc_assets.mysql.server import (
     BinlogPurged,
     UnrelatedServer,
@@ -47,6 +48,7 @@ T = TypeVar("T")
 _PAUSES = (0.2, 1, 2, 4, 8)
 # DDL on a table while it is being described voids the description. Later runs try on.
 _DESCRIBE_ROUNDS = 4
+_KEEP_UP_SECONDS, _REMOTE_KEEP_UP_SECONDS = 0.5, 10.0
 
 
 class BinlogCapture:
@@ -87,6 +89,7 @@ class BinlogCapture:
         # The engines of those tables, since the last DDL.
         self._engines: dict[TableName, str | None] = {}
         self._functions_may_replace = True
+        self._caught_up = 0.0
         # A loss of the log that the next pass starts from.
         self._purged: BinlogPurged | None = None
         # One that the open commit takes in, with the tables that an earlier one still affects.
@@ -116,6 +119,15 @@ class BinlogCapture:
     def catch_up(self) -> None:
         """Read to the log's end, take in new tables and finished snapshots, and commit."""
         self.with_retries(lambda: self.loop.catch_up(self))
+        self._caught_up = time.monotonic()
+
+    def keep_up(self) -> None:
+        """Capture between the queries of a long read, unless that was done just now."""
+        pace = _KEEP_UP_SECONDS if self.lake.store.folder else _REMOTE_KEEP_UP_SECONDS
+        if time.monotonic() > self._caught_up + pace:
+            if next((row[:2] for row in log_status(self.conn)), None) != self._link.reached:
+                self.catch_up()
+            self._caught_up = time.monotonic()
 
     def read(self, tables: BinlogTables) -> Generator[None]:
         purged, self._purged, self._loss = self._purged, None, None
@@ -186,7 +198,11 @@ class BinlogCapture:
             return
         self.position = current_position(self.conn)
         tables.databases = database_defaults(self.conn)
-        if gtids := self._first_gtids():
+        if self.settings.start:
+            from cdc_assets.sources.mysql.start import begin
+
+            self.position = begin(tables, self.conn)
+        elif gtids := self._first_gtids():
             # The rows since then are wanted, so today's definitions have to do for them.
             self.position = BinlogPosition("", 0, gtids)
             check_position(self.conn, self.position)
@@ -217,12 +233,12 @@ class BinlogCapture:
         if replica.fault and not tables.writer.watermark:
             raise CdcError(replica.fault)
         if replica.fault:
-            self._report(Fault(FaultKind.UNAVAILABLE, replica.fault))
+            self.report(Fault(FaultKind.UNAVAILABLE, replica.fault))
         # A replica has only what it has applied. Where its delay is not known, its rows tell.
         if replica.delay is not None or not tables.writer.watermark:
             tables.writer.advance(watermark - (replica.delay or 0) * 1_000_000)
 
-    def _report(self, *faults: Fault) -> None:
+    def report(self, *faults: Fault) -> None:
         reported = self.loop.report.faults
         reported += [fault for fault in faults if fault not in reported]
 
@@ -277,7 +293,7 @@ class BinlogCapture:
             found = discovery.look(tables, self.conn)
             tables.named.clear()
             yield from self._follow(tables)
-            self._report(*discovery.adopt(tables, found))
+            self.report(*discovery.adopt(tables, found))
             if not tables.named:
                 break
         else:
@@ -286,5 +302,5 @@ class BinlogCapture:
             tables.state, selection=selection(self.settings), grants=tables.grants
         )
         if tables.state.refused:
-            self._report(discovery.refusal(tables))
-        self._report(*discovery.hidden_faults(tables.state, self.settings))
+            self.report(discovery.refusal(tables))
+        self.report(*discovery.hidden_faults(tables.state, self.settings))

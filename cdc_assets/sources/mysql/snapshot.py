@@ -8,10 +8,8 @@ from collections.abc import Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
 from functools import partial, reduce
 from typing import TypeVar
-from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 from msgspec import Struct
@@ -27,25 +25,33 @@ from cdc_assets.model.position import BinlogPosition
 from cdc_assets.model.reports import Outcome, stale
 from cdc_assets.model.rows import Rows
 from cdc_assets.model.schema import ROW_FIELDS
+from cdc_assets.model.status import ReadProgress
 from cdc_assets.model.stream import DataFile, Snapshot, Table
-from cdc_assets.mysql.connection import Connection, ServerError
-from cdc_assets.mysql.consistent import begin_read
+from cdc_assets.mysql.connection import Connection, ServerError, connect
+from cdc_assets.mysql.consistent import begin_read, begin_transaction
 from cdc_assets.mysql.decode import Mismatch
 from cdc_assets.mysql.ranges import Bound, KeyRanges
-from cdc_assets.mysql.server import check_position, connect_at, log_end, wait_until_visible
+from cdc_assets.mysql.server import check_position, log_end, wait_until_visible
 from cdc_assets.mysql.sessions import Sessions
+from cdc_assets.mysql.slots import connect_for_capture
 from cdc_assets.mysql.tables import read_rows
+from cdc_assets.mysql.throttle import rows_a_query, wait_for_calm
 from cdc_assets.sources.base import Source
+from cdc_assets.sources.mysql import from_replica
+from cdc_assets.sources.mysql.monitor import ReadMonitor
 from cdc_assets.storage import documents
 from cdc_assets.storage.futures import InFlight
+from cdc_assets.storage.retry import retry
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 # A chunk is one query and, unless the server's statistics mislead, one file.
 CHUNK_ROWS, CHUNK_BYTES = 250_000, 32 << 20
 # How often a long read looks whether it is still wanted.
-_CHECK_SECONDS = 10
-_LIMITED_QUERY_SECONDS = 10
+_CHECK_SECONDS = 5
+# Under a rate, a query stays open for about this long.
+_LIMITED_QUERY_SECONDS = 5
+_PAUSES = (0.1, 1.0)
 # No such database, column or table, and a table that changed under a transaction.
 _ALTERED = frozenset({1049, 1054, 1146, 1412})
 
@@ -63,10 +69,51 @@ class _SnapshotRun:
     lake: Lake
     source: SourceLog
     settings: MySQLSource
-    sessions: Sessions
+    monitor: ReadMonitor
     readers: Executor
-    start: BinlogPosition
+    connections: int
     part: tuple[int, int]
+    start: BinlogPosition = field(init=False)
+    # Where rows are read. With `snapshot_from`, positions are still those of `primary`.
+    sessions: Sessions = field(init=False)
+    primary: Sessions | None = None
+
+    def open(self, stack: ExitStack, checkpoint: BinlogPosition | None) -> None:
+        """Connect, and wait until a read sees all that capture has seen."""
+        self.monitor.check_hours()
+        connected = partial(self._connect, checkpoint)
+        first, self.start = retry(connected, outage_pauses=_PAUSES)
+        stack.callback(first.close)
+        if not (replica := self.settings.replica):
+            self.sessions = stack.enter_context(Sessions(first, self.connections, self.monitor))
+            return
+        other = stack.enter_context(connect(replica))
+        from_replica.check_replica(first, other)
+        self.primary = stack.enter_context(Sessions(first, 1, self.monitor))
+        self.sessions = stack.enter_context(Sessions(other, self.connections, self.monitor))
+        self.start = self.sessions.run(self.visible_position)
+
+    def visible_position(self, conn: Connection) -> BinlogPosition:
+        """Get the log's end, once this session sees all before it."""
+        if not self.primary:
+            return _visible_position(None, conn)
+        position, gtids = self.primary.run(from_replica.logged_so_far)
+        from_replica.wait_until_applied(conn, gtids)
+        return position
+
+    def end(self, conn: Connection) -> BinlogPosition:
+        """Get a position past all that this session has seen."""
+        if not self.primary:
+            return log_end(conn)
+        return self.primary.run(partial(from_replica.end_after, from_replica.applied_gtids(conn)))
+
+    def _connect(self, checkpoint: BinlogPosition | None) -> tuple[Connection, BinlogPosition]:
+        # The check of the checkpoint takes a dump.
+        with ExitStack() as stack:
+            conn = connect_for_capture(self.settings, checkpoint, self.monitor)
+            position = _visible_position(checkpoint, stack.enter_context(conn))
+            stack.pop_all()
+        return conn, position
 
 
 def read_tables(
@@ -81,27 +128,18 @@ def read_tables(
     if settings is None:
         cause = f"The source {origin.name} has no snapshot_from to read it from."
         return [Outcome(each, fault=stale(each, cause, "Add one in cdc.yaml.")) for each in tables]
-    if fault := _outside_hours(lake, settings):
-        return [Outcome(each, fault=stale(each, fault)) for each in tables]
-    settings = settings.shared_by(part[1])
-    connections = settings.read_connections
+    read_from = settings.replica or settings
     with ExitStack() as stack:
+        monitor = stack.enter_context(ReadMonitor(lake, settings, tables))
         # Left in the opposite order, so that an interrupt ends the reads before it waits for them.
-        readers, drivers = (stack.enter_context(ThreadPoolExecutor(connections)) for _ in range(2))
+        threads = max(1, read_from.read_connections // part[1])
+        readers, drivers = (stack.enter_context(ThreadPoolExecutor(threads)) for _ in range(2))
+        run = _SnapshotRun(lake, source, settings, monitor, readers, threads, part)
         try:
-            sessions = stack.enter_context(Sessions(connect_at(settings, checkpoint), connections))
-            start = sessions.run(partial(_visible_position, checkpoint))
+            run.open(stack, checkpoint)
         except CdcError as error:
             return [Outcome(table, fault=stale(table, str(error))) for table in tables]
-        run = _SnapshotRun(lake, source, settings, sessions, readers, start, part)
         return list(drivers.map(lambda table: _TableRead(run, table).outcome(), tables))
-
-
-def _outside_hours(lake: Lake, settings: MySQLSource) -> str | None:
-    hours, zone = settings.snapshot_hours, lake.config.lake.timezone
-    if hours and not hours.holds(datetime.now(ZoneInfo(zone)).time()):
-        return f"It waits for snapshot_hours, {hours} in {zone}. The first run in them goes on."
-    return None
 
 
 def _visible_position(checkpoint: BinlogPosition | None, conn: Connection) -> BinlogPosition:
@@ -125,8 +163,9 @@ class _TableRead:
         # A bound is a value of the key. Without bounds, a read can be neither shared nor resumed.
         self.remembers = not any(column.mask for column in self.schema.key)
         self.began = self.checked = time.monotonic()
-        # The rows that the server estimates, and those that an earlier run has read.
-        self.expected = self.resumed = 0
+        self.progress: ReadProgress = self.run.monitor.progress(self.table)
+        # The rows that this run has read, and so without those of chunks that it found done.
+        self.rows_read = 0
 
     def outcome(self) -> Outcome:
         fault = None
@@ -154,22 +193,21 @@ class _TableRead:
             self.table, 0, self.run.part
         ):
             return
+        ranges = sessions.run(self._key_ranges)
+        self.progress.total = ranges.estimated_rows
         if not definition.key:
             self._finish(*sessions.run(self._read_keyless))
             return
-        # A query that is held to a rate stays open for longer, so it gets fewer rows.
-        rate = self.run.settings.max_rows_per_second
-        rows = min(CHUNK_ROWS, int(rate * _LIMITED_QUERY_SECONDS)) if rate else CHUNK_ROWS
-        ranges = sessions.run(
-            lambda conn: KeyRanges(conn, self.table.name, definition, rows, CHUNK_BYTES)
-        )
-        self.expected = ranges.estimated_rows // self.run.part[1]
         chunks = self._read_chunks(ranges)
         if chunks:
             starts = (chunk.start for chunk in chunks)
             start = reduce(lambda a, b: b if a.covers(b) else a, starts)
             files = tuple(file for chunk in chunks for file in chunk.files)
-            self._finish(SnapshotChunk(files, start), sessions.run(log_end))
+            self._finish(SnapshotChunk(files, start), sessions.run(self.run.end))
+
+    def _key_ranges(self, conn: Connection) -> KeyRanges:
+        rows = rows_a_query(conn.source, CHUNK_ROWS, _LIMITED_QUERY_SECONDS)
+        return KeyRanges(conn, self.table.name, self.schema.definition, rows, CHUNK_BYTES)
 
     def _read_chunks(self, ranges: KeyRanges) -> list[SnapshotChunk] | None:
         """Read the table's chunks. Returns all of them, or None if other parts have yet to."""
@@ -183,7 +221,7 @@ class _TableRead:
                     mine[where] = self.run.readers.submit(self._chunk, where)
                     reading.add(mine[where])
                 # Finding a bound warms the server's cache for its chunk, if that follows soon.
-                list(reading.take(self.run.settings.read_connections))
+                list(reading.take(self.run.connections))
                 if time.monotonic() > self.checked + _CHECK_SECONDS and not self._still_wanted():
                     return None
             done = {where: future.result() for where, future in mine.items()}
@@ -211,7 +249,7 @@ class _TableRead:
     def _chunk(self, where: str) -> SnapshotChunk:
         if chunk := self._recall("chunk", where, SnapshotChunk):
             if all(map(self._is_whole, chunk.files)):
-                self.resumed += sum(file.rows for file in chunk.files)
+                self.progress.rows += sum(file.rows for file in chunk.files)
                 return chunk
             self.store.remove(self._note("chunk", where))
         chunk = SnapshotChunk(self.run.sessions.run(partial(self._write, where)), self.run.start)
@@ -224,18 +262,23 @@ class _TableRead:
         assert self.table.snapshot_request
         retries = self.table.snapshot_request.retries
         lock = self.run.settings.lock_keyless_tables and retries > 0
-        if self.schema.definition.engine == "innodb":
+        if self.schema.definition.engine != "innodb":
+            start = self.run.visible_position(conn)
+            return SnapshotChunk(self._write("", conn), start), self.run.end(conn)
+        # An open transaction holds back purge, so it had better not wait.
+        wait_for_calm(conn)
+        if self.run.primary:
+            start = self.run.visible_position(conn)
+            begin_transaction(conn)
+            end = self.run.end(conn)
+        else:
             start, end = begin_read(conn, self.table.name, min(retries, 5), lock=lock)
-            files = self._write("", conn)
-            conn.query("COMMIT")
-            return SnapshotChunk(files, start), end
-        start = _visible_position(None, conn)
-        return SnapshotChunk(self._write("", conn), start), log_end(conn)
+        files = self._write("", conn)
+        conn.query("COMMIT")
+        return SnapshotChunk(files, start), end
 
     def _write(self, where: str, conn: Connection) -> tuple[DataFile, ...]:
         fields, files = [*ROW_FIELDS, *self.schema.stored_fields], []
-        if fault := _outside_hours(self.run.lake, self.run.settings):
-            raise CdcError(fault)
         schema = self.schema
         batches = read_rows(conn, self.table.name, schema.definition, where, schema.unstored)
         # Encoded as they arrive, a few row groups take less memory than a whole file's rows.
@@ -245,19 +288,16 @@ class _TableRead:
             path = layout.data_file(self.folder, secrets.token_hex(8))
             lake, keys = self.run.lake, schema.key_fields
             files.append(write_file(lake, file_groups, fields, schema.version, path, keys=keys))
-            rows = sum(file.rows for file in (*self.written, *files))
-            log.info("Reading %s: %s", self.table.name, self._progress(rows))
+            log.info("Reading %s: %s", self.table.name, self.progress)
         self.written += files
         return tuple(files)
 
-    def _progress(self, rows: int) -> str:
-        rate, done = rows / (time.monotonic() - self.began), self.resumed + rows
-        if not rate or done >= self.expected:
-            return f"{done:,} rows so far, {rate:,.0f} a second"
-        left = timedelta(seconds=round((self.expected - done) / rate))
-        return f"{done:,} of about {self.expected:,} rows, {rate:,.0f} a second, {left} left"
-
     def _stored(self, rows: Rows) -> pa.Table:
+        if time.monotonic() > self.checked + _CHECK_SECONDS and not self._still_wanted():
+            raise CdcError("It is no longer wanted.")
+        self.rows_read += len(rows)
+        self.progress.rows += len(rows)
+        self.progress.rate = self.rows_read / (time.monotonic() - self.began)
         columns = stored_columns(self.run.lake, self.schema, rows)
         return (
             pa.Table.from_arrays([*columns.values()], [*columns])

@@ -68,10 +68,16 @@ class BinlogSource(Source):
     def stay_connected(self) -> None:
         from cdc_assets.mysql.binlog.tail import BinlogTail
 
-        self._link = ServerLink(self.settings, BinlogTail())
+        if self.settings.captures_take_turns:
+            # Open connections would leave none to a verify or a snapshot. Each poll is a login.
+            self.poll_seconds = 1.0
+        else:
+            self._link = ServerLink(self.settings, BinlogTail())
 
     def has_moved(self, log: SourceLog) -> bool:
-        return self._link is None or self._link.has_moved(log.position(BinlogPosition))
+        if self._link is None:
+            return super().has_moved(log)
+        return self._link.has_moved(log.position(BinlogPosition))
 
     def disconnect(self) -> None:
         if self._link:

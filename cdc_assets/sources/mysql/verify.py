@@ -14,8 +14,10 @@ from cdc_assets.lake.stream import Stream
 from cdc_assets.model.reports import Verdict
 from cdc_assets.model.schema import TableSchema
 from cdc_assets.model.stream import RepairRequest, Table
-from cdc_assets.mysql.connection import Connection, connect
+from cdc_assets.mysql.connection import Connection
 from cdc_assets.mysql.server import wait_until_visible
+from cdc_assets.mysql.slots import connect_for_capture
+from cdc_assets.sources.mysql.monitor import ReadMonitor
 from cdc_assets.sources.mysql.repair.buckets import find_suspects
 from cdc_assets.sources.mysql.repair.reading import Comparison, SourceRead, can_look_up
 from cdc_assets.sources.mysql.repair.rounds import repair_requested
@@ -36,7 +38,11 @@ def verify_by_binlog(
 ) -> Verdict:
     """Verify a table as of one position of its binlog."""
     verdict = Verdict(table)
+    # Where there are connections enough, a capture of its own goes on beside it.
+    meanwhile = session.keep_up if session.settings.captures_take_turns else None
+    monitor = ReadMonitor(session.lake, session.settings, [table], meanwhile)
     with _judging(verdict), DuckDB(session.lake) as engine:
+        monitor.check_hours()
         reading: SourceRead | None = None
         comparison: Comparison | None = None
         for _ in range(_LOOKS):
@@ -44,7 +50,8 @@ def verify_by_binlog(
 
             def read(earlier: Comparison | None = comparison) -> SourceRead | None:
                 wait_until_visible(session.conn, session.position)
-                return _read(engine, session.conn, verdict, earlier, turn)
+                with monitor.watching(session.conn):
+                    return _read(engine, session.conn, verdict, earlier, turn)
 
             if not (reading := session.with_retries(read)):
                 return verdict
@@ -82,7 +89,8 @@ def verify_by_waiting(
 ) -> Verdict:
     """Verify a table whose changes arrive with a delay that nothing tells."""
     verdict = Verdict(table)
-    with _judging(verdict), DuckDB(lake) as engine, connect(origin) as conn:
+    with _judging(verdict), DuckDB(lake) as engine, connect_for_capture(origin, None) as conn:
+        conn.between_reads = ReadMonitor(lake, origin, [table])
         comparison = None
         for look in range(_LOOKS):
             time.sleep(look * _KAFKA_PAUSE)

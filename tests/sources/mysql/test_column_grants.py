@@ -63,7 +63,7 @@ def test_the_granted_columns_follow_writes_cascades_and_ddl(shop_on, version):
         shop.run(f"GRANT SHOW VIEW ON users TO {shop.user}")
     check(shop)
     assert all(table.readable for table in cdc_assets.plan(shop.config_file)[0].tables)
-    cdc_assets.doctor(shop.config_file)
+    assert all(each.level != "fault" for each in cdc_assets.doctor(shop.config_file))
     partial_json = "SET binlog_row_value_options = PARTIAL_JSON;" if version == "8.4" else ""
     writes = f"""
         INSERT INTO users VALUES ('private-2', 2, '["private-"]', 1, NULL, '[2]', 2, 'b', 8);

@@ -1,12 +1,14 @@
 """What the server sees of a full read: connections, rows, and the statements in its general log."""
 
 import random
+import re
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pytest
 
@@ -14,14 +16,22 @@ import cdc_assets
 from cdc_assets import CdcError, ConfigError
 from cdc_assets.cli import main
 from cdc_assets.config.mysql import MySQLSource
-from cdc_assets.mysql import throttle
+from cdc_assets.lake import read_progress
+from cdc_assets.model.definition import ColumnDefinition, TableDefinition, TableName
+from cdc_assets.model.reports import faults_of
+from cdc_assets.model.types import ColumnType
+from cdc_assets.mysql import slots, throttle
 from cdc_assets.mysql.connection import connect
 from cdc_assets.mysql.passwords import _recent
 from cdc_assets.mysql.sessions import Sessions
+from cdc_assets.mysql.tables import read_rows
 from cdc_assets.sources.mysql import snapshot
+from cdc_assets.steps.scans import next_rounds
+from cdc_assets.steps.snapshot import snapshot as snapshot_step
 from tests.lakes import files_holding
 from tests.servers.replication import until
 
+READS = ("SELECT `id`, `v`", "SELECT SUM(")
 ROWS = """
 CREATE TABLE t (id INT PRIMARY KEY, v INT, email VARCHAR(20));
 INSERT INTO t WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 900)
@@ -44,9 +54,7 @@ def general_log(server):
 
 
 def reading_sessions(seen):
-    return {
-        session for session, _, text in seen if text.startswith(("SELECT `id`, `v`", "SELECT SUM("))
-    }
+    return {session for session, _, text in seen if text.startswith(READS)}
 
 
 @pytest.fixture
@@ -65,20 +73,87 @@ def account(pipeline, options=""):
     server.sql(f"DROP USER {name}")
 
 
-def test_max_connections_leaves_one_for_reading(chunked):
-    chunked.configure({"max_connections": 4})
+def most_at_once(seen):
+    """Count the sessions that capture or read, from their first such statement to their last."""
+    spans = {}
+    for at, (session, command, text) in enumerate(seen):
+        if command.startswith("Binlog Dump") or text.startswith((*READS, "SELECT UNIX_TIMESTAMP")):
+            spans[session] = spans.get(session, (at,))[0], at
+    return max(
+        sum(first <= at <= last for first, last in spans.values()) for at, _ in spans.values()
+    )
+
+
+def in_parallel(*works):
+    with ThreadPoolExecutor(len(works)) as pool:
+        return [each.result() for each in [pool.submit(work) for work in works]]
+
+
+def two_workers(pipeline):
+    def part(number):
+        lake = pipeline.lake()
+        assert not faults_of(snapshot_step(lake, lake.tables(), (number, 2)))
+
+    return [partial(part, number) for number in range(2)]
+
+
+@contextmanager
+def busy(pipeline, threads):
+    """Keep so many of the server's threads running, at no cost."""
+    server, running = pipeline.server, "SHOW GLOBAL STATUS LIKE 'Threads_running'"
+    with server.connect() as holder, ThreadPoolExecutor(threads) as pool:
+        holder.query("DO GET_LOCK('busy', 0)")
+        try:
+            for _ in range(threads):
+                pool.submit(server.sql, "DO GET_LOCK('busy', 60)")
+            until(lambda: int(server.sql(running)[0][1]) > threads)
+            throttle._loads.clear()
+            yield
+        finally:
+            holder.query("DO RELEASE_LOCK('busy')")
+
+
+def status_of(pipeline, name="t"):
+    [table] = cdc_assets.status(pipeline.config_file, tables=f"*.{name}").tables
+    return table
+
+
+@pytest.fixture
+def quick(monkeypatch):
+    monkeypatch.setattr(throttle, "_SETTLE_SECONDS", 0.5)
+    monkeypatch.setattr(slots, "RETRY_SECONDS", 0.05)
+    monkeypatch.setattr(read_progress, "FIRST_SECONDS", 0)
+    monkeypatch.setattr(read_progress, "EVERY_SECONDS", 0.05)
+
+
+@pytest.mark.parametrize("most", [2, 3])
+def test_max_connections_holds_for_all_runs_together(chunked, quick, most):
+    chunked.run("ALTER TABLE t ADD slow CHAR(64) AS (SHA2(REPEAT(id, 20000), 256))")
+    chunked.configure({"max_connections": most})
+    capture = partial(cdc_assets.capture, chunked.config_file)
+    capture()
     with general_log(chunked.server) as seen:
-        chunked.sync()
-    assert len(reading_sessions(seen)) == 1
-    chunked.assert_equal()
+        in_parallel(*two_workers(chunked), capture, capture)
+        capture()
+        verify = partial(cdc_assets.verify, chunked.config_file)
+        assert [each.differing for [each] in in_parallel(verify, verify)] == [0, 0]
+    assert reading_sessions(seen) and most_at_once(seen) <= most
+    assert not chunked.check().snapshots
 
 
-def test_reads_make_do_with_the_connections_that_the_account_has(chunked):
-    chunked.run("ALTER TABLE t ADD slow CHAR(64) AS (SHA2(REPEAT(id, 50000), 256))")
-    with account(chunked, "WITH MAX_USER_CONNECTIONS 3") as name:
-        chunked.configure({"user": name, "password": "s3cret", "max_connections": 12})
+@pytest.mark.parametrize("setting", [None, 2, 12])
+def test_two_connections_do_for_everything(chunked, quick, setting):
+    chunked.run("""
+        ALTER TABLE t ADD slow CHAR(64) AS (SHA2(REPEAT(id, 5000), 256));
+        CREATE TABLE child (id INT PRIMARY KEY,
+          FOREIGN KEY (id) REFERENCES t (id) ON DELETE CASCADE);
+        INSERT INTO child VALUES (1), (2)
+    """)
+    with account(chunked, "WITH MAX_USER_CONNECTIONS 2") as name:
+        chunked.configure({"user": name, "password": "s3cret", "max_connections": setting})
         chunked.check()
-        assert [each.differing for each in cdc_assets.verify(chunked.config_file)] == [0]
+        chunked.check("DELETE FROM t WHERE id = 1")
+        assert [each.differing for each in cdc_assets.verify(chunked.config_file)] == [0, 0]
 
 
 def test_a_rate_spreads_the_rows_over_their_time(monkeypatch):
@@ -92,59 +167,128 @@ def test_a_rate_spreads_the_rows_over_their_time(monkeypatch):
             self.now += seconds
 
     monkeypatch.setattr(throttle, "time", clock := Clock())
-    source, draw = MySQLSource(host="h", max_rows_per_second=2000).shared_by(2), random.Random(1)
-    limit, batches = throttle.Throttle(), [draw.randint(1, 500) for _ in range(400)]
+    pace, draw = throttle.Pace(MySQLSource(host="h", max_rows_per_second=1000)), random.Random(1)
+    batches = [draw.randint(1, 500) for _ in range(2000)]
     for rows in batches:
         clock.now += rows / 5000
-        limit.count(source, rows)
+        pace.count(rows)
     assert clock.now - 100 == pytest.approx(sum(batches) / 1000, rel=0.01)
 
 
-def test_snapshots_and_verify_count_their_rows_against_the_rate(chunked, monkeypatch):
-    counted = []
-    monkeypatch.setattr(throttle.Throttle, "count", lambda _, source, rows: counted.append(rows))
-    chunked.configure({"max_rows_per_second": 40})
-    chunked.check()
-    assert sum(counted) == 900 and max(counted) == 20
-    cdc_assets.verify(chunked.config_file)
-    assert sum(counted) >= 1800
+def test_workers_and_verifies_share_one_rate(chunked):
+    chunked.configure({"max_rows_per_second": 1000})
+    cdc_assets.capture(chunked.config_file)
+    verify = partial(cdc_assets.verify, chunked.config_file)
+    for works, rows in (two_workers(chunked), 900), ([verify, verify], 1800):
+        fetched, began = chunked.rows_fetched(), time.monotonic()
+        in_parallel(*works)
+        # A load can only make it slower, so this bound holds on any machine.
+        assert time.monotonic() - began >= rows / 1000
+        assert rows <= chunked.rows_fetched() - fetched < 1.1 * rows
+        chunked.check()
+
+
+def test_a_slow_read_shows_its_progress_and_can_be_stopped(chunked, quick, monkeypatch):
+    monkeypatch.setattr(snapshot, "_CHECK_SECONDS", 0)
+    chunked.run("ANALYZE TABLE t")
+    chunked.configure({"max_rows_per_second": 100})
+    with ThreadPoolExecutor(1) as pool:
+        reading = pool.submit(chunked.sync)
+        until(lambda: list(chunked.folder.glob("lake/_cdc/sources/*/reading/*.json")))
+        until(lambda: status_of(chunked).read.rows)
+        table = status_of(chunked)
+        assert (table.state, table.read.total) == ("loading", 900)
+        assert re.search(r"of about 900 rows, [\d,]+ a second, 0:\d\d:\d\d left", table.detail)
+        chunked.configure({"exclude": "*.t"})
+        cdc_assets.capture(chunked.config_file)
+        reading.exception()
+    assert not list(chunked.folder.glob("lake/_cdc/sources/*/reading/*"))
 
 
 def test_no_row_is_read_while_the_server_is_above_pause_above(chunked, monkeypatch):
     monkeypatch.setattr(throttle, "LONGEST_PAUSE_SECONDS", 0)
     chunked.configure({"pause_above": 12})
-    server, running = chunked.server, "SHOW GLOBAL STATUS LIKE 'Threads_running'"
-    chunked.run("DO GET_LOCK('busy', 0)")
-    with ThreadPoolExecutor(12) as pool:
-        try:
-            for _ in range(12):
-                pool.submit(server.sql, "DO GET_LOCK('busy', 60)")
-            until(lambda: int(server.sql(running)[0][1]) > 12)
-            time.sleep(throttle._LOOK_SECONDS)
-            with general_log(server) as seen, pytest.raises(CdcError, match="running threads"):
-                cdc_assets.sync(chunked.config_file)
-        finally:
-            chunked.run("DO RELEASE_LOCK('busy')")
-    assert not reading_sessions(seen)
-    assert "running threads" in cdc_assets.status(chunked.config_file).tables[0].detail
+    with (
+        busy(chunked, 12),
+        general_log(chunked.server) as seen,
+        pytest.raises(CdcError, match="running threads"),
+    ):
+        cdc_assets.sync(chunked.config_file)
+    assert not reading_sessions(seen) and "running threads" in status_of(chunked).detail
+    throttle._loads.clear()
     chunked.check()
 
 
-def test_outside_snapshot_hours_capture_goes_on_and_the_read_waits(chunked):
+def test_capture_goes_on_while_a_snapshot_or_a_repair_waits(chunked, quick):
+    def wait_and_write(state, count):
+        with ThreadPoolExecutor(1) as pool:
+            with busy(chunked, 12), general_log(chunked.server) as seen:
+                syncing = pool.submit(chunked.sync)
+                until(lambda: "running threads" in (status_of(chunked, "child").detail or ""))
+                assert status_of(chunked, "child").state == state
+                chunked.run("INSERT INTO t (id) SELECT MAX(id) + 1 FROM t")
+                if state == "loading":
+                    cdc_assets.capture(chunked.config_file)
+                until(lambda: status_of(chunked).changes == count)
+            assert not reading_sessions(seen)
+            syncing.result()
+        chunked.assert_equal()
+
+    chunked.run("""
+        CREATE TABLE child (id INT PRIMARY KEY, v INT,
+          FOREIGN KEY (id) REFERENCES t (id) ON DELETE CASCADE);
+        INSERT INTO child VALUES (1, 5), (2, 5)
+    """)
+    chunked.configure({"pause_above": 12, "max_connections": 2})
+    cdc_assets.capture(chunked.config_file)
+    wait_and_write("loading", 1)
+    chunked.run("DELETE FROM t WHERE id = 1")
+    wait_and_write("in doubt", 3)
+
+
+def test_by_default_reads_back_off_from_a_struggling_server(chunked, monkeypatch):
+    monkeypatch.setattr(throttle, "BACKOFF_SECONDS", 1.0)
+    times = "SELECT MIN(event_time) FROM mysql.general_log WHERE argument LIKE %s"
+    with busy(chunked, throttle.STRUGGLING_THREADS + 4), general_log(chunked.server):
+        chunked.check()
+    [(looked,)], [(read,)] = (
+        chunked.server.sql(times, each) for each in ("%Threads_running%", "SELECT `id`, `v`%")
+    )
+    assert read - looked >= timedelta(seconds=0.9)
+
+
+def test_outside_snapshot_hours_capture_goes_on_and_every_read_waits(chunked):
     def window(begin, end):
         times = (datetime.now(UTC) + timedelta(hours=each) for each in (begin, end))
-        return "-".join(f"{each:%H:%M}" for each in times)
+        chunked.configure({"snapshot_hours": "-".join(f"{each:%H:%M}" for each in times)})
 
-    chunked.configure({"snapshot_hours": window(2, -1)})
-    with general_log(chunked.server) as seen:
-        for _ in range(2):
-            chunked.run("UPDATE t SET v = v + 1 WHERE id = 1")
-            with pytest.raises(CdcError, match="waits for snapshot_hours"):
-                cdc_assets.sync(chunked.config_file)
-    [table] = cdc_assets.status(chunked.config_file).tables
-    assert not reading_sessions(seen) and table.changes == 2 and "snapshot_hours" in table.detail
-    chunked.configure({"snapshot_hours": window(-1, 1)})
+    def refused():
+        with general_log(chunked.server) as seen, pytest.raises(CdcError) as error:
+            cdc_assets.sync(chunked.config_file)
+        assert "waits for snapshot_hours" in str(error.value) and not reading_sessions(seen)
+
+    chunked.run("""
+        CREATE TABLE child (id INT PRIMARY KEY, v INT,
+          FOREIGN KEY (id) REFERENCES t (id) ON DELETE CASCADE);
+        INSERT INTO child VALUES (1, 1), (2, 2)
+    """)
+    window(2, -1)
+    for _ in range(2):
+        chunked.run("UPDATE t SET v = v + 1 WHERE id = 1")
+        refused()
+    assert status_of(chunked).changes == 2 and "snapshot_hours" in status_of(chunked).detail
+    window(-1, 1)
     chunked.check()
+    window(2, -1)
+    with general_log(chunked.server) as seen:
+        faults = [each.fault for each in cdc_assets.verify(chunked.config_file)]
+    assert all("snapshot_hours" in each for each in faults) and not reading_sessions(seen)
+    assert not next_rounds(chunked.lake(), chunked.lake().tables())
+    chunked.run("DELETE FROM t WHERE id = 1")
+    refused()
+    assert "waiting for snapshot_hours" in status_of(chunked, "child").detail
+    window(-1, 1)
+    assert not chunked.check().snapshots
 
 
 @pytest.mark.parametrize("hours", ["night", "25-3", 22])
@@ -166,6 +310,20 @@ def test_a_query_that_is_given_up_is_killed(mysql):
         until(lambda: mysql.sql(waiting))
     thread.join()
     until(lambda: not mysql.sql(waiting))
+
+
+def test_a_read_that_times_out_is_killed(chunked):
+    running = "SELECT 1 FROM information_schema.processlist WHERE info LIKE 'SELECT %%BENCHMARK%%'"
+    running += " AND id <> CONNECTION_ID()"
+    definition = TableDefinition((ColumnDefinition("id", ColumnType("int")),))
+    name, slow = TableName(chunked.database, "t"), "BENCHMARK(1e12, MD5(id))"
+    for read in (
+        lambda conn: conn.query(f"SELECT {slow} FROM {name}"),
+        lambda conn: list(read_rows(conn, name, definition, slow)),
+    ):
+        with pytest.raises(CdcError, match="sent nothing"):
+            read(connect(MySQLSource(url=chunked.server.url, timeout=0.5)))
+        until(lambda: not chunked.server.sql(running))
 
 
 def test_columns_that_are_not_listed_are_neither_selected_nor_stored(chunked):

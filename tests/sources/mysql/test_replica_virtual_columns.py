@@ -2,7 +2,7 @@ import pytest
 
 from tests.pipeline import Pipeline
 from tests.servers.mysql import start
-from tests.servers.replication import catch_up, replicate
+from tests.servers.replication import catch_up, promote, replicate
 
 
 @pytest.mark.parametrize("version", ["8.4", pytest.param("mariadb", marks=pytest.mark.system)])
@@ -22,3 +22,7 @@ def test_virtual_columns_that_a_replica_logs_after_a_partial_image(tmp_path, ver
                 pipeline.run(script)
                 catch_up(replica, primary)
                 pipeline.check()
+            pipeline.run("UPDATE t SET v = 2")
+            catch_up(replica, primary)
+            promote(replica)
+            pipeline.check()

@@ -1,5 +1,6 @@
 """Finding the parts of a table that differ from the source, by sums of row checksums."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,8 +21,9 @@ from cdc_assets.model.types import INTEGER_BITS
 from cdc_assets.mysql import connection
 from cdc_assets.mysql.connection import Connection, NoMoreConnections, quote_table
 from cdc_assets.mysql.ranges import key_ranges
+from cdc_assets.mysql.slots import take_read_slot
 from cdc_assets.mysql.tables import read_rows
-from cdc_assets.mysql.throttle import throttle_of
+from cdc_assets.mysql.throttle import bulk_read, rows_a_query
 from cdc_assets.sources.mysql.repair.checksums import Checksum
 from cdc_assets.sources.mysql.repair.reading import SourceRead, identity
 from cdc_assets.tables.replay import rows_at
@@ -32,8 +34,11 @@ SHARE_ROWS = 1_000_000
 _SPAN = 64
 _HASHED_BUCKETS = 4096
 _ROWS_A_QUERY = 250_000
-# Runs queries on the source that each read about so many rows, and gives each one's rows.
-Ask = Callable[[Sequence[str], int], list[list[tuple[Any, ...]]]]
+# Under a rate, a query has the rows of about this long.
+_LIMITED_QUERY_SECONDS = 1
+# Runs queries on the source, and gives each one's rows. These end in a COUNT(*), and the server
+# has scanned so many rows for each that it counted.
+Ask = Callable[[Sequence[str], float], list[list[tuple[Any, ...]]]]
 
 
 class Suspects(NamedTuple):
@@ -50,7 +55,7 @@ def find_suspects(
     rows, schema = rows_at(engine, stream)
     by_number = schema.key and schema.key[0].type.name in INTEGER_BITS and not schema.key[0].mask
     total = 0 if by_number and turn is None else engine.rows(f"SELECT COUNT(*) FROM ({rows})")[0][0]
-    buckets = _Ranges(engine, stream, rows) if by_number else _Hashes(stream, conn, total)
+    buckets = _Ranges(engine, stream, rows, conn) if by_number else _Hashes(stream, conn, total)
     turns = 1 if turn is None else max(1, math.ceil(total / SHARE_ROWS))
     first = (turn or 0) % turns * buckets.count / turns
     share = range(math.floor(first), min(buckets.count, math.ceil(first + buckets.count / turns)))
@@ -94,33 +99,41 @@ def find_suspects(
     return Suspects(int(counts[share].sum()), len(suspects), read)
 
 
-def _ask(conn: Connection, queries: Sequence[str], rows_each: int) -> list[list[tuple[Any, ...]]]:
+def _ask(conn: Connection, queries: Sequence[str], scanned: float) -> list[list[tuple[Any, ...]]]:
     answers: list[list[tuple[Any, ...]]] = [[] for _ in queries]
-    waiting, throttle = iter(range(len(queries))), throttle_of(conn)
+    waiting, helpers = iter(range(len(queries))), list[Connection]()
 
     def work(own: Connection) -> None:
         for index in waiting:
-            throttle.wait_for_calm(own)
-            answers[index] = own.query(queries[index])
-            throttle.count(own.source, rows_each)
+            with bulk_read(own) as pace:
+                answers[index] = own.query(queries[index])
+                pace.owe(scanned * sum(row[-1] for row in answers[index]))
 
     def help_out() -> None:
-        with suppress(NoMoreConnections), conn.another() as own:
-            work(own)
+        with suppress(NoMoreConnections), Connection(conn.source, conn.address) as own:
+            helpers.append(own)
+            if take_read_slot(own):
+                work(own)
 
     others = min(conn.source.read_connections, len(queries)) - 1
     with ThreadPoolExecutor(max(1, others)) as pool:
         helping = [pool.submit(help_out) for _ in range(others)]
-        work(conn)
-        for each in helping:
-            each.result()
+        try:
+            work(conn)
+            for each in helping:
+                each.result()
+        finally:
+            # After an interrupt or a fault, the helpers give up their queries and begin no more.
+            list(waiting)
+            for own in helpers:
+                own.interrupt()
     return answers
 
 
 class _Ranges:
     """Buckets by an integer that the key begins with, which both sides sort alike."""
 
-    def __init__(self, engine: DuckDB, stream: Stream, rows: str) -> None:
+    def __init__(self, engine: DuckDB, stream: Stream, rows: str, conn: Connection) -> None:
         column = stream.schema().key[0]
         self._table = quote_table(stream.table.name)
         self._theirs, self._ours = connection.quote(column.name), quote(column.stored)
@@ -134,6 +147,8 @@ class _Ranges:
             sorted(key for (key,) in bounds), np.uint64 if unsigned else np.int64
         )
         self.count = len(self._bounds) + 1
+        rows_each = rows_a_query(conn.source, _SPAN * BUCKET_ROWS, _LIMITED_QUERY_SECONDS)
+        self._span = max(1, rows_each // BUCKET_ROWS)
 
     def of(self, items: Sequence[pa.ChunkedArray]) -> Int64s:
         return np.searchsorted(self._bounds, np.from_dlpack(items[0].combine_chunks()), "right")
@@ -145,16 +160,14 @@ class _Ranges:
         self, ask: Ask, checksum: str, share: range, ours: Callable[[], Int64s]
     ) -> list[int]:
         spans = [share]
-        for size in (_SPAN, 1):
+        for size in dict.fromkeys((self._span, 1)):
             spans = [span[at : at + size] for span in spans for at in range(0, len(span), size)]
             wheres = (self._between(self._theirs, span) for span in spans)
-            sums = ask(
-                [f"SELECT SUM({checksum}) FROM {self._table} WHERE {each}" for each in wheres],
-                size * BUCKET_ROWS,
-            )
+            select = f"SELECT SUM({checksum}), COUNT(*) FROM {self._table}"
+            sums = ask([f"{select} WHERE {each}" for each in wheres], 1)
             spans = [
                 span
-                for span, [(theirs,)] in zip(spans, sums, strict=True)
+                for span, [(theirs, _)] in zip(spans, sums, strict=True)
                 if int(theirs or 0) != ours()[span].sum()
             ]
         return [span.start for span in spans]
@@ -183,9 +196,9 @@ class _Hashes:
         self._bucket = f"COALESCE({self._hash.server}, 0) % {self.count}"
         self._table = quote_table(name)
         # Short statements, so that none holds up the purge of old row versions.
-        parts = key_ranges(conn, name, schema.definition, _ROWS_A_QUERY) if schema.key else [""]
+        rows_each = rows_a_query(conn.source, _ROWS_A_QUERY, _LIMITED_QUERY_SECONDS)
+        parts = key_ranges(conn, name, schema.definition, rows_each) if schema.key else [""]
         self._parts = [f"({part or 'TRUE'})" for part in parts]
-        self._rows_each = rows // len(parts)
 
     def of(self, items: Sequence[pa.ChunkedArray]) -> Int64s:
         return self._hash.of(items) % self.count
@@ -199,14 +212,13 @@ class _Hashes:
         within = f"{self._bucket} BETWEEN {share.start} AND {share.stop - 1}"
         theirs = np.zeros(self.count, np.int64)
         queries = [
-            f"SELECT {self._bucket}, SUM({checksum}) FROM {self._table} "
+            f"SELECT {self._bucket}, SUM({checksum}), COUNT(*) FROM {self._table} "
             f"WHERE {part} AND {within if len(share) < self.count else 'TRUE'} GROUP BY 1"
             for part in self._parts
         ]
         for at in range(0, len(queries), _SPAN):
-            for bucket, total in (
-                row for rows in ask(queries[at : at + _SPAN], self._rows_each) for row in rows
-            ):
+            answers = ask(queries[at : at + _SPAN], self.count / len(share))
+            for bucket, total, _ in itertools.chain.from_iterable(answers):
                 theirs[int(bucket)] += int(total or 0)
         return [bucket for bucket in share if theirs[bucket] != ours()[bucket]]
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from cdc_assets.engines import DuckDB
 from cdc_assets.engines.sql import FromItem, names, quote, same, type_name, union
-from cdc_assets.errors import CdcError, SourceUnavailable
+from cdc_assets.errors import CdcError, Fault, FaultKind, SourceUnavailable
 from cdc_assets.lake.files import source_rows
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.rows import Rows
@@ -22,8 +22,9 @@ from cdc_assets.model.schema import Column, TableSchema
 from cdc_assets.model.stream import Cause, ChangeSet, Reason, RepairRequest, Table
 from cdc_assets.mysql.server import wait_until_visible
 from cdc_assets.mysql.tables import read_keys
-from cdc_assets.mysql.throttle import Overloaded
+from cdc_assets.mysql.throttle import Paused
 from cdc_assets.sources.mysql import unlogged
+from cdc_assets.sources.mysql.monitor import ReadMonitor
 from cdc_assets.sources.mysql.repair.buckets import find_suspects
 from cdc_assets.sources.mysql.repair.reading import Comparison, SourceRead, can_look_up
 from cdc_assets.sources.mysql.repair.rows import append_repairs
@@ -56,7 +57,10 @@ class _Case:
 
 
 def repair_requested(session: BinlogCapture) -> None:
-    """Answer the requests for repair that there are now, and those that they lead to."""
+    """Answer the requests for repair that there are now, and those that they lead to.
+
+    Those that the source's limits hold back are left, and reported.
+    """
     until = session.log.checkpoint.seq
     comparisons = unlogged.comparisons_due(session.loop.tables)
     for depth in range(_ROUNDS):
@@ -64,11 +68,25 @@ def repair_requested(session: BinlogCapture) -> None:
         tables = list(_to_repair(session.log.tables(), until, due))
         if not tables:
             return
-        began = time.monotonic()
+        try:
+            _repair_round(session, tables, depth)
+        except Paused as error:
+            cause = f"Some of its rows must be read again: {tables[0].repairs[0].reason}. {error}"
+            session.report(Fault(FaultKind.FAILED, cause, table=str(tables[0].name)))
+            return
+
+
+def _repair_round(session: BinlogCapture, tables: list[Table], depth: int) -> None:
+    began = time.monotonic()
+    with ReadMonitor(session.lake, session.settings, tables, session.keep_up) as monitor:
+        monitor.check_hours()
         with DuckDB(session.lake, queries=True) as engine:
-            cases = [
-                session.with_retries(partial(_read, session, engine, table)) for table in tables
-            ]
+
+            def read(table: Table) -> _Case:
+                with monitor.watching(session.conn):
+                    return _read(session, engine, table)
+
+            cases = [session.with_retries(partial(read, table)) for table in tables]
             retry(partial(_commit_repairs, session, engine, cases, depth, began))
 
 
@@ -127,7 +145,7 @@ def _or_resnapshot(case: _Case) -> Iterator[None]:
     """Fall back on a resnapshot, since a failed check would stop every later capture."""
     try:
         yield
-    except (SourceUnavailable, Overloaded):
+    except (SourceUnavailable, Paused):
         raise
     except (CdcError, duckdb.Error) as error:
         log.info("The rows of %s to repair could not be checked: %s", case.table.name, error)
