@@ -11,7 +11,7 @@ from cdc_assets.catalog.pruning import Pruning, create_view, may_prune
 from cdc_assets.engines import DuckDB
 from cdc_assets.engines.columns_only import ColumnsOnly
 from cdc_assets.errors import CdcError, DamagedFile
-from cdc_assets.lake import Lake, shards
+from cdc_assets.lake import Lake, layout, shards
 from cdc_assets.model.stream import Table
 from cdc_assets.tables.registry import DERIVED
 from cdc_assets.tables.relations import Relation
@@ -58,8 +58,9 @@ def create_views(
     """
     views, text = Views(), query and query.lower()
     lists, describes = lists_tables(query or ""), _only_describes(query or "")
-    with ColumnsOnly(engine.lake) as columns_only:
-        for database, name, whole in _names(engine.lake):
+    lake, names = engine.lake, list(_names(engine.lake))
+    with ColumnsOnly(lake) as columns_only, lake.holding(_logs(lake, names, text, lists)):
+        for database, name, whole in names:
             relation = replace(whole, skipped=skipped)
             for kind in DERIVED if lists or _mentions(text, name) else ():
                 schema = database + kind.suffix
@@ -81,6 +82,19 @@ def create_views(
                 if select:
                     engine.rows(create_view(schema, name, select))
     return views
+
+
+def _logs(
+    lake: Lake, names: list[tuple[str, str, Relation]], text: str | None, lists: bool
+) -> set[str]:
+    """List the logs that the views need, so that a remote store is asked for them at once."""
+    return {
+        layout.table_log(table, kind.name)
+        for database, name, relation in ([] if lake.store.folder else names)
+        for kind in DERIVED
+        if lists or (_mentions(text, name) and _mentions(text, database + kind.suffix))
+        for table in relation.tables
+    }
 
 
 def lists_tables(query: str) -> bool:

@@ -15,6 +15,7 @@ from cdc_assets.storage.stores.local import LocalStore
 from cdc_assets.storage.stores.s3 import S3Store
 from cdc_assets.tables import ranges
 from tests.lakes import end_grace
+from tests.servers.hadoop_fixtures import REMOTE_STORES
 
 TABLES = """
 CREATE TABLE orders (id INT PRIMARY KEY, note CHAR(32), at DATETIME, price DECIMAL(9, 2));
@@ -65,18 +66,18 @@ def test_listing_and_describing_fetch_no_data_file(pipeline_on, mysql, s3, monke
         run(f"SELECT (SELECT count(*) FROM duckdb_views()), count(*) FROM {hidden}")
 
 
-@pytest.mark.parametrize(
-    ("type", "key"), [("INT", "{}"), ("VARCHAR(20)", "CONCAT('key-', LPAD({}, 5, '0'))")]
-)
-def test_one_key_fetches_one_row_group(pipeline_on, mysql, s3, monkeypatch, type, key):
+@pytest.mark.parametrize("anywhere", REMOTE_STORES, indirect=True)
+def test_one_text_key_fetches_one_row_group(pipeline_on, mysql, anywhere, monkeypatch):
+    key = "CONCAT('key-', LPAD({}, 5, '0'))"
     # Three ranges of four row groups.
     monkeypatch.setattr(ranges, "RANGE_ROWS", 8192)
     monkeypatch.setattr(engine, "_GROUP_ROWS", 2048)
     monkeypatch.setattr(engine, "_NARROW_BATCH_ROWS", 2048)
     monkeypatch.setattr(engine, "_FETCHED_WHOLE", 0)
     monkeypatch.setattr(filesystem, "_LEAST", 4096)
-    pipeline = pipeline_on(mysql, lake={"url": f"{s3.bucket()}/lake"})
-    pipeline.run(f"CREATE TABLE t (id {type} PRIMARY KEY, note CHAR(64))")
+    monkeypatch.setattr(filesystem, "_FOOTER", 4096)
+    pipeline = pipeline_on(mysql, **anywhere)
+    pipeline.run("CREATE TABLE t (id VARCHAR(20) PRIMARY KEY, note CHAR(64))")
     pipeline.sync()
     pipeline.run(f"""
         SET cte_max_recursion_depth = 30000;
@@ -86,14 +87,18 @@ def test_one_key_fetches_one_row_group(pipeline_on, mysql, s3, monkeypatch, type
     pipeline.sync()
     files = pipeline.lake().current(pipeline.table("t")).files
     [row] = pipeline.run(f"SELECT * FROM t WHERE id = {key.format(11000)}")
-    get, calls = S3Store._get, []
+    kind, calls = type(pipeline.lake().store), []
 
-    def counted(store, path, **options):
-        data = get(store, path, **options)
-        calls.extend([(path, len(data))] if path.endswith(".parquet") else [])
-        return data
+    def counted(read):
+        def counting(store, path, *ends):
+            data = read(store, path, *ends)
+            calls.extend([(path, len(data))] if path.endswith(".parquet") else [])
+            return data
 
-    monkeypatch.setattr(S3Store, "_get", counted)
+        return counting
+
+    for name in ("read", "read_range"):
+        monkeypatch.setattr(kind, name, counted(getattr(kind, name)))
     assert pipeline.query(f"FROM {{db}}.t WHERE id = {row[0]!r}") == [row]
     assert len(files) == 3 and {path for path, _ in calls} == {files[1].path}
     # The others are the footer.

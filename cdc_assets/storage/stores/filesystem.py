@@ -14,6 +14,8 @@ from cdc_assets.storage.stores.remote import RemoteStore
 
 # A call costs about as much as reading this many bytes.
 _LEAST = 256 << 10
+# A file's end is read for its footer alone, once for each plan that names the file.
+_FOOTER = 32 << 10
 
 
 class _File:
@@ -38,7 +40,7 @@ class _File:
         end = min(start + count, self._size)
         first, data = self._last
         if start < end and not first <= start < end <= first + len(data):
-            first = min(start, max(self._size - _LEAST, 0))
+            first = min(start, max(self._size - _FOOTER, 0))
             data = self._fetch(first, min(max(end, first + _LEAST), self._size))
             self._last = first, data
         self.seek(end)
