@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from cdc_assets.errors import DamagedFile
 from cdc_assets.lake import Lake, layout
 from cdc_assets.lake.archive import Archive, Day, Switch, prune_partitions
+from cdc_assets.lake.copies import copied
 from cdc_assets.lake.guards import guard_folder, guard_while_switching
 from cdc_assets.lake.lake import GRACE
 from cdc_assets.lake.source_log import SourceLog
@@ -114,11 +115,7 @@ def _switch(
         def shown(file: DataFile) -> DataFile:
             folder = layout.shown_folder(archive.table, file.path)
             path = layout.data_file(folder, commit.unique(), file.path.rpartition(".")[2])
-            try:
-                lake.store.copy(file.path, commit.stage(path))
-            except FileNotFoundError:
-                raise DamagedFile(lake.store.url(file.path), "is missing") from None
-            return replace(file, path=path)
+            return copied(lake, file, path, commit)
 
         with ThreadPoolExecutor(_COPIES_AT_ONCE) as pool:
             moved = dict(zip(files, pool.map(shown, files), strict=True))

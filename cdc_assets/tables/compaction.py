@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from cdc_assets.lake import layout
 from cdc_assets.lake.archive import Day
 from cdc_assets.lake.batches import row_groups
+from cdc_assets.lake.copies import copied
 from cdc_assets.lake.files import write_file
 from cdc_assets.lake.stream import Stream
 from cdc_assets.machine import cores
@@ -30,6 +31,8 @@ _FILES_IN_MEMORY = 2
 # A file of the open day is joined only into one with this many times its rows. So a row is
 # written a few times, and the day has a few files of each size.
 GROWTH = 6
+# Rows that compress well would otherwise make a change set of any size.
+_DECODED_BYTES = 1 << 30
 _GROUP_BYTES = 32 << 20
 _THREADS = min(4, cores())
 
@@ -115,7 +118,9 @@ def _sets(run: Iterable[Entry]) -> list[ChangeSet]:
 
 def needs_filling(stream: Stream, files: Sequence[DataFile]) -> bool:
     """Tell whether the one file that these become must get the columns that came later."""
-    return bool(outdated(stream, (replace(file, filled_to=0) for file in files)))
+    # Joining leaves out the columns that were filled in.
+    joined = files if len(files) == 1 else (replace(file, filled_to=0) for file in files)
+    return bool(outdated(stream, joined))
 
 
 def _join(stream: Stream, commit: Commit, groups: Sequence[Group]) -> list[DataFile]:
@@ -131,6 +136,8 @@ def _join(stream: Stream, commit: Commit, groups: Sequence[Group]) -> list[DataF
                 return filled(engine, stream, files, CHANGE_FIELDS, commit, folder, [SEQ])[0]
         schema = stream.schema(files[0].schema)
         path = layout.data_file(folder, commit.unique(), stream.lake.settings.format)
+        if len(files) == 1:
+            return copied(stream.lake, files[0], path, commit)
         rows = map(pa.concat_tables, in_runs(_read_ahead(stream, files, readers), _GROUP_BYTES))
         fields = [*CHANGE_FIELDS, *schema.stored_fields]
         return write_file(stream.lake, rows, fields, schema.version, path, commit.stage(path))
@@ -144,7 +151,7 @@ def _runs(entries: Iterable[Entry], limit: int) -> Iterator[list[Entry]]:
     run: list[Entry] = []
     waiting: list[Entry] = []
     sizes: Counter[tuple[str | None, ...]] = Counter()
-    kind = None
+    kind, decoded = None, 0
     for entry in [*entries, None]:
         if run and isinstance(entry, Repaired):
             waiting.append(entry)
@@ -152,13 +159,15 @@ def _runs(entries: Iterable[Entry], limit: int) -> Iterator[list[Entry]]:
         if run and isinstance(entry, ChangeSet) and _kind(entry) == kind:
             for file in entry.files:
                 sizes[file.partition] += file.size
-            if max(sizes.values()) <= limit * 1.1 and sizes.total() <= limit * _FILES_IN_MEMORY:
+                decoded += file.decoded_size
+            fits = max(sizes.values()) <= limit * 1.1 and sizes.total() <= limit * _FILES_IN_MEMORY
+            if fits and decoded <= _DECODED_BYTES:
                 run, waiting = [*run, *waiting, entry], []
                 continue
         yield from filter(None, [run, *([each] for each in waiting)])
         run, waiting = [], []
         if isinstance(entry, ChangeSet):
-            kind = _kind(entry)
+            kind, decoded = _kind(entry), sum(file.decoded_size for file in entry.files)
             run, sizes = [entry], Counter({file.partition: file.size for file in entry.files})
         elif entry:
             yield [entry]
@@ -190,8 +199,10 @@ def _read_ahead(
     """Read the files, and decode ahead while the writer encodes."""
     fields = [*CHANGE_FIELDS, *stream.schema(files[0].schema).fields]
 
-    def read(file: DataFile) -> list[pa.Table]:
-        return list(row_groups(stream.lake, file, fields))
+    def read(file: DataFile) -> Iterable[pa.Table]:
+        groups = row_groups(stream.lake, file, fields)
+        # A file that was joined before may be too large to decode at once.
+        return list(groups) if file.memory <= _GROUP_BYTES else groups
 
-    for groups in bounded_map(readers, read, files, _GROUP_BYTES // 2, lambda file: file.size):
+    for groups in bounded_map(readers, read, files, _GROUP_BYTES, lambda file: file.memory):
         yield from groups

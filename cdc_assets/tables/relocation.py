@@ -4,8 +4,8 @@ from collections import defaultdict
 
 from msgspec.structs import replace
 
-from cdc_assets.errors import DamagedFile
 from cdc_assets.lake import Lake, layout
+from cdc_assets.lake.copies import copied
 from cdc_assets.lake.guards import place_guard
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.stream import DataFile, Range, Table
@@ -56,11 +56,7 @@ def _moved(lake: Lake, kind: DerivedTable, table: Table, old: Range, commit: Com
             deletes = {new[was].path: rows for was, rows in read_deletes(lake, file).items()}
             new[file.path] = write_deletes(lake, deletes, file.schema, path, commit)
             continue
-        try:
-            lake.store.copy(file.path, commit.stage(path))
-        except FileNotFoundError:
-            raise DamagedFile(lake.store.url(file.path), "is missing") from None
-        new[file.path] = replace(file, path=path)
+        new[file.path] = copied(lake, file, path, commit)
     commit.delete_after_grace(folders)
     place_guard(commit, layout.data_folder(table, kind.suffix))
     return Range(old.low, tuple(new[file.path] for file in old.files))

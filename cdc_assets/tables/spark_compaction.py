@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 
 from cdc_assets.engines.base import Output
+from cdc_assets.lake import layout
+from cdc_assets.lake.copies import copied
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.schema import CHANGE_FIELDS, SEQ
 from cdc_assets.model.stream import DataFile
@@ -22,6 +24,9 @@ def join_on_spark(
         files, folder = group
         if needs_filling(stream, files):
             return filled(engine, stream, files, CHANGE_FIELDS, commit, folder, [SEQ])[0]
+        if len(files) == 1:
+            path = layout.data_file(folder, commit.unique(), stream.lake.settings.format)
+            return copied(stream.lake, files[0], path, commit)
         schema, format = stream.schema(files[0].schema), stream.lake.settings.format
         fields = [*CHANGE_FIELDS, *schema.stored_fields]
         output = Output(commit, fields, schema.version, lambda: folder, format)

@@ -13,7 +13,7 @@ from cdc_assets.steps.capture import capture
 from cdc_assets.storage.stores import filesystem
 from cdc_assets.storage.stores.local import LocalStore
 from cdc_assets.storage.stores.s3 import S3Store
-from cdc_assets.tables import ranges
+from cdc_assets.tables import deltas, ranges
 from tests.lakes import end_grace
 from tests.servers.hadoop_fixtures import REMOTE_STORES
 
@@ -71,8 +71,7 @@ def test_one_text_key_fetches_one_row_group(pipeline_on, mysql, anywhere, monkey
     key = "CONCAT('key-', LPAD({}, 5, '0'))"
     # Three ranges of four row groups.
     monkeypatch.setattr(ranges, "RANGE_ROWS", 8192)
-    monkeypatch.setattr(engine, "_GROUP_ROWS", 2048)
-    monkeypatch.setattr(engine, "_NARROW_BATCH_ROWS", 2048)
+    monkeypatch.setattr(deltas, "_GROUP_ROWS", 2048)
     monkeypatch.setattr(engine, "_FETCHED_WHOLE", 0)
     monkeypatch.setattr(filesystem, "_LEAST", 4096)
     monkeypatch.setattr(filesystem, "_FOOTER", 4096)

@@ -14,8 +14,11 @@ import cdc_assets
 from cdc_assets.errors import CdcError, FaultKind, StepFailed
 from cdc_assets.kafka import consumer
 from cdc_assets.kafka.client import Cluster
+from cdc_assets.model.reports import faults_of
 from cdc_assets.sources.mysql import snapshot
-from cdc_assets.tables import ranges
+from cdc_assets.steps.compact import compact_open_days
+from cdc_assets.steps.open import open_lake
+from cdc_assets.tables import compaction, ranges
 
 
 def verify(config, repair=False):
@@ -34,6 +37,12 @@ def erase(keys, config):
     raise AssertionError("erase always finds a sink behind")
 
 
+def join_open_day(config):
+    lake = open_lake(cdc_assets.load_config(config), create=True)
+    if faults := faults_of(compact_open_days(lake)):
+        raise StepFailed(faults)
+
+
 COMMANDS = {
     "capture": cdc_assets.capture,
     "sync": cdc_assets.sync,
@@ -43,6 +52,7 @@ COMMANDS = {
     "merge": cdc_assets.merge,
     "publish": cdc_assets.publish,
     "compact": cdc_assets.compact,
+    "join the open day": join_open_day,
     "status": cdc_assets.status,
 }
 
@@ -64,6 +74,7 @@ def patched():
     with (
         mock.patch.object(Cluster, "topic_ids", lambda *_: {}),
         mock.patch.dict(consumer._PROPERTIES, {"check.crcs": False}),
+        mock.patch.object(compaction, "GROWTH", 2),
         mock.patch.object(snapshot, "CHUNK_ROWS", 5),
         mock.patch.multiple(ranges, RANGE_ROWS=8, DELTA_MIN_BYTES=0, DELTA_SHARE=2),
     ):

@@ -22,7 +22,7 @@ from cdc_assets.mysql.connection import connect
 from cdc_assets.steps.open import open_lake
 from tests.iceberg.readers import assert_iceberg_equal
 from tests.kafka.downstream import Downstream
-from tests.lakes import end_grace, files_holding
+from tests.lakes import assert_folders_have_each_change_once, end_grace, files_holding
 from tests.scenarios.soak import checks, commands
 from tests.scenarios.soak.workload import DATABASE, SHOP, RandomTables, Shop
 from tests.servers.kafka import MockBroker
@@ -218,6 +218,7 @@ class Scenario:
         if "kafka source" in self.features:
             self.relay.flush(self.topic)
         for follower in self.followers:
+            commands.join_open_day(follower.config)
             cdc_assets.sync(follower.config)
             if "days" in self.features and self.random.random() < 0.5:
                 self.history.append("-- compact, with no grace period")
@@ -227,6 +228,7 @@ class Scenario:
             self.check_tables(follower)
             if "iceberg" in self.features:
                 assert_iceberg_equal(follower.lake())
+            assert_folders_have_each_change_once(follower.lake())
             follower.assert_no_leak()
         present = {n for (n,) in self.servers.source.sql("SELECT id FROM shop.people")}
         self.erasable = [n for n in self.shop.people if n not in present]
