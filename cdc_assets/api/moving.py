@@ -41,19 +41,23 @@ def snapshot(
     source: str | None = None,
     tables: Names = (),
     again: bool = False,
+    cancel: bool = False,
 ) -> "list[Outcome]":
     """Read in full the tables that need it. The other arguments are those of `sync`.
 
     Args:
         again: Also read those that have been read.
+        cancel: Read nothing, and withdraw what `again` asked for.
 
     Example:
         cdc_assets.snapshot(tables="shop.orders", again=True)
     """
-    from cdc_assets.steps.sync import load
+    from cdc_assets.steps.sync import load, withdraw
 
-    lake = open_checked(config, source, create=True)
-    report = load(lake, source, many(tables), again=again)
+    if again and cancel:
+        raise ConfigError("--cancel withdraws what --again asks for.", "Give one of the two.")
+    lake, only = open_checked(config, source, create=not cancel), many(tables)
+    report = withdraw(lake, source, only) if cancel else load(lake, source, only, again=again)
     return unless([*report.faults, *register(lake).values()], report.snapshots)
 
 

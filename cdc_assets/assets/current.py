@@ -117,6 +117,8 @@ def _merge(
     for table in tables:
         if selected and table.stale:
             yield stale(table, table.stale)
+        elif table.changes_only:
+            context.log.warning(table.why_no_rows)
         elif table.id not in done:
             yield current_materialization(pipeline, lake, table, **NOTHING_NEW)
         elif not (done[table.id].fault or table.retired):

@@ -91,7 +91,7 @@ def _load(pipeline: Pipeline, context: Context, lake: Lake, tables: list[Table])
         yield from captured(pipeline, context, lake, report.captures)
         read = {each.table.id for each in report.snapshots}
         for table in lake.tables(name, ids, retired=True):
-            if not table.stale and not table.retired:
+            if not (table.stale or table.retired or table.changes_only):
                 note = NOTHING_NEW if readable else _UNREADABLE
                 yield _materialization(pipeline, lake, table, {} if table.id in read else note)
         yield from report.faults
@@ -101,7 +101,11 @@ def _load(pipeline: Pipeline, context: Context, lake: Lake, tables: list[Table])
 def _unreported(pipeline: Pipeline, instance: dg.DagsterInstance, lake: Lake) -> Events:
     """Report the tables that were loaded without Dagster, or that it has forgotten."""
     merged = lake.progress(merge.CONSUMER)
-    loaded = [table for table in lake.tables() if table.id in merged and not table.stale]
+    loaded = [
+        table
+        for table in lake.tables()
+        if table.id in merged and not (table.stale or table.changes_only)
+    ]
     unknown = {pipeline.table_key(table.id, "snapshot"): table for table in loaded}
     for record in instance.get_asset_records(list(unknown)) if unknown else ():
         if record.asset_entry.last_materialization:

@@ -62,10 +62,16 @@ def snapshot(
     source: Source = None,
     table: Tables = None,
     again: Annotated[bool, typer.Option("--again", help="Also those already read.")] = False,
+    cancel: Annotated[bool, typer.Option("--cancel", help="Withdraw an --again.")] = False,
 ) -> None:
     """Read in full the tables that need it."""
-    outcomes = cdc_assets.snapshot(config, source=source, tables=table or (), again=again)
-    say(*_read(outcomes) or ["No table needs a snapshot. To take one anyway, add --again."])
+    outcomes = cdc_assets.snapshot(
+        config, source=source, tables=table or (), again=again, cancel=cancel
+    )
+    if cancel:
+        say(f"Withdrew {count(len({each.table.id for each in outcomes}), 'snapshot')}.")
+    else:
+        say(*_read(outcomes) or ["No table needs a snapshot. To take one anyway, add --again."])
 
 
 @app.command()

@@ -17,6 +17,8 @@ class TableSettings(Section):
     unmask: Names = ()
     # `drop` and `hash` may name columns or tables that do not exist yet.
     allow_missing: bool = False
+    # Without a first snapshot the lake has only the table's changes, and no current rows.
+    snapshot: bool = True
     key: Names = ()
     partition_by: Names = ()
     daily: bool = False
@@ -37,6 +39,8 @@ class TableSettings(Section):
             raise ValueError(f"{both[0]} is both masked and under unmask. Remove one of the two")
         if "columns" in self.model_fields_set and not self.columns:
             raise ValueError("columns is empty. List those to keep, or put the table under exclude")
+        if not self.snapshot and (self.daily or self.history):
+            raise ValueError("daily and history need the table's rows. Remove snapshot: false")
         if self.retention is not None and self.retention < timedelta(days=1):
             raise ValueError("retention counts whole days. Write it as 1d or more")
         return self

@@ -57,7 +57,7 @@ class Plugin(BasePlugin):
         [table] = lake.tables(only=[table_id], retired=True)
         stream = Stream(lake, table)
         until = stream.source.checkpoint.watermark
-        if table.snapshot_request:
+        if table.snapshot_request and not table.changes_only:
             until = table.snapshot_request.since
         elif table.fault or table.retired:
             until = table.recent[-1].ts if table.recent else 0

@@ -13,7 +13,7 @@ from cdc_assets.lake import layout
 from cdc_assets.lake.guards import place_guard
 from cdc_assets.lake.lake import Lake
 from cdc_assets.model.days import day_of
-from cdc_assets.model.stream import ChangeSet, DataFile, Entry, Repaired, Reset, Table
+from cdc_assets.model.stream import ChangeSet, DataFile, Entry, Gap, Repaired, Reset, Table
 from cdc_assets.storage.log import Commit, Key
 
 # The progress noted under this name changes whenever files of a table's changes move or go.
@@ -51,7 +51,8 @@ class RetentionHorizon(Struct, frozen=True):
     """The last day that retention has removed, and the reset that stands for all up to it."""
 
     dt: str
-    reset: Reset
+    # A gap, for a table that had no rows under `snapshot: false`.
+    reset: Reset | Gap
 
 
 _SEQ, _HORIZON, _DAYS = Key("seq", int), Key("horizon", RetentionHorizon), Key("day/", Day)

@@ -22,7 +22,8 @@ KEYLESS_TRIES = 4
 
 
 def wanted(table: Table) -> bool:
-    return table.snapshot_request is not None and table.described and not table.retired
+    waits = table.snapshot_request is not None and not table.changes_only
+    return waits and table.described and not table.retired
 
 
 def is_turn(table: Table, chunk: int, part: tuple[int, int]) -> bool:

@@ -168,6 +168,9 @@ class StreamWriter:
     def set_fault(self, name: TableName, fault: str | None) -> None:
         self._update(name, fault=fault)
 
+    def set_changes_only(self, name: TableName, changes_only: bool) -> None:
+        self._update(name, changes_only=changes_only)
+
     def set_incomplete(self, name: TableName, reason: Reason | None) -> None:
         self._update(name, incomplete=reason)
 
@@ -210,6 +213,12 @@ class StreamWriter:
         since = earlier.since if earlier else self.watermark
         self._update(name, snapshot_request=SnapshotRequest(seq, reason, since, retries=retries))
 
+    def allow_withdrawal(self, name: TableName) -> None:
+        """Say that the stream tells the rows without the snapshot that was just asked for."""
+        request = self.tables[name].snapshot_request
+        assert request
+        self._update(name, snapshot_request=replace(request, optional=True))
+
     def copy_from(self, name: TableName, rows: CopyOf) -> None:
         """Have the snapshot that was just asked for copied from another table of the lake."""
         request = self.tables[name].snapshot_request
@@ -218,6 +227,11 @@ class StreamWriter:
 
     def empty(self, name: TableName, reason: Reason, renamed_to: TableName | None = None) -> None:
         """Say that from here the table has no rows."""
+        if self.tables[name].changes_only:
+            if reason.cause is Cause.TRUNCATED:
+                self.note_skipped(name, Skipped(self.watermark, self.watermark, "it was truncated"))
+            self.gap(name, reason)
+            return
         reset = Reset(
             0, self.watermark, reason, self.tables[name].schema, self.seq, None, renamed_to
         )

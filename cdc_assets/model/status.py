@@ -13,6 +13,7 @@ class TableState(StrEnum):
     # Monitors match the values of `status --json`, so this one is not the state's name.
     REPAIRING = "in doubt"
     PARTIAL = auto()
+    CHANGES_ONLY = auto()
     STALE = auto()
     RETIRED = auto()
 

@@ -187,7 +187,7 @@ class Snapshot(Struct, frozen=True, omit_defaults=True):
 
 
 class CopyOf(Struct, frozen=True, omit_defaults=True):
-    """Another table's rows, as a RENAME hands them over."""
+    """Another table's rows, as a RENAME hands them over, or its own for a withdrawn snapshot."""
 
     table: str
     seq: int
@@ -196,6 +196,8 @@ class CopyOf(Struct, frozen=True, omit_defaults=True):
     # The other table was itself waiting for these rows, and has changes from after `replay_from`.
     base: "CopyOf | None" = None
     replay_from: int = 0
+    # The gaps before `seq` only asked for a snapshot, and the changes in them tell the rows.
+    through_gaps: bool = False
 
     def chain(self) -> "list[CopyOf]":
         """List this copy, and those that it needs first."""
@@ -211,6 +213,8 @@ class SnapshotRequest(Struct, frozen=True, omit_defaults=True):
     copy_of: CopyOf | None = None
     # Reads that were finished, and spoiled by what happened meanwhile.
     retries: int = 0
+    # Only a user wants it: the stream still tells the rows, so it can be withdrawn.
+    optional: bool = False
 
 
 class RepairRequest(Struct, frozen=True, omit_defaults=True):
@@ -257,6 +261,8 @@ class Table(Struct, frozen=True, omit_defaults=True):
     # Why the table may lack rows from before its source's log began.
     incomplete: Reason | None = None
     snapshot_request: SnapshotRequest | None = None
+    # Under `snapshot: false`, its first request is never answered, so it has no current rows.
+    changes_only: bool = False
     repairs: tuple[RepairRequest, ...] = ()
     # The last few of them.
     skipped: tuple[Skipped, ...] = ()
@@ -291,9 +297,17 @@ class Table(Struct, frozen=True, omit_defaults=True):
     @property
     def stale(self) -> str | None:
         """Why the stream does not tell the table's rows."""
-        if self.snapshot_request and not self.fault:
+        if self.snapshot_request and not (self.fault or self.changes_only):
             return f"It waits for a snapshot ({self.snapshot_request.reason}). Run: cdc-assets sync"
         return self.fault
+
+    @property
+    def why_no_rows(self) -> str:
+        """Why a table that is `changes_only` cannot be read, and the fix."""
+        return (
+            f"The lake has only the changes of {self.name}, which has snapshot: false. "
+            "To load its rows, remove that and run: cdc-assets sync"
+        )
 
 
 class Checkpoint(Struct, frozen=True, omit_defaults=True):

@@ -129,7 +129,7 @@ class _StreamMerge:
     def _take(self, stream: Stream, item: Entry | Iterator[Part]) -> Iterator[SinkBatch]:
         table, position = stream.table, self._at[stream.table.id]
         # Until its first snapshot a table sends nothing, if the sink is to have that.
-        waiting = self._snapshot and not position.loaded
+        waiting = self._snapshot and not (position.loaded or table.changes_only)
         # A sink gets what a reset does from the reset, and so not from the rows that restate it.
         if isinstance(item, ChangeSet) and not waiting and (self._as_stored or not item.restates):
             schema = stream.schema(item.files[0].schema)
@@ -146,7 +146,8 @@ class _StreamMerge:
         if isinstance(item, NewSchema) and item.version == 1:
             # The table may have been forgotten, and have come back.
             position = Position(position.seq)
-        if isinstance(item, NewSchema) and position.loaded:
+        sending = position.loaded or table.changes_only
+        if isinstance(item, NewSchema) and sending and item.version > 1:
             previous, schema = stream.schema(item.version - 1), stream.schema(item.version)
             self._next.definitions.append(Definition(table, schema, previous, item.seq, item.ts))
         sent = isinstance(item, Reset) and (position.loaded or self._snapshot or not item.snapshot)

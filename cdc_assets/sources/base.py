@@ -138,6 +138,8 @@ class Source(ABC):
         for table in log.tables():
             if table.repairs and not table.snapshot_request and not self.closed_hours(lake):
                 return f"{table.name} has rows to repair"
+            if table.changes_only and not table.retired and lake.config.table(table.name).snapshot:
+                return f"{table.name} is now to be read in full"
             if snapshots.wanted(table) and snapshots.finished(lake, table):
                 return f"the snapshot of {table.name} is ready"
         zone = lake.config.lake.timezone

@@ -47,8 +47,10 @@ def _copy(lake: Lake, table: Table) -> list[DataFile] | None:
     copy_of, source = table.snapshot_request.copy_of, lake.source_by_id(table.source)
     *later, first = copy_of.chain()
     old = source.table(first.table)
-    found = plan(Stream(lake, old), lake.current(old), first.seq) if old else None
-    if not old or not found or found.gap or not all(source.table(each.table) for each in later):
+    if old is None:
+        return None
+    found = plan(Stream(lake, old), lake.current(old), first.seq, through_gaps=first.through_gaps)
+    if not found or found.gap or not all(source.table(each.table) for each in later):
         return None
     schema, folder = source.schema(table, copy_of.schema), snapshots.folder(table)
     size = sum(file.size for file in found.files)

@@ -15,7 +15,7 @@ from cdc_assets.model.definition import Lineage, TableName
 from cdc_assets.model.kafka import DeadLetterFile
 from cdc_assets.model.position import BinlogPosition
 from cdc_assets.model.schema import Column, Mask, TableSchema
-from cdc_assets.model.stream import Cause, Charset, Reason, RepairRequest
+from cdc_assets.model.stream import Cause, Charset, CopyOf, Reason, RepairRequest
 from cdc_assets.sources.tables import SourceTables
 from cdc_assets.storage import documents
 
@@ -37,7 +37,33 @@ class Resnapshot(Request, frozen=True):
 
     def apply(self, tables: SourceTables) -> None:
         for name in filter(tables.is_live, self.tables):
+            table = tables.writer.tables[name]
+            if table.changes_only:
+                continue
+            earlier = table.snapshot_request
+            needed = (earlier and not earlier.optional) or table.repairs or not table.described
             tables.resnapshot(name, self.reason)
+            if self.reason.cause is Cause.REQUESTED and not needed:
+                tables.writer.allow_withdrawal(name)
+
+
+class Withdraw(Request, frozen=True):
+    """Answers snapshots that only a user asked for with the lake's own rows."""
+
+    def apply(self, tables: SourceTables) -> None:
+        writer = tables.writer
+        for name in filter(tables.followed, self.tables):
+            table = writer.tables[name]
+            request = table.snapshot_request
+            if not request or not request.optional or request.copy_of:
+                continue
+            rows = CopyOf(table.id, writer.seq, table.schema, through_gaps=True)
+            # A new request voids the read that is under way.
+            tables.resnapshot(name, request.reason)
+            writer.copy_from(name, rows)
+            writer.allow_withdrawal(name)
+            if table.repairs:
+                tables.request_repair(name, table.repairs[0].reason)
 
 
 class Repair(Request, frozen=True):
@@ -184,7 +210,7 @@ class ReplaceDeadLetters(Request, frozen=True):
 
 class _RequestFile(Struct):
     request: (Resnapshot | Repair | ChangeMasks | DropPendingValues | DropSegments | Purge) | (
-        Repartition | Forget | Restate | ReplayDeadLetters | ReplaceDeadLetters
+        Repartition | Forget | Withdraw | Restate | ReplayDeadLetters | ReplaceDeadLetters
     )
 
 

@@ -14,7 +14,7 @@ from cdc_assets.lake.stream import Stream
 from cdc_assets.model.days import day_of, now
 from cdc_assets.model.reports import Outcome
 from cdc_assets.model.schema import ROW_FIELDS
-from cdc_assets.model.stream import Cause, Gap, Progress, Reason, Reset, Snapshot, Table
+from cdc_assets.model.stream import Cause, Entry, Gap, Progress, Reason, Reset, Snapshot, Table
 from cdc_assets.steps.consumers import Consumers
 from cdc_assets.storage import documents
 from cdc_assets.storage.futures import at_once
@@ -203,7 +203,7 @@ def _expire(lake: Lake, table: Table, consumers: Consumers) -> list[Outcome]:
     resets = [each for each in archived.entries() if isinstance(each, Reset)]
     with archived.log.begin() as commit:
         archived.put_horizon(
-            commit, RetentionHorizon(old[-1], _reset_at(stream, entries[-1].seq, commit))
+            commit, RetentionHorizon(old[-1], _reset_at(stream, entries[-1], commit))
         )
         for dt in old:
             archived.remove(commit, dt)
@@ -223,15 +223,19 @@ def _can_end_at(stream: Stream, seq: int, needed: int) -> bool:
     marks = [entry for entry in stream.entries() if isinstance(entry, Gap | Reset)]
     earlier = [each for each in marks if each.seq <= seq]
     replayed = any(isinstance(each, Reset) and each.replay_from < seq < each.seq for each in marks)
-    return seq <= needed and bool(earlier) and isinstance(earlier[-1], Reset) and not replayed
+    known = bool(earlier) and isinstance(earlier[-1], Reset) and not replayed
+    return seq <= needed and (known or stream.table.changes_only)
 
 
-def _reset_at(stream: Stream, seq: int, commit: Commit) -> Reset:
-    """Write a snapshot of the rows at this seq, to stand for all that led to them."""
+def _reset_at(stream: Stream, last: Entry, commit: Commit) -> Reset | Gap:
+    """Write a snapshot of the rows after this entry, to stand for all that led to them."""
     from cdc_assets.engines import engine_for
     from cdc_assets.tables.as_of import plan_to, write_folder
     from cdc_assets.tables.replay import rows_of
 
+    seq, reason = last.seq, Reason(Cause.RETENTION, "retention removed the earlier changes")
+    if stream.table.changes_only:
+        return Gap(seq, last.ts, reason)
     found = plan_to(stream, seq)
     assert found and not found.gap
     folder = f"{layout.snapshot_folder(stream.table, seq)}-{commit.unique()}"
@@ -240,5 +244,4 @@ def _reset_at(stream: Stream, seq: int, commit: Commit) -> Reset:
         files = write_folder(engine, rows, found.schema, ROW_FIELDS, commit, folder, found.files)
     manifest = f"{folder}/manifest.json"
     stream.lake.store.write(commit.stage(manifest), documents.encode(Snapshot(files)))
-    reason = Reason(Cause.RETENTION, "retention removed the earlier changes")
     return Reset(seq, found.ts, reason, found.schema.version, seq, manifest)

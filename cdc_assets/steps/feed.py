@@ -99,6 +99,8 @@ def _existing(lake: Lake, tables: list[Table], at: int) -> Iterator[Changed]:
     from cdc_assets.sinks.resets import reset_rows
 
     for table in tables:
+        if table.changes_only:
+            raise CdcError(table.why_no_rows)
         if table.stale or table.snapshot_request:
             raise CdcError(f"{table.name} has yet to be read in full.", "Run: cdc-assets sync")
 

@@ -53,6 +53,8 @@ def read(lake: Lake, name: str, as_of: datetime | str | None = None) -> pa.Table
             select = relation.current(engine)
         elif not (select := relation.as_of(engine, parse_time(as_of, lake.config.lake.timezone))):
             raise CdcError(f"There was no table {name} at {as_of}. Choose another time.")
+        if select is None and all(table.changes_only for table in tables):
+            raise CdcError(tables[0].why_no_rows)
         if select is None:
             raise not_loaded(relation)
         return pa.concat_tables(engine.tables(select))
@@ -107,7 +109,9 @@ def _no_table(lake: Lake, name: str) -> str:
     tables = {str(table.name).lower(): table for table in lake.tables()}
     database, _, rest = name.lower().partition(".")
     base, _, layer = database.rpartition("_")
-    if name.lower() in tables:
+    if name.lower() in tables and tables[name.lower()].changes_only:
+        fix = tables[name.lower()].why_no_rows
+    elif name.lower() in tables:
         fix = f"If `cdc-assets status` shows it as loaded, call it {tables[name.lower()].id}."
     elif layer in ("daily", "history") and (table := tables.get(f"{base}.{rest}")):
         fix = f"Set `{layer}: true` under tables.{table.name}, and run: cdc-assets sync"

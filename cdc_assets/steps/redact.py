@@ -151,7 +151,7 @@ class _Redaction:
                     return self._changes(entry, commit)
                 return self._reset(stream, entry, commit) if isinstance(entry, Reset) else entry
 
-            if horizon := archived.horizon:
+            if (horizon := archived.horizon) and isinstance(horizon.reset, Reset):
                 archived.put_horizon(
                     commit, RetentionHorizon(horizon.dt, self._reset(stream, horizon.reset, commit))
                 )

@@ -108,6 +108,8 @@ class RowEraser:
     def live(self) -> dict[tuple[str, ...], RowKey] | None:
         """Map the stored keys of those rows that the table has now. None if that is not known."""
         stream, matcher = self.stream, self._matcher(self._schema.version)
+        if stream.table.changes_only:
+            return {}
         found = plan(stream, stream.lake.current(stream.table))
         if found is None or found.gap or stream.table.snapshot_request or not matcher:
             return None

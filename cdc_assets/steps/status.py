@@ -93,6 +93,8 @@ def table_statuses(lake: Lake, tables: Collection[Table]) -> list[TableStatus]:
                 TableState.RETIRED,
                 str(table.retired or "its source left cdc.yaml"),
             )
+        elif table.changes_only and not fault:
+            each.state = TableState.CHANGES_ONLY
         elif fault or (table.snapshot_request and done.rows):
             each.state, each.detail = TableState.STALE, fault or table.stale
         elif table.snapshot_request:

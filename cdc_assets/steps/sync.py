@@ -14,7 +14,8 @@ from cdc_assets.lake import Lake, snapshots
 from cdc_assets.lake.published import PUBLISHED_LOG
 from cdc_assets.model.reports import CaptureReport, Outcome, faults_of, stale
 from cdc_assets.model.stream import Cause, Reason, Table
-from cdc_assets.sources.submit import request_snapshots
+from cdc_assets.sources.requests import Withdraw
+from cdc_assets.sources.submit import request_snapshots, submit
 from cdc_assets.steps.capture import capture
 from cdc_assets.steps.derive import update
 from cdc_assets.steps.publish import PublishReport, publish
@@ -45,6 +46,12 @@ def sync(lake: Lake, source: str | None = None, only: Collection[str] = ()) -> S
         report = load(lake, source, only)
     for text in unmatched_entries(lake.config, [each.name for each in lake.tables(retired=True)]):
         logger.warning("%s", text)
+    for table in lake.tables(source, only) if lake.config.tables else ():
+        if table.schema and not (table.changes_only or lake.config.table(table.name).snapshot):
+            logger.warning(
+                "%s keeps its current rows: snapshot: false is for a new MySQL table.",
+                table.name,
+            )
     # Partitions that another run has changed meanwhile may go by a later cdc.yaml than ours.
     tables = lake.tables(source, only)
     own = [each for each in tables if levels.get(each.id) in (None, each.partition_by)]
@@ -107,4 +114,20 @@ def load(
             report.faults.append(stale(table, outcome.fault.cause, outcome.fault.fix))
         elif table.stale:
             report.faults.append(stale(table, table.stale))
+    return report
+
+
+def withdraw(lake: Lake, source: str | None = None, only: Collection[str] = ()) -> SyncReport:
+    """Take back `snapshot --again`. The tables go on from the rows that the lake has."""
+    waiting = list(filter(snapshots.wanted, lake.tables(source, only)))
+    optional = [
+        each for each in waiting if each.snapshot_request and each.snapshot_request.optional
+    ]
+    for own in lake.by_source(optional).values():
+        submit(lake, own[0].source, Withdraw(tuple(table.name for table in own)))
+    report = load(lake, source, [table.id for table in optional]) if optional else SyncReport()
+    for table in waiting:
+        if table.snapshot_request and table not in optional:
+            cause = f"Its snapshot is needed ({table.snapshot_request.reason}), and stays."
+            report.faults.append(stale(table, cause, "To do without it, put it under exclude."))
     return report

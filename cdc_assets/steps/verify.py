@@ -17,8 +17,11 @@ def verify(
     lake: Lake, tables: Iterable[Table], *, repair: bool = False, turn: int | None = None
 ) -> VerifyReport:
     """Compare tables with MySQL. A `turn`, which rises by one each time, takes a share of each."""
-    report = VerifyReport()
-    for name, own in lake.by_source(tables).items():
+    report, tables = VerifyReport(), list(tables)
+    comparable = [table for table in tables if not table.changes_only]
+    if not comparable:
+        report.verdicts = [Verdict(table, fault=table.why_no_rows) for table in tables]
+    for name, own in lake.by_source(comparable).items():
         source = source_of(lake.config, name)
         verdicts = source.verify(lake, own, report, repair, turn)
         for at, verdict in enumerate(verdicts):

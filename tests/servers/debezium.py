@@ -90,16 +90,24 @@ class Debezium:
         with self._process:
             self._process.kill()
 
+    def kill(self):
+        self._process.kill()
+
+    def lines(self):
+        """Yield each record as it comes, with the name of its encoding."""
+        for line in self._process.stdout:
+            encoding, topic, *parts = line.decode().split()
+            data = (None if part == "-" else base64.b64decode(part) for part in parts)
+            yield encoding, Record(topic, *data)
+
     def records(self):
         """List by encoding the snapshot's records, and at each later call those made since."""
         if self._marker:
             self._pipeline.run(f"INSERT INTO zz VALUES ({self._marker});")
         self._marker += 1
         found = defaultdict(list)
-        for line in self._process.stdout:
-            encoding, topic, *parts = line.decode().split()
-            data = (None if part == "-" else base64.b64decode(part) for part in parts)
-            found[encoding].append(Record(topic, *data))
-            if topic.endswith(".zz") and encoding == self._last:
+        for encoding, record in self.lines():
+            found[encoding].append(record)
+            if record.topic.endswith(".zz") and encoding == self._last:
                 return found
         raise RuntimeError("Debezium stopped")

@@ -88,7 +88,8 @@ class LakeChanges(_OfLake, StreamStep):
         }
         work.pending[f"lake/{self.name}"] = dict(self._at)
         return self._at != stored or any(
-            at.seq < table.seq or not (at.loaded or table.stale or table.retired)
+            at.seq < table.seq
+            or not (at.loaded or table.snapshot_request or table.fault or table.retired)
             for table, at in zip(tables, self._at.values(), strict=True)
         )
 

@@ -82,6 +82,8 @@ def _try_again(tables: BinlogTables, table: Table) -> None:
     assert table.snapshot_request
     retries = table.snapshot_request.retries + 1
     tables.writer.gap(table.name, table.snapshot_request.reason, retries=retries)
+    if table.snapshot_request.optional and not table.repairs:
+        tables.writer.allow_withdrawal(table.name)
     if retries >= KEYLESS_TRIES:
         fault = (
             "It has no key, and was written to each time that its read began. Give it a primary "

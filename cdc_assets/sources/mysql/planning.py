@@ -33,7 +33,7 @@ def plan_reads(
         sizes, columns, keyed = _catalog(conn)
         plan = SourcePlan(name, [], retention(conn)[0])
         for table in filter(settings.selects, list_tables(conn)):
-            if table in loaded:
+            if table in loaded or not config.table(table).snapshot:
                 continue
             rows, size = sizes.get(table, (0, 0))
             names = columns.get(table, [])

@@ -195,6 +195,7 @@ class BinlogCapture:
             # The selection was last settled without regard to a server that folds names.
             tables.deselect(self.settings.selects)
         if stored:
+            tables.follow_snapshot_settings()
             return
         self.position = current_position(self.conn)
         tables.databases = database_defaults(self.conn)

@@ -73,7 +73,8 @@ class BinlogDdl(DdlApplier[BinlogTables]):
                 tables.watched[name] = moving.definition
         elif moving.definition or tables.is_live(name) or tables.is_live(moving.origin):
             tables.resnapshot(name, moving.reason, renamed_from=moving.origin)
-            if moving.definition and tables.try_define(name, moving.definition):
+            defined = moving.definition and tables.try_define(name, moving.definition)
+            if defined and not self.writer.tables[name].changes_only:
                 self.take_rows(name, moving)
         else:
             # It may be a view or a sequence.

@@ -1,5 +1,6 @@
 """What the binlog's events do to a source's tables."""
 
+import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace as replace_block
 from typing import TYPE_CHECKING
@@ -8,9 +9,10 @@ from msgspec.structs import replace
 
 from cdc_assets.config.mysql import MySQLSource
 from cdc_assets.errors import ConfigError
+from cdc_assets.lake.stream import Stream
 from cdc_assets.lake.writer import StreamWriter
 from cdc_assets.model.definition import Lineage, TableDefinition, TableName, Volatility
-from cdc_assets.model.stream import Cause, Reason, RepairRequest
+from cdc_assets.model.stream import NEW, Cause, Reason, RepairRequest, Reset, Skipped, Table
 from cdc_assets.mysql.ddl.expressions import virtual_columns
 from cdc_assets.privacy.masks import configured
 from cdc_assets.sources.mysql.cascade import Cascades
@@ -20,6 +22,7 @@ from cdc_assets.sources.tables import SourceTables
 if TYPE_CHECKING:
     from cdc_assets.model.rows import Block
 
+logger = logging.getLogger(__name__)
 _LOSSES_LISTED = 20
 
 
@@ -86,6 +89,8 @@ class BinlogTables(SourceTables, Mapping[TableName, TableDefinition]):
     ) -> bool:
         """Define a table. False if its settings do not fit it, which stops this table alone."""
         self.watched.pop(name, None)
+        if not self.writer.follow(name).schema and not self._wants_rows(name):
+            self.writer.set_changes_only(name, True)
         reason = Reason(Cause.ALTERED, "a column's values did not carry over") if lineage else None
         untraced = reason and self.cascades.children(name) and self.cascades.awaits_repair(name)
         try:
@@ -101,6 +106,47 @@ class BinlogTables(SourceTables, Mapping[TableName, TableDefinition]):
         if untraced and not carried:
             self.cascades.repair_children(name, f"a foreign key cascaded through {name}")
         return True
+
+    def follow_snapshot_settings(self) -> None:
+        """Take in a `snapshot` that has changed, for the tables that have never had rows."""
+        for table in self.live():
+            if not table.snapshot_request or table.changes_only != self._wants_rows(table.name):
+                continue
+            entries = Stream(self.writer.lake, table).backwards()
+            if table.changes_only or not any(isinstance(each, Reset) for each in entries):
+                self.writer.set_changes_only(table.name, not table.changes_only)
+                self.resnapshot(table.name, NEW)
+
+    def _wants_rows(self, name: TableName) -> bool:
+        return self.writer.lake.config.table(name).snapshot
+
+    def resnapshot(
+        self, name: TableName, reason: Reason, renamed_from: TableName | None = None
+    ) -> None:
+        table = self.writer.tables.get(name)
+        if table and table.changes_only and reason.cause is Cause.UNLOGGED:
+            # Since it lost its definition, its rows have been passed over.
+            since = self.writer.watermark if table.described else self._undescribed_since(table)
+            self._note_gap(name, since, reason.text)
+        super().resnapshot(name, reason, renamed_from)
+
+    def _undescribed_since(self, table: Table) -> int:
+        return table.skipped[-1].since if table.skipped else self.writer.watermark
+
+    def _give_up_repairs(self) -> None:
+        """List as a gap what a table without rows cannot repair, and have its children repaired."""
+        unanswered = [each for each in self.live() if each.changes_only and each.repairs]
+        for table in unanswered:
+            self.cascades.propagate_to_children(table.name)
+        for table in self.live() if unanswered else ():
+            if table.changes_only and table.repairs:
+                self._note_gap(table.name, table.repairs[0].ts, table.repairs[0].reason)
+                self.writer.set_repairs(table.name, ())
+
+    def _note_gap(self, name: TableName, since: int, reason: str) -> None:
+        if not any(each.reason == reason for each in self.writer.tables[name].skipped):
+            logger.warning("The changes of %s may lack some rows: %s.", name, reason)
+        self.writer.note_skipped(name, Skipped(since, self.writer.watermark, reason))
 
     def _refuse_volatile(self, name: TableName, definition: TableDefinition) -> None:
         for column in virtual_columns(definition, Volatility.VOLATILE):
@@ -182,7 +228,7 @@ class BinlogTables(SourceTables, Mapping[TableName, TableDefinition]):
         behind = [
             table.name
             for table in self.live()
-            if table.snapshot_request and not table.fault
+            if table.snapshot_request and not (table.fault or table.changes_only)
             if table.snapshot_request.reason.cause is Cause.LOG_LOST
         ]
         lost = (*self.state.lost[-_LOSSES_LISTED:], LostLog(self.writer.watermark, clock, reason))
@@ -204,6 +250,7 @@ class BinlogTables(SourceTables, Mapping[TableName, TableDefinition]):
     def save(self) -> None:
         super().save()
         self.cascades.save()
+        self._give_up_repairs()
         self._compared.clear()
         now = replace(
             self.state,

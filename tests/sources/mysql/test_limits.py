@@ -19,6 +19,7 @@ from cdc_assets.config.mysql import MySQLSource
 from cdc_assets.lake import read_progress
 from cdc_assets.model.definition import ColumnDefinition, TableDefinition, TableName
 from cdc_assets.model.reports import faults_of
+from cdc_assets.model.stream import Cause, Reason
 from cdc_assets.model.types import ColumnType
 from cdc_assets.mysql import slots, throttle
 from cdc_assets.mysql.connection import connect
@@ -26,6 +27,7 @@ from cdc_assets.mysql.passwords import _recent
 from cdc_assets.mysql.sessions import Sessions
 from cdc_assets.mysql.tables import read_rows
 from cdc_assets.sources.mysql import snapshot
+from cdc_assets.sources.submit import request_snapshots
 from cdc_assets.steps.scans import next_rounds
 from cdc_assets.steps.snapshot import snapshot as snapshot_step
 from tests.lakes import files_holding
@@ -188,21 +190,46 @@ def test_workers_and_verifies_share_one_rate(chunked):
         chunked.check()
 
 
-def test_a_slow_read_shows_its_progress_and_can_be_stopped(chunked, quick, monkeypatch):
+def test_a_slow_read_shows_its_progress_and_can_be_withdrawn(chunked, quick, monkeypatch):
     monkeypatch.setattr(snapshot, "_CHECK_SECONDS", 0)
-    chunked.run("ANALYZE TABLE t")
-    chunked.configure({"max_rows_per_second": 100})
-    with ThreadPoolExecutor(1) as pool:
-        reading = pool.submit(chunked.sync)
-        until(lambda: list(chunked.folder.glob("lake/_cdc/sources/*/reading/*.json")))
-        until(lambda: status_of(chunked).read.rows)
-        table = status_of(chunked)
-        assert (table.state, table.read.total) == ("loading", 900)
-        assert re.search(r"of about 900 rows, [\d,]+ a second, 0:\d\d:\d\d left", table.detail)
-        chunked.configure({"exclude": "*.t"})
-        cdc_assets.capture(chunked.config_file)
-        reading.exception()
+    config = chunked.config_file
+    chunked.check("""
+        CREATE TABLE parent (id INT PRIMARY KEY);
+        INSERT INTO parent SELECT id FROM t;
+        ALTER TABLE t ADD FOREIGN KEY (id) REFERENCES parent (id) ON DELETE CASCADE;
+        ANALYZE TABLE t
+    """)
+    chunked.configure({"max_rows_per_second": 50})
+    with ThreadPoolExecutor(1) as pool, general_log(chunked.server) as seen:
+        reading = pool.submit(cdc_assets.snapshot, config, tables="*.t", again=True)
+        until(lambda: (read := status_of(chunked).read) and read.rows)
+        assert re.search(
+            r"of about 900 rows, [\d,]+ a second, 0:\d\d:\d\d left", status_of(chunked).detail
+        )
+        chunked.run("UPDATE t SET v = 0 WHERE id IN (1, 900);\nDELETE FROM parent WHERE id = 2")
+        chunked.configure({"max_rows_per_second": None})
+        cdc_assets.capture(config)
+        with pytest.raises(SystemExit, match="0"):
+            main(["snapshot", "--cancel", "-c", str(config)])
+        reading.result()
+    assert not [text for *_, text in seen if text.startswith(READS[0]) and "`id` > 800" in text]
+    assert not chunked.check().snapshots
+    repairs = chunked.query("SELECT _cdc_op, id FROM {db}_changes.t WHERE _cdc_repair")
+    assert repairs == [("delete", 2)]
     assert not list(chunked.folder.glob("lake/_cdc/sources/*/reading/*"))
+
+
+@pytest.mark.parametrize("before", ["", "ALTER TABLE t MODIFY v CHAR(9)"])
+def test_a_snapshot_that_is_needed_cannot_be_withdrawn(chunked, before):
+    if before:
+        chunked.check()
+        chunked.run(before)
+    cdc_assets.capture(chunked.config_file)
+    lake = chunked.lake()
+    request_snapshots(lake, lake.tables(), Reason(Cause.REQUESTED, "it was asked for"))
+    with pytest.raises(CdcError, match="Its snapshot is needed"):
+        cdc_assets.snapshot(chunked.config_file, cancel=True)
+    assert chunked.check().snapshots
 
 
 def test_no_row_is_read_while_the_server_is_above_pause_above(chunked, monkeypatch):
