@@ -4,9 +4,9 @@ import logging
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping
-from itertools import compress
-from operator import itemgetter, not_
-from typing import Any
+from itertools import compress, repeat
+from operator import is_not, itemgetter, not_
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,7 @@ from cdc_assets.errors import CdcError
 from cdc_assets.kafka.client import Cluster
 from cdc_assets.kafka.limits import MAX_BYTES
 from cdc_assets.kafka.messages import Ints, Messages, joined, runs
+from cdc_assets.model.arrow import allocate, from_numpy
 from cdc_assets.model.kafka import Partition
 
 logger = logging.getLogger(__name__)
@@ -222,7 +223,25 @@ class _PartitionMerge:
             index,
             np.arange(first, last + 1) if unbroken else numbers(map(Message.offset, polled)),
             numbers(map(itemgetter(1), map(Message.timestamp, polled))).clip(0, 2**52) * 1000,
-            pa.array(keys, pa.binary()),
-            pa.array(values, pa.binary()),
+            _binary(keys),
+            _binary(values),
             oversized,
         )
+
+
+def _binary(values: list[bytes | None]) -> pa.Array:
+    """Make an array as `pa.array` does, which would hold the GIL and import pandas."""
+    given, valid = cast(list[bytes], values), np.ones(len(values), np.bool_)
+    if not all(values):
+        if values.count(None) == len(values):
+            return pa.nulls(len(values), pa.binary())
+        valid = np.fromiter(map(is_not, values, repeat(None)), np.bool_, len(values))
+        given = list(compress(given, valid.tolist()))
+    sizes = np.zeros(len(values) + 1, np.int64)
+    sizes[1:][valid] = np.fromiter(map(len, given), np.int64, len(given))
+    ends = from_numpy(np.cumsum(sizes)).cast(pa.int32())
+    # Kept as they are, the joined bytes would cost a page fault for every 4 KB.
+    data = allocate((int(sizes.sum()),), np.uint8)
+    data[:] = np.frombuffer(b"".join(given), np.uint8)
+    buffers = [from_numpy(valid).buffers()[1], ends.buffers()[1], pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.binary(), len(values), buffers)

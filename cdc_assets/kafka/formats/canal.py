@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cdc_assets.kafka.formats import writing
-from cdc_assets.kafka.formats.columns import content, each, join, to_latin1, utf8
+from cdc_assets.kafka.formats.columns import content, each, join, only, to_latin1, utf8
 from cdc_assets.kafka.formats.documents import Documents
 from cdc_assets.kafka.formats.reading import (
     IDLE,
@@ -87,20 +87,23 @@ class Reader(FormatReader):
         position = np.where((ids > 0) & (ids < 2**27), ids << OFFSET_BITS, 0)
         parsed.positions.set(position, hashes([found["database"]]), sent_at)
         parsed.order = [ids, sent_at]
-        parsed.gtid = pc.if_else(pc.equal(found["gtid"], ""), None, found["gtid"])
+        parsed.gtid = only(found["gtid"], _filled(found["gtid"]))
         # Sent again after a restart, a message has a new id and ts, but the same GTIDs.
-        digits = {name: found[name].cast(pa.string()) for name in ("id", "ts", "es")}
-        batch = pc.coalesce(parsed.gtid, join(digits["id"], " ", digits["ts"]))
+        batch = parsed.gtid
+        if batch.null_count:
+            number, moment = (found[name].cast(pa.string()) for name in ("id", "ts"))
+            batch = pc.coalesce(batch, join(number, " ", moment))
         content = [found[name] for name in ("database", "table", "type", "sql", "data", "old")]
         known = mask(batch.is_valid())
-        parsed.marks = marks_of(known, [*content, digits["es"]], run=[batch], stream=content[:1])
+        content.append(found["es"].cast(pa.string()))
+        parsed.marks = marks_of(known, content, run=[batch], stream=content[:1])
 
         op, ddl = operations(found["type"], _TYPES), operations(found["isDdl"], _TRUE) > 0
         items = _Rows(found)
         rows = ~ddl & (op >= 0) & (op <= DELETE) & (items.counts > 0)
         uneven = rows & (op == UPDATE_AFTER) & (items.olds > 0) & (items.olds != items.counts)
         parsed.refuse(uneven, "its old does not line up with its data")
-        stated = ~rows & (ddl | (op >= 0)) & mask(pc.not_equal(found["sql"], ""))
+        stated = ~rows & (ddl | (op >= 0)) & _filled(found["sql"])
         parsed.refuse(
             sent & ~rows & ~stated & ~ddl & (op <= DELETE),
             "it is no canal-json: it lacks data, or a type such as INSERT",
@@ -178,6 +181,10 @@ def _items(arrays: pa.Array) -> tuple[Documents, Ints, Ints]:
     return Documents(items), counts, np.cumsum(counts) - counts
 
 
+def _filled(text: pa.Array) -> Mask:
+    return ints(pc.binary_length(text)) > 0
+
+
 def _coding(kind: ColumnType) -> str:
     if kind.labels:
         return "index" if kind.name == "enum" else "mask"
@@ -212,7 +219,7 @@ def _key_only(extension: pa.Array) -> Mask:
     if extension.null_count == len(extension):
         return np.zeros(len(extension), np.bool_)
     found = Documents(extension).fields({"onlyHandleKey": "text", "claimCheckLocation": "text"})
-    claimed = mask(pc.not_equal(found["claimCheckLocation"], ""))
+    claimed = _filled(found["claimCheckLocation"])
     return claimed | (operations(found["onlyHandleKey"], _TRUE) > 0)
 
 

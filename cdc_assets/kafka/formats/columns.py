@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from cdc_assets.kafka.kernels import codings
 from cdc_assets.kafka.messages import Mask, ints, mask
-from cdc_assets.model.arrow import allocate
+from cdc_assets.model.arrow import allocate, from_numpy, from_strings
 
 Conversion = Callable[[pa.Array], pa.Array]
 # What a conversion raises for a value that it cannot take. Arrow's own error is a ValueError.
@@ -44,7 +44,9 @@ def checked(convert: Conversion, values: pa.Array) -> tuple[pa.Array, Mask | Non
 def each(convert: Callable[[Any], Any], values: pa.Array, kind: pa.DataType) -> pa.Array:
     """Convert each distinct value in Python: for the conversions that are rare and awkward."""
     encoded = values.dictionary_encode()
-    return pa.array(list(map(convert, encoded.dictionary.to_pylist())), kind).take(encoded.indices)
+    found = list(map(convert, encoded.dictionary.to_pylist()))
+    text = kind == pa.string() and None not in found
+    return (from_strings(found) if text else pa.array(found, kind)).take(encoded.indices)
 
 
 def join(*pieces: pa.Array | str) -> pa.Array:
@@ -55,12 +57,16 @@ def join(*pieces: pa.Array | str) -> pa.Array:
             merged[-1] += piece
         else:
             merged.append(piece)
-    return pc.binary_join_element_wise(*merged, "")
+    # As scalars of Arrow's own, since its conversion of Python's would import pandas.
+    given = (from_strings([each])[0] if isinstance(each, str) else each for each in (*merged, ""))
+    return pc.binary_join_element_wise(*given)
 
 
 def only(values: pa.Array, where: Mask) -> pa.Array:
     """Keep the marked values, with null elsewhere."""
-    return values if where.all() else pc.if_else(where, values, pa.scalar(None, values.type))
+    if where.all():
+        return values
+    return pc.if_else(from_numpy(where), values, pa.nulls(1, values.type)[0])
 
 
 def content(values: pa.Array) -> tuple[npt.NDArray[np.uint8], npt.NDArray[np.int32]]:

@@ -151,7 +151,7 @@ class Documents:
 
     def _values(self, spans: Int32s, members: Int32s, *, as_sent: bool = False) -> Cell:
         kinds, ends = np.empty(len(members), np.uint8), np.empty(len(members) + 1, np.int32)
-        out = pa.allocate_buffer(kernels.measure(self._data, spans, members, kinds))
+        out = pa.allocate_buffer(kernels.measure(self._data, spans, members, kinds) + kernels.SLACK)
         kernels.gather(self._data, spans, members, as_sent, kinds, ends, np.frombuffer(out, "u1"))
         valid = np.packbits((kinds != 0) & (kinds != NULL), bitorder="little")
         buffers = [pa.py_buffer(valid), pa.py_buffer(ends), out]

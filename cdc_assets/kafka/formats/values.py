@@ -15,6 +15,7 @@ from cdc_assets.kafka.formats.cells import Cell
 from cdc_assets.kafka.formats.columns import (
     Conversion,
     checked,
+    content,
     each,
     fixed_width,
     from_base64,
@@ -264,11 +265,7 @@ def _decimals(text: pa.Array, kind: ColumnType) -> pa.Array:
     target, scale = arrow_type(kind.lake), kind.scale or 0
     # Arrow wraps around, with no error, on a number that does not fit 128 bits.
     short = (pc.max(pc.binary_length(text)).as_py() or 0) + scale <= MAX_DECIMAL_DIGITS
-    if (
-        short
-        and target != pa.string()
-        and not pc.any(pc.match_substring_regex(text, "[eE]")).as_py()
-    ):
+    if short and target != pa.string() and content(text)[0].max(initial=0) <= ord("9"):
         return text.cast(target)
 
     def plain(digits: str) -> str | Decimal:

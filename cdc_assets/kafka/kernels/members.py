@@ -3,7 +3,18 @@
 An array's items count as members without a name. A span is a start, an end and a name's index.
 """
 
-from cdc_assets.jit import Bytes, Int32s, Int64s, copy, inline, kernel, load8, load64, store8
+from cdc_assets.jit import (
+    Bytes,
+    Int32s,
+    Int64s,
+    copy,
+    inline,
+    kernel,
+    load8,
+    load64,
+    store8,
+    store64,
+)
 from cdc_assets.jit.text import put_utf8
 from cdc_assets.kafka.kernels.tokens import (
     ARRAY,
@@ -24,6 +35,8 @@ from cdc_assets.kafka.kernels.tokens import (
 )
 
 START, END, NAME = 0, 1, 2
+# `gather` may write this many bytes past a value.
+SLACK = 32
 
 
 @inline
@@ -156,11 +169,21 @@ def measure(data: Bytes, spans: Int32s, members: Int32s, kinds: Bytes) -> int:
 
 
 @inline
+def _put(out: Bytes, to: int, data: Bytes, at: int, size: int) -> None:
+    """Copy bytes. Most values are short, and a call to memcpy would cost more than they do."""
+    if size <= SLACK and at + SLACK <= len(data):
+        for step in range(0, SLACK, 8):
+            store64(out, to + step, load64(data, at + step))
+    else:
+        copy(out, to, data, at, size)
+
+
+@inline
 def _put_content(out: Bytes, to: int, data: Bytes, at: int, end: int) -> int:
     """Copy a string's content, from after its opening quote."""
     while True:
         stop = plain_end(data, at, len(data))
-        copy(out, to, data, at, stop - at)
+        _put(out, to, data, at, stop - at)
         to, byte = to + stop - at, load8(data, stop)
         if byte == QUOTE:
             return to
@@ -211,7 +234,7 @@ def gather(
             elif kind in (OBJECT, ARRAY) and not as_sent:
                 to = _put_compact(out, to, data, at, end)
             elif kind != NULL:
-                copy(out, to, data, at, end - at)
+                _put(out, to, data, at, end - at)
                 to += end - at
         ends[index + 1] = to
     return to

@@ -9,7 +9,7 @@ import numpy as np
 
 from cdc_assets.kafka.formats.reading import Bootstrap, FormatReader, Images, Notice, Parsed
 from cdc_assets.kafka.limits import MAX_COLUMNS
-from cdc_assets.kafka.messages import Ints, Mask, Messages, runs
+from cdc_assets.kafka.messages import Ints, Mask, Messages, pick, runs
 from cdc_assets.kafka.ordering import Timeline
 from cdc_assets.model.days import now
 from cdc_assets.model.definition import TableName
@@ -280,8 +280,8 @@ class MessageBatch:
             int(ends[-1]),
             [merged(each) for each in by_table.values()],
             times,
-            self.parsed.gtid.take(messages),
-            self.messages.places().take(messages),
+            pick(self.parsed.gtid, messages),
+            pick(self.messages.places(), messages),
             self.messages.offset[messages],
         )
         self.tables.writer.append(block, now())
