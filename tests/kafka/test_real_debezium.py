@@ -116,8 +116,12 @@ def test_each_value_that_maxwell_changes_is_equal_or_flagged(pipeline_on, server
     lake = following(mock, pipeline.folder / "lake2", "maxwell-json")
     with Maxwell(pipeline, output_ddl="true", output_binlog_position="true") as maxwell:
         pipeline.run(edge_tables("logged") + edge_tables("read"))
+        # Its bootstrap stops at these values.
+        pipeline.run("DELETE FROM read_time;\nDELETE FROM read_zero_month;")
         records = maxwell.records()
-        records = [each for each in records if not re.search(rb'read_\w+","type":"ins', each.value)]
+        records = [
+            each for each in records if not re.search(rb'read_\w+","type":"[id]', each.value)
+        ]
         for name in EDGES:
             records += maxwell.bootstrap(f"read_{name}")
         lake.deliver(records)

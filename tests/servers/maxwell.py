@@ -57,6 +57,9 @@ class Maxwell:
             lines.append(line)
             if is_last(line):
                 return [Record("maxwell", None, each[:-1]) for each in lines if each[:1] == b"{"]
+            if line.startswith(b"Caused by: "):
+                # After a fault in a bootstrap it would stay up, and send nothing.
+                break
         raise RuntimeError(f"Maxwell stopped:\n{b''.join(lines[-30:]).decode()}")
 
 

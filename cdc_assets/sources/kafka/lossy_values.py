@@ -49,6 +49,13 @@ class _SentColumn:
     def nullable(self) -> bool:
         return self.definition.nullable and self.wire.nullable
 
+    @property
+    def zero_dates(self) -> int:
+        return 0 if self.raw is None else int(len(self.raw) - self.raw.null_count)
+
+    def has_null(self) -> bool:
+        return bool(self.values.null_count > self.zero_dates)
+
     def has(self, text: str | None) -> bool:
         value = None if text is None else typed(self.definition, text)
         return value is not None and pc.index(self.values, value[0]).as_py() >= 0
@@ -149,8 +156,7 @@ class LossyValues:
             yield "has 1970-01-01, which Debezium sends for a zero date"
         if not (zeroed or (self.tables.mirrors(name) and self.tables.writer.tables[name].raw)):
             return
-        restored = 0 if column.raw is None else len(column.raw) - column.raw.null_count
-        if column.values.null_count > restored:
+        if column.has_null():
             yield "has NULL, which Debezium also sends for the zero dates of this table"
         elif not column.nullable and column.has(default or None):
             yield "has its default, which Debezium also sends for the zero dates of this table"
@@ -197,11 +203,14 @@ def _of_maxwell(column: _SentColumn) -> Iterator[str]:
         yield "is a TIME, which Maxwell wraps around if it is negative or over a day"
     if kind.name == "json" and not column.nullable and column.values.null_count:
         yield "has JSON's null, which Maxwell sends as NULL"
+    if kind.name in MOMENTS and column.in_snapshot:
+        zeroed = (column.definition.default or "").startswith(_ZERO_DATE)
+        if column.has_null() and (zeroed or not column.nullable):
+            yield "has NULL, which Maxwell's bootstrap sends for a zero date"
     widest = 8 if column.in_snapshot else _MAXWELLS_BITS
     if kind.name == "bit" and (kind.length or 1) > widest and column.has_nonzero():
         yield f"is a BIT of over {widest} bits, whose bytes Maxwell mixes up"
-    zeros = column.raw is not None and column.raw.null_count < len(column.raw)
-    if kind.name in ("date", "datetime") and zeros:
+    if kind.name in ("date", "datetime") and column.zero_dates:
         yield "has a zero date, which Maxwell also sends for one with just a zero month or day"
 
 
