@@ -62,15 +62,13 @@ class Reader(FormatReader):
         return self.source.binary if coding == "base64" and self.source.binary else coding
 
     def restored(self, cell: Cell, kind: ColumnType) -> Cell:
-        # MySQL has no such YEAR or TIMESTAMP, so they can only stand for its zero.
-        if kind.name == "year":
-            return replace(cell, text=pc.if_else(pc.equal(cell.text, "1900"), "0", cell.text))
+        # MySQL has no such TIMESTAMP, so it can only stand for its zero.
         if kind.name == "timestamp" and pc.any(pc.starts_with(cell.text, _EPOCH)).as_py():
             zero = "0000-00-00 00:00:00" + ("." + "0" * kind.scale if kind.scale else "")
             return replace(
                 cell, text=pc.if_else(pc.starts_with(cell.text, _EPOCH), zero, cell.text)
             )
-        return cell
+        return super().restored(cell, kind)
 
     def parse(self, messages: Messages) -> Parsed:
         parsed = Parsed.of(messages)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
+import pyarrow.compute as pc
 from msgspec import Struct
 
 from cdc_assets.config import Config
@@ -213,6 +214,9 @@ class FormatReader(ABC):
 
     def restored(self, cell: Cell, kind: ColumnType) -> Cell:
         """Undo what the producer is known to do to values of this MySQL type."""
+        # MySQL has no such YEAR. Java's binlog client makes it of the zero.
+        if kind.name == "year":
+            return replace(cell, text=pc.if_else(pc.equal(cell.text, "1900"), "0", cell.text))
         return cell
 
     def note_defaults(

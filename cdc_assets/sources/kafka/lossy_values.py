@@ -117,7 +117,7 @@ class LossyValues:
             yield from _of_select(column) if column.in_snapshot else _of_labels(column)
         if format == "canal-json":
             yield from _of_repeated_hour(column, self.reader.source.timezone)
-        if (debezium or format in ("canal-json", "maxwell-json")) and not column.in_snapshot:
+        if (debezium and not column.in_snapshot) or format in ("canal-json", "maxwell-json"):
             yield from self._of_text(column)
 
     def _default_for_null(self, column: _SentColumn) -> Iterator[str]:
