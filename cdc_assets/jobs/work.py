@@ -1,6 +1,5 @@
 """One run's tables, in DuckDB."""
 
-import os
 import re
 import uuid
 from collections import Counter
@@ -18,6 +17,7 @@ from cdc_assets.errors import ConfigError
 from cdc_assets.jobs import flink
 from cdc_assets.jobs.state import State
 from cdc_assets.lake import Lake
+from cdc_assets.machine import cores
 
 _FLOATS = ("FLOAT", "DOUBLE")
 _FRACTIONAL = re.compile(r"DECIMAL\(\d+,[1-9]\d*\)")
@@ -45,9 +45,7 @@ class Work(ExitStack):
     @cached_property
     def db(self) -> duckdb.DuckDBPyConnection:
         if self._threads:
-            self.engine.connection.execute(
-                f"SET threads = {min(self._threads, os.cpu_count() or 1)}"
-            )
+            self.engine.connection.execute(f"SET threads = {min(self._threads, cores())}")
         return self.engine.connection
 
     @property

@@ -64,7 +64,11 @@ class TopicReader:
         merge = _PartitionMerge(partitions, np.array([end[each] for each in partitions], np.int64))
         paused: set[int] = set()
         with self._cluster.explained():
+            # A read that was given up leaves its assignment, whose messages must not come now.
+            self._consumer.unassign()
             self._consumer.assign([TopicPartition(*each, start[each]) for each in partitions])
+            # An earlier read may have left them paused.
+            self._consumer.resume([TopicPartition(*each) for each in partitions])
             while merge.open:
                 done = merge.add(self._poll(merge))
                 if merge.ready_bytes >= self.batch_bytes or (merge.full and merge.ready_bytes):

@@ -16,7 +16,9 @@ from cdc_assets.model.stream import Table
 from cdc_assets.service import chores
 from cdc_assets.service.budget import WriteBudget
 from cdc_assets.service.capturing import CaptureWorker
+from cdc_assets.service.delivering import SinkWorker
 from cdc_assets.service.worker import Worker
+from cdc_assets.sinks.base import Connections
 from cdc_assets.sources import source_of
 from cdc_assets.steps.derive import update
 from cdc_assets.steps.merge import merge
@@ -161,7 +163,7 @@ class WholeLake(LiveTables):
     ) -> None:
         super().__init__(lake, source, every, on_capture)
         self._sinks = {
-            name: self._worker(f"sink {name}", partial(self._publish, name))
+            name: SinkWorker(name, partial(self._publish, name), pace=0, period=IDLE_SECONDS)
             for name in lake.config.sinks
         }
         self._consumers += self._sinks.values()
@@ -183,8 +185,9 @@ class WholeLake(LiveTables):
         if _requests(after) - _requests(before):
             self._snapshots.wake()
 
-    def _publish(self, name: str, lake: Lake) -> Iterable[Fault]:
-        report = publish(lake, [name], finish=self._stopping.is_set())
+    def _publish(self, name: str, connections: Connections) -> Iterable[Fault]:
+        finish = self._stopping.is_set()
+        report = publish(self._fresh_lake(), [name], finish=finish, connections=connections)
         if report.gathering:
             self._sinks[name].wake_in(GATHERING_SECONDS)
         return report.faults.values()

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 from zoneinfo import ZoneInfo
 
 from msgspec import Struct
@@ -91,11 +91,26 @@ def check_settings_fence(lake: Lake) -> None:
     lake.fence.check()
 
 
+class SinkConnection(Protocol):
+    def close(self) -> None: ...
+
+
+# By sink, what a process that delivers again and again keeps open in between.
+Connections = dict[str, SinkConnection]
+
+
 class Feed:
     """One run of one sink. The streams end where they did when the lake was last refreshed."""
 
-    def __init__(self, lake: Lake, name: str, only: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        lake: Lake,
+        name: str,
+        only: Collection[str] = (),
+        connections: Connections | None = None,
+    ) -> None:
         require_known("sink", name, lake.config.sinks)
+        self.connections = connections
         self.lake = lake
         self.name = name
         self.settings = lake.config.sinks[name]

@@ -9,7 +9,7 @@ from cdc_assets.errors import CdcError, Fault, FaultKind
 from cdc_assets.lake import Lake
 from cdc_assets.model.status import SinkStatus
 from cdc_assets.sinks import ReloadingSink, sink_module
-from cdc_assets.sinks.base import Feed
+from cdc_assets.sinks.base import Connections, Feed
 
 logger = logging.getLogger(__name__)
 
@@ -25,28 +25,38 @@ class PublishReport:
 
 
 def publish(
-    lake: Lake, sinks: Collection[str] = (), only: Collection[str] = (), *, finish: bool = True
+    lake: Lake,
+    sinks: Collection[str] = (),
+    only: Collection[str] = (),
+    *,
+    finish: bool = True,
+    connections: Connections | None = None,
 ) -> PublishReport:
     """Bring these sinks, or all, up to the lake. One's fault does not stop the others.
 
     Without `finish`, a sink that gathers small changes into larger files may wait for more.
+    Given `connections`, a sink may leave its own there for the next call, and the caller closes it.
     """
-    report, seen = _publish(lake, sinks, only, finish), set[Fault]()
+    report, seen = _publish(lake, sinks, only, finish, connections), set[Fault]()
     # Another command may have replaced the file. Damage shows in the same file twice.
     while new := {f for f in report.faults.values() if f.kind is FaultKind.DAMAGED_FILE} - seen:
         seen |= new
         lake.refresh()
-        again = _publish(lake, sinks, only, finish)
+        again = _publish(lake, sinks, only, finish, connections)
         rows = {name: Counter(own) + Counter(again.rows[name]) for name, own in report.rows.items()}
         report = replace(again, rows={name: dict(own) for name, own in rows.items()})
     return report
 
 
 def _publish(
-    lake: Lake, sinks: Collection[str], only: Collection[str], finish: bool
+    lake: Lake,
+    sinks: Collection[str],
+    only: Collection[str],
+    finish: bool,
+    connections: Connections | None,
 ) -> PublishReport:
     report = PublishReport()
-    for feed in [Feed(lake, name, only) for name in sinks or lake.config.sinks]:
+    for feed in [Feed(lake, name, only, connections) for name in sinks or lake.config.sinks]:
         try:
             sink = sink_module(feed.settings.type)
             if feed.moved:

@@ -17,9 +17,9 @@ from cdc_assets.sinks.hudi.table import HudiTable, Version, Write
 from cdc_assets.tables.replay import Plan, plan, rows_of
 
 logger = logging.getLogger(__name__)
-# One upsert holds its changes in memory. The bytes are those of the lake's files.
+# One upsert holds its changes in memory.
 UPSERT_ROWS = 2_000_000
-_UPSERT_BYTES = 64 << 20
+_UPSERT_BYTES = 256 << 20
 # Changes that cannot be divided may be this many times as large. Past that, we load instead.
 _OVERSIZE = 4
 
@@ -111,7 +111,7 @@ class Follower:
         until, size = after, 0.0
         for entry in self._stream.entries(after):
             if isinstance(entry, ChangeSet):
-                stored = sum(file.size for file in entry.files)
+                stored = sum(file.memory for file in entry.files)
                 more = max(entry.rows / UPSERT_ROWS, stored / _UPSERT_BYTES)
                 # Compaction may have joined these with changes that are already applied.
                 more *= min(1, (entry.seq - after) / (entry.seq - entry.first_seq + 1))

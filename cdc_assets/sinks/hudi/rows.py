@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import os
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -14,6 +13,7 @@ import pyarrow.compute as pc
 from cdc_assets.engines import DuckDB
 from cdc_assets.engines.sql import literal, quote, type_name, union
 from cdc_assets.lake.stream import Stream
+from cdc_assets.machine import cores
 from cdc_assets.model.schema import ROW_FIELDS, SEQ, TableSchema
 from cdc_assets.sinks.hudi import files, keys
 from cdc_assets.sinks.hudi.schema import RECORD_KEY, HudiSchema
@@ -22,7 +22,7 @@ from cdc_assets.storage.futures import bounded_map
 from cdc_assets.tables.replay import ReplaySegment, replay
 
 # Each holds a file group in memory.
-_THREADS = min(os.cpu_count() or 1, 4)
+_THREADS = min(cores(), 4)
 
 
 def bulk_insert(engine: DuckDB, write: Write, rows: str, schema: TableSchema, each: int) -> int:

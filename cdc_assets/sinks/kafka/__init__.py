@@ -3,6 +3,7 @@
 import secrets
 import time
 from collections import Counter
+from contextlib import ExitStack
 from itertools import chain
 
 from msgspec import Struct
@@ -17,6 +18,8 @@ from cdc_assets.storage.retry import retry
 _NAME = Key("name", str)
 # Well below the time after which a broker aborts a transaction.
 _TRANSACTION_SECONDS = 10
+# A broker forgets a producer that stays idle, by default after a day.
+_IDLE_SECONDS = 3600
 
 
 class _Sending(Struct):
@@ -86,43 +89,74 @@ def _other_run_finishes(feed: Feed) -> bool:
         time.sleep(0.1)
 
 
+class _OpenProducer(ExitStack):
+    """A sink's producer. Opening it fences off any earlier one."""
+
+    def __init__(self, feed: Feed) -> None:
+        from cdc_assets.kafka.client import Cluster
+        from cdc_assets.kafka.producer import Transactions
+
+        super().__init__()
+        assert isinstance(feed.settings, KafkaSinkSettings)
+        self.cluster = Cluster(feed.settings)
+        self.transactions = self.enter_context(Transactions(self.cluster, _transactional_id(feed)))
+        # The record of the sink's log after its last delivery, and when that was.
+        self.record, self.used = 0, 0.0
+
+
 def _deliver(feed: Feed) -> None:
-    from cdc_assets.kafka.client import Cluster
-    from cdc_assets.kafka.producer import Transactions
+    producer = _producer(feed)
+    with ExitStack() as closing:
+        closing.callback(producer.close)
+        if not producer.record:
+            # Read only now that no earlier run can commit any more.
+            feed.log.refresh()
+        _send(feed, producer)
+        if feed.connections is not None:
+            producer.record, producer.used = feed.log.number, time.monotonic()
+            feed.connections[feed.name] = producer
+            closing.pop_all()
+
+
+def _producer(feed: Feed) -> _OpenProducer:
+    """Take the last delivery's producer, unless another run may have a transaction under way."""
+    last = feed.connections.pop(feed.name, None) if feed.connections else None
+    if isinstance(last, _OpenProducer):
+        if last.record == feed.log.number and time.monotonic() < last.used + _IDLE_SECONDS:
+            return last
+        last.close()
+    return _OpenProducer(feed)
+
+
+def _send(feed: Feed, producer: _OpenProducer) -> None:
     from cdc_assets.model.kafka import Partition
     from cdc_assets.sinks.batches import batches
     from cdc_assets.sinks.kafka.messages import Sender
 
-    settings = feed.settings
+    settings, transactions = feed.settings, producer.transactions
     assert isinstance(settings, KafkaSinkSettings)
-    cluster = Cluster(settings)
-    sender = Sender(feed.lake, settings, cluster)
-    with Transactions(cluster, _transactional_id(feed)) as transactions:
-        # Read only now that no earlier run can commit any more.
-        feed.log.refresh()
-        if sending := feed.log.get(_SENDING):
-            _settle(
-                feed, sending, transactions.committed(Partition(*sending.marker)) == sending.token
-            )
-        positions = dict(feed.log.items(POSITIONS))
-        pending = batches(feed, positions, snapshot=settings.snapshot)
-        for first in pending:
-            sending = _Sending(secrets.token_hex(8), ("", 0), {}, Counter())
-            deadline = time.monotonic() + _TRANSACTION_SECONDS
-            with transactions.transaction():
-                for batch in chain([first], pending):
-                    check_settings_fence(feed.lake)
-                    sender.send(batch, transactions)
-                    sending.positions |= batch.positions
-                    sending.rows.update(batch.counts())
-                    if batch.slow_next or time.monotonic() > deadline:
-                        break
-                if sender.last_topic:
-                    sending.marker = sender.last_topic, 0
-                    transactions.mark(Partition(*sending.marker), sending.token)
-                    check_settings_fence(feed.lake)
-                    _log(feed, sending, {})
-            _settle(feed, sending, True)
+    sender = Sender(feed.lake, settings, producer.cluster)
+    if sending := feed.log.get(_SENDING):
+        _settle(feed, sending, transactions.committed(Partition(*sending.marker)) == sending.token)
+    positions = dict(feed.log.items(POSITIONS))
+    pending = batches(feed, positions, snapshot=settings.snapshot)
+    for first in pending:
+        sending = _Sending(secrets.token_hex(8), ("", 0), {}, Counter())
+        deadline = time.monotonic() + _TRANSACTION_SECONDS
+        with transactions.transaction():
+            for batch in chain([first], pending):
+                check_settings_fence(feed.lake)
+                sender.send(batch, transactions)
+                sending.positions |= batch.positions
+                sending.rows.update(batch.counts())
+                if batch.slow_next or time.monotonic() > deadline:
+                    break
+            if sender.last_topic:
+                sending.marker = sender.last_topic, 0
+                transactions.mark(Partition(*sending.marker), sending.token)
+                check_settings_fence(feed.lake)
+                _log(feed, sending, {})
+        _settle(feed, sending, True)
 
 
 def _settle(feed: Feed, sending: _Sending, committed: bool) -> None:

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from copy import deepcopy
 from functools import partial
 from itertools import chain
@@ -11,8 +10,6 @@ from itertools import chain
 from msgspec.structs import replace
 
 from cdc_assets.config.kafka import KafkaSource
-from cdc_assets.kafka.client import Cluster
-from cdc_assets.kafka.consumer import TopicReader
 from cdc_assets.kafka.formats import format_module
 from cdc_assets.kafka.formats.reading import FormatReader, Memory, Parsed
 from cdc_assets.kafka.messages import Messages
@@ -31,6 +28,7 @@ from cdc_assets.mysql.server import server_clock
 from cdc_assets.sources.base import Source
 from cdc_assets.sources.kafka.batch import MessageBatch
 from cdc_assets.sources.kafka.dead_letters import set_aside
+from cdc_assets.sources.kafka.link import ClusterLink
 from cdc_assets.sources.kafka.producers import sample
 from cdc_assets.sources.kafka.recent import Recent, load_recent
 from cdc_assets.sources.kafka.state import STATE, load_state, settings_of
@@ -48,23 +46,23 @@ _Parsed = tuple[Messages, Parsed, Memory]
 class TopicCapture:
     """The capture loop's reader of a source's topics."""
 
-    def __init__(self, lake: Lake, source: Source, settings: KafkaSource) -> None:
+    def __init__(
+        self, lake: Lake, source: Source, settings: KafkaSource, link: ClusterLink
+    ) -> None:
         self._lake, self._name, self._settings = lake, source.name, settings
-        self._cluster = Cluster(settings)
+        self._link, self._cluster = link, link.cluster
         self._log = source.register(lake, self._was_here)
-        self._exits = ExitStack()
 
     def catch_up(self) -> CaptureReport:
         tables_of = partial(TopicTables, name=self._name, settings=self._settings)
         loop = CaptureLoop(self._lake, self._log, self._name, tables_of)
-        with self._exits:
-            retry(lambda: loop.catch_up(self), progress=lambda: loop.commits)
+        retry(lambda: loop.catch_up(self), progress=lambda: loop.commits)
         loop.report.faults += self._log.dead_letter_faults(self._name)
         return loop.report
 
     def read(self, tables: TopicTables) -> Generator[None]:
         settings, writer, began, first_seq = self._settings, tables.writer, now(), tables.writer.seq
-        offsets = Offsets(self._cluster, self._name, self._log.position(KafkaPosition))
+        offsets = self._link.offsets(self._log.position(KafkaPosition))
         offsets.check()
         if not offsets.topics:
             logger.warning("%s: no topic matches %s yet.", self._name, ", ".join(settings.topics))
@@ -72,10 +70,7 @@ class TopicCapture:
         self._offsets, self._state = offsets, replace(state, whole=state.whole | offsets.whole)
         # What the format's reader remembered after the last message, if that is not saved yet.
         self._memory: Memory | None = None
-        self._exits.close()
-        self._reader = self._exits.enter_context(
-            TopicReader(self._cluster, settings.group_of(self._name))
-        )
+        self._reader = self._link.reader
         recent = load_recent(self._lake.store, self._state)
         tables.unfiltered = recent.memory.version is not None
         self._paused = began - writer.watermark

@@ -1,6 +1,6 @@
 """Kafka topics as a `Source`."""
 
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
 from cdc_assets.config import Config
@@ -20,21 +20,47 @@ from cdc_assets.sources.tables import SourceTables
 
 if TYPE_CHECKING:
     from cdc_assets.kafka.offsets import Offsets
+    from cdc_assets.sources.kafka.link import ClusterLink
 
 
 class TopicSource(Source):
     system, log_name = "kafka", "topics"
     has_dead_letters = True
+    poll_seconds = 0.1
 
     def __init__(self, name: str, settings: KafkaSource) -> None:
         super().__init__(name, settings.snapshot_from)
         self.settings = settings
         self.description = f"The Kafka topics of the source {name}"
+        self._stays_connected = False
+        self._link: ClusterLink | None = None
 
     def capture(self, lake: Lake, first_gtids: FirstGtids) -> CaptureReport:
         from cdc_assets.sources.kafka.session import TopicCapture
 
-        return TopicCapture(lake, self, self.settings).catch_up()
+        link, self._link = self._connected(), None
+        with ExitStack() as closing:
+            closing.callback(link.close)
+            report = TopicCapture(lake, self, self.settings, link).catch_up()
+            if self._stays_connected:
+                self._link = link
+                closing.pop_all()
+        return report
+
+    def stay_connected(self) -> None:
+        self._stays_connected = True
+
+    def has_moved(self, log: SourceLog) -> bool:
+        position = log.position(KafkaPosition)
+        if not (self._stays_connected and position):
+            return super().has_moved(log)
+        self._link = self._connected()
+        return self._link.has_moved(position)
+
+    def disconnect(self) -> None:
+        link, self._link = self._link, None
+        if link:
+            link.close()
 
     def tables(self, writer: StreamWriter) -> SourceTables:
         from cdc_assets.sources.kafka.tables import TopicTables
@@ -92,6 +118,11 @@ class TopicSource(Source):
             else Verdict(table, fault=f"Verifying {table.name} needs snapshot_from in its source.")
             for table in tables
         ]
+
+    def _connected(self) -> "ClusterLink":
+        from cdc_assets.sources.kafka.link import ClusterLink
+
+        return self._link or ClusterLink(self.name, self.settings)
 
     def _blind_spots(self, log: SourceLog) -> list[str]:
         from cdc_assets.sources.kafka.producers import blind_spots
