@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from cdc_assets.engines.base import Engine, Output
-from cdc_assets.engines.sql import FromItem, ascending, quote, string, subquery
+from cdc_assets.engines.sql import FromItem, ascending, names, quote, string, subquery
 from cdc_assets.errors import CdcError, DamagedFile, OutOfMemory
 from cdc_assets.lake import Lake, layout
 from cdc_assets.lake.files import read_bytes, read_file, write_file
@@ -31,6 +31,8 @@ MEMORY_VARIABLE = "CDC_ASSETS_MEMORY"
 # Few large batches are quicker, but must not hold large values.
 _BATCH_ROWS, _NARROW_BATCH_ROWS, _NARROW_ROW_BYTES = 2048, 32768, 384
 _BATCH_BYTES = 8 << 20
+# So few bytes are mostly overhead, and say nothing of the size of a row.
+_SMALL_BYTES = 64 << 10
 _HUGE_ROW_BYTES = 16 << 10
 _GROUP_ROWS = 128 * 1024
 _GROUP_BYTES = 32 << 20
@@ -116,14 +118,16 @@ class DuckDB(EmbeddedDatabase, Engine):
         self._paths: dict[DataFile, str] = {}
 
     def scan(self, files: Sequence[DataFile], fields: Sequence[Field]) -> FromItem:
-        widest = max(map(_row_bytes, files), default=0)
+        self._expect_rows_of(max(map(_row_bytes, files), default=0))
+        return _read_parquet(self._local_or_in_place(files, fields))
+
+    def _expect_rows_of(self, widest: int) -> None:
         self._widest = max(self._widest, widest)
         if widest > _NARROW_ROW_BYTES:
             self._batch_rows = min(self._batch_rows, _BATCH_ROWS, _BATCH_BYTES // widest + 1)
         if widest > _BATCH_BYTES // _BATCH_ROWS:
             # Else it gathers the rows of small row groups until it has 2,048, however large.
             self.rows("SET GLOBAL enable_caching_operators = false")
-        return _read_parquet(self._local_or_in_place(files, fields))
 
     def _local_or_in_place(self, files: Sequence[DataFile], fields: Sequence[Field]) -> list[str]:
         # Only small files are fetched at once, since each is held in memory on its way.
@@ -151,9 +155,25 @@ class DuckDB(EmbeddedDatabase, Engine):
     def load(self, tables: Iterable[pa.Table], fields: Sequence[Field]) -> FromItem:
         """Make a FROM item for rows from elsewhere, which have exactly these fields."""
         path, self._batch_rows = self._scratch(), min(self._batch_rows, _BATCH_ROWS)
+
+        def measured(table: pa.Table) -> pa.Table:
+            if table.nbytes > _SMALL_BYTES:
+                self._expect_rows_of(table.nbytes // len(table))
+            return table
+
         with self._explained(), pa.OSFile(str(path), "wb") as sink:
-            parquet.write(sink, tables, arrow_schema(fields), "micros")
+            parquet.write(sink, map(measured, tables), arrow_schema(fields), "micros")
         return _read_parquet([_plain(str(path))])
+
+    def table(self, select: str, fields: Sequence[Field], most_bytes: int) -> pa.Table | None:
+        """Fetch these fields of a SELECT. None if that would take more memory."""
+        pieces, size = [], 0
+        for piece in self.tables(f"SELECT {names(fields)} FROM ({select})"):
+            pieces.append(piece.cast(arrow_schema(fields)))
+            size += piece.nbytes
+            if size > most_bytes:
+                return None
+        return pa.concat_tables(pieces)
 
     def write(self, select: str, output: Output) -> tuple[DataFile, ...]:
         tables = self.tables(select)
@@ -176,16 +196,16 @@ class DuckDB(EmbeddedDatabase, Engine):
 
     def _sorted_on_disk(self, select: str, order: Sequence[Field]) -> Iterator[pa.Table]:
         """Sort only the keys, since DuckDB would hold thousands of whole rows at once."""
-        path, names, keys = str(self._scratch()), [field.name for field in order], []
+        path, columns, keys = str(self._scratch()), [field.name for field in order], []
         tables = self.tables(select)
         first = next(tables)
         with self._explained(), pa.ipc.new_file(path, first.schema) as writer:
             for table in itertools.chain([first], tables):
                 writer.write_table(table, max_chunksize=1)
                 # A copy, which lets go of the other columns.
-                keys.append(table.select(names).take(from_numpy(np.arange(len(table)))))
+                keys.append(table.select(columns).take(from_numpy(np.arange(len(table)))))
         places = from_numpy(np.arange(sum(map(len, keys))))
-        ways = [(name, "ascending", "at_start") for name in names]
+        ways = [(name, "ascending", "at_start") for name in columns]
         numbered = pa.concat_tables(keys).append_column("_cdc_place", places)
         with pa.OSFile(path) as file:
             rows = map(pa.ipc.open_file(file).get_batch, numbered.sort_by(ways)[-1].to_pylist())
@@ -251,8 +271,7 @@ class DuckDB(EmbeddedDatabase, Engine):
 
 def _row_bytes(file: DataFile) -> int:
     size = file.decoded_size or file.size
-    # A small file is mostly footer, and too small to matter.
-    return size // (file.rows or 1) if size > 1 << 16 else 0
+    return size // (file.rows or 1) if size > _SMALL_BYTES else 0
 
 
 def _grouped(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:

@@ -34,6 +34,14 @@ def united(*parts: Deletes) -> Deletes:
     return result
 
 
+def without(deletes: Deletes, others: Deletes) -> Deletes:
+    left = {
+        path: np.setdiff1d(each, others[path], assume_unique=True) if path in others else each
+        for path, each in deletes.items()
+    }
+    return united(left)
+
+
 def write_deletes(
     lake: Lake, deletes: Deletes, version: int, path: str, commit: Commit
 ) -> DataFile:
@@ -94,13 +102,13 @@ def folding_deletes(
     """
     deletes = united(*(read_deletes(lake, file) for file in files if file.deletes_from))
     return dict(edits) | {
-        file: _without(deletes[file.path], file.rows, edits.get(file, lambda rows: rows))
+        file: _dropping(deletes[file.path], file.rows, edits.get(file, lambda rows: rows))
         for file in files
         if file.path in deletes
     }
 
 
-def _without(positions: Positions, rows: int, then: Edit) -> Edit:
+def _dropping(positions: Positions, rows: int, then: Edit) -> Edit:
     unread = np.ones(rows, bool)
     unread[positions] = False
 

@@ -11,6 +11,7 @@ from cdc_assets.model.reports import Outcome, faults_of
 from cdc_assets.model.stream import Table
 from cdc_assets.steps.derive import update
 from cdc_assets.tables.current import CURRENT, CurrentRows, Folding
+from cdc_assets.tables.history import RowHistory
 
 CONSUMER = CURRENT.consumer
 
@@ -48,5 +49,6 @@ def fold(lake: Lake, tables: Iterable[Table], quiet: timedelta | None = None) ->
 
 def fold_deltas(lake: Lake, tables: Iterable[Table]) -> None:
     """Write the ranges that have delete and delta files whole, for readers outside."""
-    if faults := faults_of(update(CurrentRows(whole=True), lake, tables)):
+    tables, kinds = list(tables), (CurrentRows(whole=True), RowHistory(whole=True))
+    if faults := [fault for kind in kinds for fault in faults_of(update(kind, lake, tables))]:
         raise StepFailed(faults)

@@ -32,7 +32,7 @@ class CurrentRows(DerivedTable):
     def due(self, lake: Lake, table: Table, done: Progress) -> bool:
         if self._whole:
             return bool((rows := lake.current(table)) and rows.has_deltas)
-        return done.seq < table.seq or done.settings != _settings(lake, table)
+        return done.seq < table.seq or done.settings != settings_digest(lake, table)
 
     def shown_fields(self, settings: TableSettings) -> Sequence[Field]:
         return [DELETED] if settings.deletes == "keep" else []
@@ -42,10 +42,10 @@ class CurrentRows(DerivedTable):
 
         lake, table = run.stream.lake, run.stream.table
         logger.info("Merging %s", table.name)
-        deltas = _allows_deltas(lake) and not self._whole
+        deltas = allows_deltas(lake) and not self._whole
         rows, written = merge_table(run.stream, hold=run.hold, deltas=deltas)
         count = rows.rows if rows else 0
-        done = Progress(table.seq, now(), count, settings=_settings(lake, table))
+        done = Progress(table.seq, now(), count, settings=settings_digest(lake, table))
         run.consumer.put({table.id: done})
         if rows is None:
             return []
@@ -60,7 +60,7 @@ class Folding(CurrentRows):
         self._quiet = quiet
 
     def due(self, lake: Lake, table: Table, done: Progress) -> bool:
-        return bool(done.seq) and _allows_deltas(lake)
+        return bool(done.seq) and allows_deltas(lake)
 
     def update(self, run: Update) -> list[Outcome]:
         from cdc_assets.tables.folding import fold_range
@@ -99,13 +99,13 @@ def keeps_deleted(stream: Stream) -> bool:
     return stream.lake.config.table(stream.table.name).deletes == "keep"
 
 
-def _allows_deltas(lake: Lake) -> bool:
+def allows_deltas(lake: Lake) -> bool:
     # Hive's views know nothing of delete files.
     hive = lake.config.catalog and lake.config.catalog.kind == "hive"
     return lake.config.lake.iceberg.deletes == "position" and not hive
 
 
-def _settings(lake: Lake, table: Table) -> str:
+def settings_digest(lake: Lake, table: Table) -> str:
     """Sum up the settings that the files' form depends on."""
-    settings = (lake.store.url(), _allows_deltas(lake), lake.config.table(table.name).deletes)
+    settings = (lake.store.url(), allows_deltas(lake), lake.config.table(table.name).deletes)
     return f"{zlib.crc32(repr(settings).encode()):08x}"

@@ -5,7 +5,7 @@ ranges its keys are in. Once those have grown, they are spread over the ranges.
 """
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from cdc_assets.engines import wants_spark
 from cdc_assets.lake import layout
-from cdc_assets.lake.deletes import Deletes, Positions, united, write_deletes
+from cdc_assets.lake.deletes import Deletes, Positions, united, without, write_deletes
 from cdc_assets.lake.files import write_file
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.arrow import arrow_schema, to_text
@@ -95,12 +95,12 @@ class DeltaWriter:
 
     def apply(self, before: RowSet, changes: RowChanges, *, deltas: bool) -> RowSet | None:
         """Apply changes. None, with nothing written, if that takes an engine."""
-        try:
-            limits = lower_limits(before.ranges, self.files.key)
-        except ValueError:
+        if (limits := self._limits(before)) is None:
             return None
         if deltas and ranges.fits_recent(before, changes.count, changes.rows.nbytes):
-            return replace(before, recent=self._add_recent(before, changes, limits))
+            found = self._find(before, changes.keys, limits)
+            recent = self._extend(before.recent, found, changes.rows, ranges.RECENT_FAN_IN)
+            return replace(before, recent=recent)
         olds = before.ranges or (Range((), ()),)
         parts = self._by_range(olds, self._with_recent(before, changes), limits)
         whole = {
@@ -112,7 +112,8 @@ class DeltaWriter:
         stored = sum(file.size for at in whole for file in olds[at].files)
         if whole and (max(sizes) > MEMORY_BYTES or wants_spark(self.files.lake, stored)):
             return None
-        rows_each = ranges.rows_each(before.files, len(changes.rows), changes.rows.nbytes)
+        more = len(changes.rows), changes.rows.nbytes
+        rows_each = ranges.rows_each(before.files, *more, deltas=deltas)
 
         def after(at: int) -> list[Range]:
             if at in whole:
@@ -121,6 +122,14 @@ class DeltaWriter:
 
         with memory_for(sum(sizes)):
             return self._replace(before, olds, list(parts), after, max(sizes, default=0))
+
+    def rows_with(self, rows: RowSet, keys: KeyColumns) -> Iterator[pa.Table] | None:
+        """Read the rows that have these keys. None if that takes an engine."""
+        if (limits := self._limits(rows)) is None:
+            return None
+        found = without(self._find(rows, keys, limits), self.files.deletes(rows.recent))
+        holding = [file for file in rows.files if file.path in found]
+        return (piece for file in holding for piece in self.files.rows_at(file, found[file.path]))
 
     def spread(self, before: RowSet) -> RowSet:
         """Move the recent files' rows and deletes to their ranges, for work that goes by range."""
@@ -167,23 +176,24 @@ class DeltaWriter:
         result[:1] = [replace(first, low=()) for first in result[:1]]
         return replace(before, ranges=tuple(result), recent=())
 
-    def _add_recent(
-        self, before: RowSet, changes: RowChanges, limits: pa.Table
-    ) -> tuple[DataFile, ...]:
-        wanted = [(file, changes.keys) for file in data_files(before.recent)]
-        starts = range_starts(changes.keys.table, limits)
-        for old, (start, end) in zip(before.ranges, itertools.pairwise(starts), strict=True):
+    def _limits(self, rows: RowSet) -> pa.Table | None:
+        try:
+            return lower_limits(rows.ranges, self.files.key)
+        except ValueError:
+            return None
+
+    def _find(self, rows: RowSet, keys: KeyColumns, limits: pa.Table) -> Deletes:
+        """Find the rows with these keys, but not those that their own ranges have deleted."""
+        wanted = [(file, keys) for file in data_files(rows.recent)]
+        starts = itertools.pairwise(range_starts(keys.table, limits))
+        for each, (start, end) in zip(rows.ranges, starts, strict=False):
             if start < end:
-                keys = KeyColumns(changes.keys.table.slice(start, end - start))
-                wanted += [(file, keys) for file in data_files(old.files)]
+                own = KeyColumns(keys.table[start:end])
+                wanted += [(file, own) for file in data_files(each.files)]
         found = self.files.find(wanted)
-        # No row is deleted twice, so that the files' counts add up.
-        own = (file for each in before.ranges for file in each.files)
-        hit = [file for file in own if any(each.path in found for each in file.deletes_from)]
-        for path, earlier in self.files.deletes(hit).items():
-            if path in found:
-                found[path] = np.setdiff1d(found[path], earlier, assume_unique=True)
-        return self._extend(before.recent, found, changes.rows, ranges.RECENT_FAN_IN)
+        files = (file for each in rows.ranges for file in each.files)
+        hit = [file for file in files if any(each.path in found for each in file.deletes_from)]
+        return without(found, self.files.deletes(hit))
 
     def _extend(
         self, files: Sequence[DataFile], deletes: Deletes, rows: pa.Table, fan_in: int

@@ -11,11 +11,13 @@ from cdc_assets.errors import DamagedFile
 from cdc_assets.lake import Lake, layout
 from cdc_assets.lake.guards import place_guard
 from cdc_assets.lake.stream import Stream
+from cdc_assets.model.days import now
 from cdc_assets.model.reports import Outcome
 from cdc_assets.model.schema import MISSING, REPAIR, SEQ, VALID_FROM, VALID_TO, Field
 from cdc_assets.model.stream import DataFile, Progress, Range, Reset, RowSet, Table
 from cdc_assets.storage.log import Commit, Key
 from cdc_assets.tables.base import DerivedTable, Update
+from cdc_assets.tables.current import allows_deltas, settings_digest
 
 logger = logging.getLogger(__name__)
 HISTORY_FIELDS = (SEQ, MISSING, REPAIR, VALID_FROM, VALID_TO)
@@ -27,6 +29,10 @@ class RowHistory(DerivedTable):
     name, suffix, key = "history", "_history", Key("versions/", RowSet)
     own_fields = HISTORY_FIELDS
 
+    def __init__(self, *, whole: bool = False) -> None:
+        # Leave no range with delete and delta files, which a catalog's readers cannot apply.
+        self._whole = whole
+
     def enabled(self, settings: TableSettings) -> bool:
         return settings.history
 
@@ -34,27 +40,35 @@ class RowHistory(DerivedTable):
         return HISTORY_FIELDS
 
     def due(self, lake: Lake, table: Table, done: Progress) -> bool:
+        if self._whole:
+            return bool((rows := self.rows(lake, table)) and rows.has_deltas)
         # Past versions that were written before a retype may still have to be converted.
-        return done.seq < table.seq or (table.schema > 1 and not done.schema)
+        unconverted = table.schema > 1 and not done.schema
+        return done.seq < table.seq or unconverted or done.settings != settings_digest(lake, table)
 
     def update(self, run: Update) -> list[Outcome]:
-        table, log = run.stream.table, self.log(run.stream.lake, run.stream.table)
-        valid, past = self.key + "valid", self.key + "past"
-        before = log.get(valid), log.get(past)
-        files = {file for each in before if each for file in each.files}
+        from cdc_assets.tables.deltas import added_bytes, replaced
+
+        lake, table = run.stream.lake, run.stream.table
+        log, keys = self.log(lake, table), (self.key + "valid", self.key + "past")
+        valid, past = map(log.get, keys)
+        written, deltas = 0, allows_deltas(lake) and not self._whole
         with log.begin(hold=run.hold) as commit:
-            if after := _advanced(run.stream, *before, commit):
-                old, files = files, {file for each in after for file in each.files}
-                commit.delete_after_grace({layout.folder_of(file.path) for file in old - files})
-                commit.set(valid, after[0])
-                commit.set(past, after[1])
+            if after := _advanced(run.stream, valid, past, commit, deltas=deltas):
+                for key, old, new in zip(keys, (valid, past), after, strict=True):
+                    commit.delete_after_grace(replaced(old, new) if old else ())
+                    commit.set(key, new)
+                    written += added_bytes(old, new)
                 place_guard(commit, layout.data_folder(table, self.suffix))
                 commit.commit()
+                valid, past = after
                 logger.info("Brought the history of %s up to date", table.name)
-        outcome, built = Outcome.of(table, files, changed=bool(after)), log.get(valid)
-        run.consumer.advance(table, built.seq if built else 0, outcome.rows)
-        noted = replace(run.consumer.position(table), schema=built.schema if built else 0)
-        run.consumer.put({table.id: noted})
+        files = [file for each in (valid, past) if each for file in each.files]
+        outcome = Outcome.of(table, files, changed=bool(after))
+        outcome.rows, outcome.written = sum(file.net_rows for file in files), written
+        seq, version = (valid.seq, valid.schema) if valid else (0, 0)
+        done = Progress(seq, now(), outcome.rows, None, settings_digest(lake, table), version)
+        run.consumer.put({table.id: done})
         return [outcome]
 
 
@@ -62,7 +76,7 @@ HISTORY = RowHistory()
 
 
 def _advanced(
-    stream: Stream, valid: RowSet | None, past: RowSet | None, commit: Commit
+    stream: Stream, valid: RowSet | None, past: RowSet | None, commit: Commit, *, deltas: bool
 ) -> tuple[RowSet, RowSet] | None:
     """Bring the versions up to the stream, from its start if one of their files is lost."""
     from cdc_assets.lake.files import require_files
@@ -73,14 +87,14 @@ def _advanced(
         entries = stream.entries(past.seq) if past else ()
         if past and any(isinstance(each, Reset) and each.snapshot for each in entries):
             require_files(stream.lake, past.files)
-        return advanced(stream, valid, past, commit)
+        return advanced(stream, valid, past, commit, deltas=deltas)
     except DamagedFile as error:
         files = [file for each in (valid, past) if each for file in each.files]
         if not any(error.path.endswith(file.path) for file in files):
             raise
         logger.warning("%s is damaged, so the history is built again.", error.path)
     commit.forget_staged()
-    after = advanced(stream, None, None, commit)
+    after = advanced(stream, None, None, commit, deltas=deltas)
     if after and past and (older := _before_horizon(stream, past.files, commit)):
         return after[0], replace(after[1], ranges=(Range((), older), *after[1].ranges))
     return after

@@ -1,10 +1,13 @@
 """Writing a table's history: the key ranges of valid versions that changed, and the past ones."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from itertools import takewhile
 
+import numpy as np
 from msgspec.structs import replace
 
-from cdc_assets.engines import Engine, engine_for
+from cdc_assets.engines import DuckDB, Engine, engine_for, wants_spark
 from cdc_assets.engines.sql import names, subquery, union
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.schema import TableSchema
@@ -12,48 +15,59 @@ from cdc_assets.model.stream import DataFile, Range, RowSet
 from cdc_assets.storage.log import Commit
 from cdc_assets.tables import ranges, select
 from cdc_assets.tables.as_of import write_folder
+from cdc_assets.tables.current import must_fold
+from cdc_assets.tables.deltas import DeltaWriter, RowChanges
 from cdc_assets.tables.history import HISTORY, HISTORY_FIELDS
-from cdc_assets.tables.replay import Plan
+from cdc_assets.tables.latest import can_apply_in_memory, changed_keys
+from cdc_assets.tables.memory import MEMORY_BYTES
+from cdc_assets.tables.replay import Plan, ReplaySegment, plan
 from cdc_assets.tables.resets import split_at_resets
 from cdc_assets.tables.versions import Versions
 
-# Past versions are added to the last folder of them while it is smaller than this.
+# Folders of past versions are joined while they are smaller than this.
 _SMALL_BYTES = 8 << 20
 
 
 def advanced(
-    stream: Stream, valid: RowSet | None, past: RowSet | None, commit: Commit
+    stream: Stream, valid: RowSet | None, past: RowSet | None, commit: Commit, *, deltas: bool
 ) -> tuple[RowSet, RowSet] | None:
-    """Write the valid and the past versions up to the stream's end. None if nothing changes."""
+    """Write the valid and the past versions up to the stream's end. None if nothing changes.
+
+    Without `deltas`, every range is whole afterwards.
+    """
     steps = split_at_resets(stream, valid, stream.table.seq)
+    folding = valid is not None and must_fold(stream.lake, valid.files, deltas=deltas)
+    if not steps and valid and folding and (same := plan(stream, valid, valid.seq)):
+        steps = [same]
     if not steps:
         return _only_past(stream, valid, past, commit) if valid and past else None
-    ended, outdated = _split_outdated(stream, past.ranges if past else (), steps[-1].schema)
+    last, schema = steps[-1], steps[-1].schema
+    ended, outdated = _split_outdated(stream, past.ranges if past else (), schema)
     inputs = [*(valid.files if valid else ()), *(file for step in steps for file in step.files)]
     inputs += [file for each in outdated for file in each.files]
-    with engine_for(stream.lake, sum(file.size for file in inputs)) as engine:
-        writer = _Writer(engine, stream, commit, inputs)
-        before = valid.ranges if valid else ()
-        schema = stream.schema(valid.schema) if valid else steps[0].schema
-        touched = writer.touched(before, steps, schema)
-        read = before if touched is None else [before[index] for index in touched]
-        versions = Versions(engine, stream, writer.read(read, schema), schema)
-        for step in steps:
-            if step.reset:
-                versions.reset(step)
-            for segment in [] if step.reset else step.segments:
-                versions.apply(segment)
-        schema = versions.schema
-        if touched is None:
-            after = writer.split(versions.valid, schema)
-        else:
-            after = writer.rewritten(before, touched, versions.valid, schema)
-        for version, selects in _by_target_version(stream, versions.ended, schema).items():
-            writer.add_past(ended, selects, stream.schema(version))
-        ended += writer.converted(outdated, schema)
-    after[:1] = [replace(first, low=()) for first in after[:1]]
-    now = RowSet(steps[-1].seq, steps[-1].ts, schema.version, ranges.order_ids(schema), ())
-    return replace(now, ranges=tuple(after)), replace(now, order=(), ranges=tuple(ended))
+    after = None
+    if valid and not (folding or outdated) and _fits_memory(stream, valid, steps):
+        with DuckDB(stream.lake) as engine:
+            writer = _Writer(engine, stream, commit, inputs, deltas=deltas)
+            after = writer.in_memory(engine, valid, last.segments[0], ended)
+    if after is None:
+        with engine_for(stream.lake, sum(file.size for file in inputs)) as engine:
+            writer = _Writer(engine, stream, commit, inputs, deltas=deltas)
+            after = writer.by_sql(valid, steps, ended)
+            ended += writer.converted(outdated, schema)
+    now = replace(after, seq=last.seq, ts=last.ts)
+    return now, replace(now, order=(), ranges=tuple(ended), recent=())
+
+
+def _fits_memory(stream: Stream, valid: RowSet, steps: Sequence[Plan]) -> bool:
+    step, *more = steps
+    changes = step.files[len(step.base) :]
+    return (
+        not more
+        and step.schema.version == valid.schema
+        and can_apply_in_memory(stream, valid, step)
+        and not wants_spark(stream.lake, sum(file.size for file in changes))
+    )
 
 
 def _only_past(
@@ -66,7 +80,7 @@ def _only_past(
         return None
     inputs = [file for each in outdated for file in each.files]
     with engine_for(stream.lake, sum(file.size for file in inputs)) as engine:
-        ended += _Writer(engine, stream, commit, inputs).converted(outdated, schema)
+        ended += _Writer(engine, stream, commit, inputs, deltas=False).converted(outdated, schema)
     return valid, replace(past, ranges=tuple(ended))
 
 
@@ -106,30 +120,97 @@ def _by_target_version(
     return by_version
 
 
+def _is_joinable(version: int, past: Range) -> bool:
+    small = len(past.files) == 1 and past.files[0].size < _SMALL_BYTES
+    return small and past.files[0].schema == version
+
+
 class _Writer:
     def __init__(
-        self, engine: Engine, stream: Stream, commit: Commit, inputs: Sequence[DataFile]
+        self,
+        engine: Engine,
+        stream: Stream,
+        commit: Commit,
+        inputs: Sequence[DataFile],
+        *,
+        deltas: bool,
     ) -> None:
         self.engine, self.stream, self.commit, self.inputs = engine, stream, commit, inputs
-        self.rows_each = ranges.rows_each(inputs)
+        self.deltas, self.rows_each = deltas, ranges.rows_each(inputs)
+
+    def in_memory(
+        self, engine: DuckDB, valid: RowSet, segment: ReplaySegment, past: list[Range]
+    ) -> RowSet | None:
+        """Work on the changed keys' versions alone. None if they do not fit in memory."""
+        schema = segment.schema
+        writer = DeltaWriter(HISTORY, self.stream, schema, self.commit)
+        files, keys = writer.files, changed_keys(writer.files, segment)
+        if (earlier := writer.rows_with(valid, keys)) is None:
+            return None
+        rows = select.project(engine.load(earlier, files.fields), schema, schema, HISTORY_FIELDS)
+        versions = Versions(engine, self.stream, rows, schema)
+        versions.apply(segment)
+        later = engine.table(versions.valid, files.fields, MEMORY_BYTES)
+        if later is None:
+            return None
+        changes = RowChanges(keys, files.sorted([later], np.arange(len(later))).table())
+        if after := writer.apply(valid, changes, deltas=self.deltas):
+            self._add_past(past, versions)
+        return after
+
+    def by_sql(self, valid: RowSet | None, steps: list[Plan], past: list[Range]) -> RowSet:
+        """Rewrite the ranges that have changes, or all of them."""
+        before, recent = (valid.ranges, valid.recent) if valid else ((), ())
+        schema = self.stream.schema(valid.schema) if valid else steps[0].schema
+        touched = self._touched(before, recent, steps, schema)
+        read = before if touched is None else [before[index] for index in touched]
+        rows = self.read([*read, Range((), recent)], schema)
+        versions = Versions(self.engine, self.stream, rows, schema)
+        for step in steps:
+            if step.reset:
+                versions.reset(step)
+            for segment in [] if step.reset else step.segments:
+                versions.apply(segment)
+        schema = versions.schema
+        if touched is None:
+            after = self._writer(schema).split(versions.valid)
+        else:
+            after = self._rewritten(before, touched, versions.valid, schema)
+        after[:1] = [replace(first, low=()) for first in after[:1]]
+        self._add_past(past, versions)
+        return RowSet(0, 0, schema.version, ranges.order_ids(schema), tuple(after))
 
     def read(self, of: Iterable[Range], schema: TableSchema) -> str:
         files = [file for each in of for file in each.files]
-        return select.stored(self.engine, self.stream, files, schema, HISTORY_FIELDS)
+        return select.rows(self.engine, self.stream, files, schema, HISTORY_FIELDS)
 
-    def touched(
-        self, before: Sequence[Range], steps: list[Plan], schema: TableSchema
+    def _touched(
+        self,
+        before: Sequence[Range],
+        recent: Sequence[DataFile],
+        steps: list[Plan],
+        schema: TableSchema,
     ) -> list[int] | None:
-        """Find the indexes of the ranges that have changes. None if all must be written anew."""
+        """Find the indexes of the ranges to rewrite. None if all must be written anew."""
         step, *more = steps
         if len(before) < 2 or more or step.reset or step.schema.version != schema.version:
             return None
         [segment] = step.segments
-        changes = ranges.numbered(segment.changes(self.engine, self.stream), schema, before)
-        found = self.engine.rows(f"SELECT DISTINCT _cdc_range FROM ({changes}) AS changed")
-        return sorted(index for (index,) in found)
+        deleted_from = {each.path for file in recent for each in file.deletes_from}
+        touched = {
+            index
+            for index, each in enumerate(before)
+            if must_fold(self.stream.lake, each.files, deltas=self.deltas)
+            or any(file.path in deleted_from for file in each.files)
+        }
+        changes = segment.changes(self.engine, self.stream)
+        for rows in (changes, self.read([Range((), tuple(recent))], schema)):
+            numbered = ranges.numbered(rows, schema, before)
+            found = self.engine.rows(f"SELECT DISTINCT _cdc_range FROM ({numbered}) AS changed")
+            touched.update(index for (index,) in found)
+        return sorted(touched)
 
-    def rewritten(
+    def _rewritten(
         self, before: Sequence[Range], touched: list[int], versions: str, schema: TableSchema
     ) -> list[Range]:
         kept = self.engine.materialize(ranges.numbered(versions, schema, before))
@@ -144,14 +225,21 @@ class _Writer:
 
         return [each for found in self.engine.map(after, range(len(before))) for each in found]
 
-    def split(self, versions: str, schema: TableSchema) -> list[Range]:
-        return self._writer(schema).split(versions)
-
-    def add_past(self, past: list[Range], selects: list[str], schema: TableSchema) -> None:
-        last = past[-1].files if past else ()
-        if last and last[0].schema == schema.version and sum(f.size for f in last) < _SMALL_BYTES:
-            selects = [*selects, self.read([past.pop()], schema)]
-        past += self._past(union(selects, [*HISTORY_FIELDS, *schema.fields]), schema)
+    def _add_past(self, past: list[Range], versions: Versions) -> None:
+        """Add a folder of the versions that ended, which takes in the newest earlier ones."""
+        by_version = _by_target_version(self.stream, versions.ended, versions.schema)
+        for version, selects in by_version.items():
+            schema = self.stream.schema(version)
+            fields = [*HISTORY_FIELDS, *schema.fields]
+            [(count,)] = self.engine.rows(
+                f"SELECT COUNT(*) FROM ({union(selects, fields)}) AS past"
+            )
+            if count:
+                joinable = takewhile(partial(_is_joinable, version), reversed(past))
+                small = [each.files[0] for each in joinable][::-1]
+                taken = len(small) - len(ranges.staying_deltas(small, count, ranges.RANGE_FAN_IN))
+                earlier = self.read([past.pop() for _ in range(taken)], schema)
+                past += self._past(union([*selects, earlier], fields), schema)
 
     def converted(self, past: Iterable[Range], schema: TableSchema) -> list[Range]:
         """Write folders of past versions anew, in a later schema."""

@@ -1,23 +1,53 @@
 """Each key's last change, found in memory. `select.latest_per_key` does the same in SQL."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cdc_assets.lake.stream import Stream
 from cdc_assets.model.arrow import arrow_schema, from_numpy, from_strings
-from cdc_assets.model.schema import DELETED, MISSING, OP, SEQ
+from cdc_assets.model.schema import CHANGE_FIELDS, DELETED, MISSING, OP, SEQ, Field
+from cdc_assets.model.stream import RowSet
+from cdc_assets.tables import ranges
 from cdc_assets.tables.deltas import RowChanges
-from cdc_assets.tables.keys import KeyColumns, last_of_each, where
-from cdc_assets.tables.replay import ReplaySegment
-from cdc_assets.tables.row_files import RowFiles
+from cdc_assets.tables.keys import KeyColumns, is_comparable, last_of_each, where
+from cdc_assets.tables.memory import MEMORY_BYTES
+from cdc_assets.tables.replay import Plan, ReplaySegment
+from cdc_assets.tables.row_files import RowFiles, reads_as_is
+
+
+def can_apply_in_memory(stream: Stream, start: RowSet, found: Plan) -> bool:
+    """Tell whether a plan has few enough changes by one key, and no file needs converting."""
+    versions = {file.schema for file in (*start.files, *found.files)}
+    return (
+        not found.reset
+        and len(found.segments) == 1
+        and is_comparable(found.schema)
+        and start.order == ranges.order_ids(found.schema)
+        and found.changes_memory <= 2 * MEMORY_BYTES
+        and all(reads_as_is(stream.schema(version), found.schema) for version in versions)
+    )
+
+
+def changed_keys(files: RowFiles, segment: ReplaySegment) -> KeyColumns:
+    keys = files.keys(_in_order(files, segment, [SEQ, *files.key]))
+    return KeyColumns(keys.take(from_numpy(last_of_each(keys))))
 
 
 def read_changes(files: RowFiles, segment: ReplaySegment) -> pa.Table:
     """Read a segment's changes in order, with the columns of `select.latest_per_key`."""
-    reader = RowFiles(files.stream, files.schema, (OP, SEQ, MISSING))
-    tables = reader.read([file for each in segment.sets for file in each.files if file.rows])
+    return _in_order(files, segment, [OP, SEQ, MISSING, *files.schema.fields])
+
+
+def _in_order(files: RowFiles, segment: ReplaySegment, fields: Sequence[Field]) -> pa.Table:
+    reader = RowFiles(files.stream, files.schema, CHANGE_FIELDS)
+    tables = reader.read(
+        [file for each in segment.sets for file in each.files if file.rows], fields
+    )
     if not tables:
-        return arrow_schema(reader.fields).empty_table()
+        return arrow_schema(fields).empty_table()
     changes = pa.concat_tables(tables)
     seqs = np.from_dlpack(changes[SEQ.name].combine_chunks())
     wanted = (seqs > segment.after) & (seqs <= segment.until)

@@ -11,7 +11,6 @@ from cdc_assets.lake.guards import place_guard
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.stream import RowSet
 from cdc_assets.storage.log import Commit
-from cdc_assets.tables import ranges
 from cdc_assets.tables.current import CURRENT, keeps_deleted, must_reform
 from cdc_assets.tables.deltas import (
     DeltaWriter,
@@ -20,11 +19,9 @@ from cdc_assets.tables.deltas import (
     spread_recent,
 )
 from cdc_assets.tables.folding import wait_for_fold
-from cdc_assets.tables.keys import is_comparable
-from cdc_assets.tables.latest import read_changes, row_changes
-from cdc_assets.tables.memory import MEDIUM_BYTES, MEMORY_BYTES, memory_for
+from cdc_assets.tables.latest import can_apply_in_memory, read_changes, row_changes
+from cdc_assets.tables.memory import MEDIUM_BYTES, memory_for
 from cdc_assets.tables.replay import Plan, plan
-from cdc_assets.tables.row_files import reads_as_is
 
 logger = logging.getLogger(__name__)
 
@@ -96,7 +93,8 @@ class _Merge:
         found = plan(stream, start, until)
         if found is None or (start and found.seq == start.seq and not reform):
             return
-        if start and not reform and _fits_memory(stream, start, found):
+        plain = not (reform or found.segments[0].has_partial_images)
+        if start and plain and can_apply_in_memory(stream, start, found):
             with self._log.begin(hold=self._hold) as attempt:
                 if merged := self._in_memory(start, found, attempt):
                     self._commit(merged, attempt)
@@ -135,16 +133,3 @@ class _Merge:
         attempt.commit()
         self.written += added_bytes(current, merged)
         self.current = merged
-
-
-def _fits_memory(stream: Stream, start: RowSet, found: Plan) -> bool:
-    """Tell whether a plan has only whole images of few enough rows, which need no conversion."""
-    schema, (segment, *more) = found.schema, found.segments
-    versions = {file.schema for file in found.files}
-    return (
-        not (found.reset or more or segment.has_partial_images)
-        and is_comparable(schema)
-        and start.order == ranges.order_ids(schema)
-        and found.changes_memory <= 2 * MEMORY_BYTES
-        and all(reads_as_is(stream.schema(version), schema) for version in versions)
-    )

@@ -18,6 +18,8 @@ _RANGE_BYTES, _RANGE_MEMORY = 16 << 20, 48 << 20
 # A large table has larger ranges, so that it does not have more of them than about this.
 _RANGES = 1000
 _MAX_GROWTH = 8
+# Where each change rewrites its range, even a small table has so many, of at least this size.
+_FINE_RANGES, _FINE_BYTES = 32, 256 << 10
 # Every read pays for delete and delta files, so together they may hold only this share of a range's
 # rows and so many rows in all. A range below this size is as quickly written whole.
 DELTA_SHARE, _DELTA_ROWS, DELTA_MIN_BYTES = 1 / 2, 4_000_000, 128 << 10
@@ -75,7 +77,9 @@ def numbered(select: str, schema: TableSchema, ranges: Sequence[Range]) -> str:
     return f"SELECT *, {index} AS _cdc_range FROM ({ordered(select, schema)}) AS keyed"
 
 
-def rows_each(files: Sequence[DataFile], more_rows: int = 0, more_memory: int = 0) -> int:
+def rows_each(
+    files: Sequence[DataFile], more_rows: int = 0, more_memory: int = 0, *, deltas: bool = True
+) -> int:
     """Choose the size of a range, for a table of these files and of more rows in memory."""
     files = [file for file in files if not file.deletes_from]
     rows = sum(file.rows for file in files) + more_rows
@@ -83,6 +87,8 @@ def rows_each(files: Sequence[DataFile], more_rows: int = 0, more_memory: int = 
     size = sum(file.size for file in files) + more_memory * _RANGE_BYTES // _RANGE_MEMORY
     memory = sum(file.decoded_size for file in files) + more_memory
     fitting = min(_RANGE_BYTES * rows // max(size, 1), _RANGE_MEMORY * rows // max(memory, 1))
+    if not deltas:
+        fitting = min(fitting, max(rows // _FINE_RANGES, _FINE_BYTES * rows // max(size, 1)))
     each = max(1, min(RANGE_ROWS, fitting))
     return min(max(each, rows // _RANGES), each * _MAX_GROWTH)
 

@@ -83,7 +83,7 @@ class Relation:
             if not (built := kind.rows(engine.lake, stream.table)):
                 return None
             schema = stream.schema(built.schema)
-            rows = select.stored(engine, stream, self._needed(built.files), schema, kind.own_fields)
+            rows = select.rows(engine, stream, self._needed(built.files), schema, kind.own_fields)
             own = kind.shown_fields(engine.lake.config.table(stream.table.name))
             return _shown(stream, rows, schema, [field.name for field in own])
 

@@ -1,7 +1,6 @@
 """Merging by SQL, for all that `deltas` cannot do in memory: resets, DDL, and large backlogs."""
 
 import duckdb
-import pyarrow as pa
 from msgspec.structs import replace
 
 from cdc_assets.engines import DuckDB, Engine, engine_for
@@ -9,7 +8,6 @@ from cdc_assets.engines.sql import FromItem, names
 from cdc_assets.errors import CdcError
 from cdc_assets.lake import layout
 from cdc_assets.lake.stream import Stream
-from cdc_assets.model.arrow import arrow_schema
 from cdc_assets.model.schema import DELETED, MISSING, OP, ROW_FIELDS, SEQ
 from cdc_assets.model.stream import DataFile, FileKind, Range, RowSet
 from cdc_assets.storage.log import Commit
@@ -106,16 +104,12 @@ class _Rewrite:
         """Put the latest changes beside a range. None if they are not here or fill the memory."""
         if not isinstance(self.engine, DuckDB):
             return None
-        fields, pieces, size = [OP, SEQ, MISSING, *self.schema.fields], [], 0
-        for piece in self.engine.tables(f"SELECT {names(fields)} FROM ({latest})"):
-            pieces.append(piece.cast(arrow_schema(fields)))
-            size += piece.nbytes
-            if size > MEMORY_BYTES // self.engine.threads:
-                return None
+        fields = [OP, SEQ, MISSING, *self.schema.fields]
+        rows = self.engine.table(latest, fields, MEMORY_BYTES // self.engine.threads)
+        if rows is None:
+            return None
         writer = DeltaWriter(CURRENT, self.stream, self.schema, self.writer.output.attempt)
-        changes = row_changes(
-            writer.files, pa.concat_tables(pieces), keep_deleted=self.keep_deleted
-        )
+        changes = row_changes(writer.files, rows, keep_deleted=self.keep_deleted)
         return writer.append(old, changes)
 
     def _ranges_before(self, current: RowSet | None) -> list[Range] | None:

@@ -1,7 +1,7 @@
 """Reading the files of keyed rows into Arrow. Their keys and deletes are kept for later merges."""
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from cachetools import LRUCache
 
+from cdc_assets.lake.batches import row_groups
 from cdc_assets.lake.deletes import Deletes, Positions, read_deletes, united
 from cdc_assets.lake.files import read_columns, read_file, with_fields
 from cdc_assets.lake.stream import Stream
@@ -111,12 +112,22 @@ class RowFiles:
     def keys(self, rows: pa.Table) -> pa.Table:
         return rows.select([field.name for field in self.key])
 
-    def read(self, files: Sequence[DataFile]) -> list[pa.Table]:
+    def read(self, files: Sequence[DataFile], fields: Sequence[Field] = ()) -> list[pa.Table]:
+        """Read these fields of each file, or all."""
+        fields = fields or self.fields
+
         def rows(file: DataFile) -> pa.Table:
-            stored = read_file(self.lake, file, self._stored(file, self.fields))
-            return with_fields(stored, self.fields)
+            return with_fields(read_file(self.lake, file, self._stored(file, fields)), fields)
 
         return side_by_side(rows, files, self.threads(files))
+
+    def rows_at(self, file: DataFile, positions: Positions) -> Iterator[pa.Table]:
+        start = 0
+        for group in row_groups(self.lake, file, self._stored(file, self.fields)):
+            own = positions[(positions >= start) & (positions < start + len(group))] - start
+            start += len(group)
+            if len(own):
+                yield with_fields(group.take(from_numpy(own)), self.fields)
 
     def sorted(self, tables: Sequence[pa.Table], kept: Positions) -> SortedRows:
         """Sort some of the tables' rows, which are numbered throughout, by key."""

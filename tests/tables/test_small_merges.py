@@ -10,7 +10,8 @@ import cdc_assets
 from cdc_assets.engines.duckdb import EmbeddedDatabase
 from cdc_assets.steps.capture import capture
 from cdc_assets.steps.merge import fold, merge
-from cdc_assets.tables import folding, ranges
+from cdc_assets.tables import folding, latest, ranges
+from cdc_assets.tables.history import HISTORY
 from tests.iceberg.readers import assert_iceberg_equal
 from tests.lakes import files_holding
 
@@ -171,3 +172,61 @@ def test_a_damaged_recent_file_is_built_again(pipeline):
     merged(pipeline, "UPDATE t SET v = 1 WHERE id = 2")
     (pipeline.folder / "lake" / current(pipeline).recent[0].path).write_bytes(b"torn")
     pipeline.check("UPDATE t SET v = 2 WHERE id > 300")
+
+
+@pytest.mark.parametrize("image", ["FULL", "MINIMAL"])
+def test_a_history_grows_by_its_changes(pipeline, monkeypatch, image):
+    rng, db = random.Random(image), pipeline.database
+    pipeline.configure(tables={f"{db}.t": {"history": True}})
+    load(pipeline)
+    pipeline.check(f"SET binlog_row_image = {image}")
+
+    def parts():
+        return HISTORY.parts(pipeline.lake(), pipeline.table("t"))
+
+    def step(most):
+        keys = ", ".join(map(str, rng.sample(range(0, 400, 2), most)))
+        pipeline.run(f"""
+            UPDATE t SET v = v + 1 WHERE id IN (2, {keys});
+            UPDATE IGNORE t SET id = id + 1 WHERE id IN ({keys}) LIMIT 1;
+            DELETE FROM t WHERE id = {rng.randrange(4, 400, 2)};
+        """)
+        pipeline.sync()
+        assert_versions()
+
+    def assert_versions():
+        ends = "LEAD(_cdc_ts) OVER (PARTITION BY id ORDER BY _cdc_seq) AS until"
+        expected = pipeline.query(
+            f"SELECT id, _cdc_seq, until FROM (SELECT *, {ends} FROM {db}_changes.t) "
+            "WHERE _cdc_op IN ('insert', 'update_after') ORDER BY 2"
+        )
+        versions = f"SELECT id, _cdc_seq, _cdc_valid_to FROM {db}_history.t ORDER BY 2"
+        assert pipeline.query(versions) == expected
+        valid = f"SELECT id, s, v FROM {db}_history.t WHERE _cdc_valid_to IS NULL ORDER BY 1"
+        assert pipeline.query(valid) == pipeline.run("SELECT id, s, v FROM t ORDER BY 1")
+
+    first = parts()["valid"].ranges
+    step(3)
+    assert parts()["valid"].ranges == first and len(parts()["valid"].recent) == 2
+    for most in (12, 2):
+        step(most)
+    assert parts()["valid"].recent and len(parts()["past"].ranges) > 1
+    assert_iceberg_equal(pipeline.lake())
+    with monkeypatch.context() as patch:
+        patch.setattr(latest, "MEMORY_BYTES", 0)
+        step(1)
+    step(2)
+    assert parts()["valid"].has_deltas
+    assert f"{db}_history" in "".join(cdc_assets.ddl(pipeline.config_file))
+    assert not parts()["valid"].has_deltas
+    assert_versions()
+
+
+def test_without_deltas_a_change_rewrites_a_small_part_of_a_small_table(pipeline, monkeypatch):
+    monkeypatch.setattr(ranges, "RANGE_ROWS", 1000)
+    monkeypatch.setattr(ranges, "_FINE_BYTES", 0)
+    pipeline.configure(lake={"iceberg": {"deletes": "rewrite"}})
+    load(pipeline)
+    before = set(current(pipeline).files)
+    pipeline.check("UPDATE t SET v = 1 WHERE id = 100")
+    assert [file.rows for file in set(current(pipeline).files) - before] == [200 // 32]

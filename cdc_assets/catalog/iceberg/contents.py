@@ -66,8 +66,9 @@ def contents_of(lake: Lake, relation: IcebergRelation, published: IcebergTable) 
     # A joined table first appears with all its shards, and then stays while a new one loads.
     if not members or not (all(found) or published.metadata or kind.by_day):
         return None
-    for rows in (each.parts[""] for each in members if kind is CURRENT):
-        if has_outdated_deletes(lake, rows.files) or rows.keeps_deleted is None:
+    for rows in (rows for each in members for rows in each.parts.values()):
+        unflagged = kind is CURRENT and rows.keeps_deleted is None
+        if unflagged or has_outdated_deletes(lake, rows.files):
             raise NotShown("it waits for the next merge")
     if kind.by_day and kind is not CHANGES and relation.joined:
         whole = whole_days(lake, relation.tables, {each.table.id: each.parts for each in members})

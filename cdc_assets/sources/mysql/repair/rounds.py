@@ -115,9 +115,6 @@ def _commit_repairs(
 def _read(session: BinlogCapture, engine: DuckDB, table: Table) -> _Case:
     log.info("Checking rows of %s: %s", table.name, table.repairs[0].reason)
     case, stream = _Case(table), Stream(session.lake, table)
-    # A deferrable request seldom finds a difference, so checksums come before a snapshot.
-    if not stream.schema().key and not all(request.deferrable for request in table.repairs):
-        return case
     wait_until_visible(session.conn, session.position)
     with _or_resnapshot(case):
         matches = case.matches = _matches(engine, stream, stream.schema())
@@ -136,8 +133,21 @@ def _compare(session: BinlogCapture, engine: DuckDB, case: _Case) -> None:
     table = session.log.table(case.table.id)
     with _or_resnapshot(case):
         case.comparison = case.reading.compare(table)
+        if table and _needs_snapshot(session, case, table):
+            case.reading = case.comparison = None
         if table and case.comparison and session.loop.tables.cascades.children(table.name):
             case.overwritten = _overwritten(engine, Stream(session.lake, table), case)
+
+
+def _needs_snapshot(session: BinlogCapture, case: _Case, table: Table) -> bool:
+    """Tell whether a table without a key has changed while it was compared by checksums.
+
+    A later insert can hide the delete of a row with the same values. A deferrable request seldom
+    finds a difference, and is asked again.
+    """
+    if Stream(session.lake, case.table).schema().key or table.seq == case.table.seq:
+        return False
+    return not all(request.deferrable for request in case.table.repairs)
 
 
 @contextmanager
