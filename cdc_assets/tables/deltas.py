@@ -143,7 +143,8 @@ class DeltaWriter:
 
     def append(self, old: Range, changes: RowChanges) -> Range:
         """Put changes beside a range."""
-        found = self.files.find([(file, changes.keys) for file in data_files(old.files)])
+        wanted = [(file, changes.keys) for file in data_files(old.files) if len(changes.keys)]
+        found = self.files.find(wanted, self._commit)
         deletes = united(changes.deletes, found)
         return Range(old.low, self._extend(old.files, deletes, changes.rows, ranges.RANGE_FAN_IN))
 
@@ -190,7 +191,7 @@ class DeltaWriter:
             if start < end:
                 own = KeyColumns(keys.table[start:end])
                 wanted += [(file, own) for file in data_files(each.files)]
-        found = self.files.find(wanted)
+        found = self.files.find(wanted, self._commit)
         files = (file for each in rows.ranges for file in each.files)
         hit = [file for file in files if any(each.path in found for each in file.deletes_from)]
         return without(found, self.files.deletes(hit))

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from cachetools import LRUCache
+from msgspec import structs
 
 from cdc_assets.lake.batches import row_groups
 from cdc_assets.lake.deletes import Deletes, Positions, read_deletes, united
@@ -19,7 +20,9 @@ from cdc_assets.lake.stream import Stream
 from cdc_assets.machine import cores
 from cdc_assets.model.arrow import arrow_type, from_numpy, from_text
 from cdc_assets.model.schema import Field, TableSchema
-from cdc_assets.model.stream import DataFile
+from cdc_assets.model.stream import DataFile, FileKind
+from cdc_assets.storage.log import Commit
+from cdc_assets.tables.key_filters import decode_filter, encode_filter, filter_path, may_hold
 from cdc_assets.tables.keys import KeyColumns, key_order, where
 
 T = TypeVar("T")
@@ -28,6 +31,8 @@ _CACHE_BYTES = 64 << 20
 # What an entry costs beside its values.
 _ENTRY_BYTES = 16 << 10
 _REMOTE_THREADS = 8
+# A smaller file gets no key filter, which would cost as much as it saves.
+FILTERED_BYTES = 1 << 20
 # Below this, local files are read sooner than threads are started.
 _THREADED_BYTES = 1 << 20
 # A file never changes, so no entry goes out of date. Each is a value and its size.
@@ -102,6 +107,7 @@ class RowFiles:
         self.stream, self.lake, self.schema, self.own = stream, stream.lake, schema, own
         self.key = schema.key_fields
         self.fields = [*own, *schema.fields]
+        self._new_filters: set[DataFile] = set()
 
     def threads(self, files: Iterable[DataFile]) -> int:
         """Choose how many of these files to work on at once."""
@@ -134,15 +140,23 @@ class RowFiles:
         rows = pa.concat_tables(tables)
         return SortedRows.of(rows, kept[key_order(self.keys(rows).take(from_numpy(kept)))])
 
-    def find(self, wanted: Sequence[tuple[DataFile, KeyColumns]]) -> Deletes:
-        """Find keys, each in its file, by reading only key columns."""
+    def find(self, wanted: Sequence[tuple[DataFile, KeyColumns]], commit: Commit) -> Deletes:
+        """Find keys, each in its file, by reading only key columns. The commit gets new filters."""
 
         def fetch(pair: tuple[DataFile, KeyColumns]) -> Positions:
             file, keys = pair
-            if self._is_out_of_bounds(file, keys):
-                return np.empty(0, np.int64)
+            lacks_filter = False
+            try:
+                if self._is_out_of_bounds(file, keys) or self._is_filtered_out(file, keys):
+                    return np.empty(0, np.int64)
+            except FileNotFoundError:
+                lacks_filter = True
             stored = read_columns(self.lake, file, self._stored(file, self.key))
-            return self.remember_keys(file, with_fields(stored, self.key)).find(keys)
+            stored = with_fields(stored, self.key)
+            if lacks_filter and file not in self._new_filters:
+                self._new_filters.add(file)
+                commit.upload(commit.stage(self._filter_path(file)), encode_filter(stored))
+            return self.remember_keys(file, stored).find(keys)
 
         found, unread = {}, []
         for file, keys in wanted:
@@ -195,6 +209,24 @@ class RowFiles:
     def _stored(self, file: DataFile, fields: Sequence[Field]) -> list[Field]:
         stored = {*self.own, *self.stream.schema(file.schema).fields}
         return [field for field in fields if field in stored]
+
+    def _filter_path(self, file: DataFile) -> str:
+        return filter_path(file, (field.id for field in self.key))
+
+    def _is_filtered_out(self, file: DataFile, keys: KeyColumns) -> bool:
+        """Ask a file's key filter. Raises FileNotFoundError if it is worth one and has none."""
+        # A column of integers is hardly larger than its hashes.
+        narrow = len(self.key) == 1 and self.key[0].type.name.startswith("int")
+        large = file.kind is FileKind.DATA and file.size > FILTERED_BYTES
+        if self.lake.store.folder or narrow or not large:
+            return False
+        # It stands for the filter in the cache.
+        entry = structs.replace(file, path=self._filter_path(file))
+        if (hashes := self._recall(entry)) is None:
+            hashes = decode_filter(self.lake.store.read(entry.path))
+        return hashes is not None and not may_hold(
+            self._remember(entry, hashes, hashes.nbytes), keys.table
+        )
 
     def _is_out_of_bounds(self, file: DataFile, keys: KeyColumns) -> bool:
         first = self.key[0]

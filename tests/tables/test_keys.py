@@ -1,6 +1,7 @@
 """Keys in Arrow, against Python's own tuples."""
 
 import random
+import zlib
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -8,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 from cdc_assets.model.arrow import from_text, to_text
+from cdc_assets.tables.key_filters import decode_filter, encode_filter, key_hashes, may_hold
 from cdc_assets.tables.keys import KeyColumns, last_of_each, range_starts
 
 VALUES = {
@@ -45,6 +47,9 @@ def test_random_keys_are_sorted_found_and_divided(seed):
     assert last_of_each(table(changed)).tolist() == [last[key] for key in wanted]
     found = KeyColumns(table(stored)).find(KeyColumns(table(wanted)))
     assert found.tolist() == [at for at, key in enumerate(stored) if key in last]
+    if stored:
+        hashes = decode_filter(encode_filter(table(stored)))
+        assert all(may_hold(hashes, table([*changed[:1], key])[-1:]) for key in stored)
     limits = sorted(set(keys(3)), key=rank)
     below = [sum(rank(key) < rank(limit) for key in wanted) for limit in limits]
     assert range_starts(table(wanted), table(limits)) == [0, *below, len(wanted)]
@@ -54,3 +59,9 @@ def test_random_keys_are_sorted_found_and_divided(seed):
 def test_value_text_reads_back(type):
     values = pa.array(VALUES[type], type)
     assert from_text(to_text(values), type) == values
+
+
+def test_the_hashes_of_stored_filters_stay_the_same():
+    keys = pa.table({"a": ["é", None], "b": pa.array([1, 2], pa.int16())})
+    assert key_hashes(keys).tolist() == [zlib.crc32(b"\xc3\xa9\1\0"), zlib.crc32(b"\2\0")]
+    assert decode_filter(b"X" + encode_filter(keys)[1:]) is None

@@ -294,3 +294,25 @@ def test_a_collation_that_equates_different_letters(pipeline):
     """)
     pipeline.check("DELETE FROM code WHERE code = 'y1'")
     pipeline.check("DELETE FROM code")
+
+
+def test_a_child_without_a_key_is_read_again_only_if_it_changes_meanwhile(pipeline, monkeypatch):
+    pipeline.check("""
+        CREATE TABLE parent (id INT PRIMARY KEY);
+        CREATE TABLE tags (parent_id INT, tag TEXT,
+          FOREIGN KEY (parent_id) REFERENCES parent (id) ON DELETE CASCADE ON UPDATE CASCADE);
+        INSERT INTO parent VALUES (1), (2), (3), (4);
+        INSERT INTO tags VALUES (1, 'a'), (1, 'a'), (2, 'b'), (2, 'b'), (3, 'c');
+    """)
+    assert not pipeline.check("DELETE FROM parent WHERE id = 4").snapshots
+    assert not pipeline.check(
+        "DELETE FROM parent WHERE id = 1;\nUPDATE parent SET id = id + 5"
+    ).snapshots
+    find = rounds.find_suspects
+
+    def after_the_row_came_back(*arguments):
+        pipeline.run("INSERT INTO parent VALUES (8);\nINSERT INTO tags VALUES (8, 'c')")
+        return find(*arguments)
+
+    monkeypatch.setattr(rounds, "find_suspects", after_the_row_came_back)
+    assert pipeline.check("DELETE FROM parent WHERE id = 8").snapshots
