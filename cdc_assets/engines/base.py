@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 
 from cdc_assets.engines.sql import FromItem
 from cdc_assets.lake import Lake
+from cdc_assets.machine import cores
 from cdc_assets.model.schema import Field
 from cdc_assets.model.stream import DataFile, Range
 from cdc_assets.storage.log import Commit
@@ -35,8 +36,8 @@ class Output:
 class Engine(ABC):
     """What runs SELECTs. It is a context manager, and may be called from several threads."""
 
-    # More than two cores can run, since each also waits for the store.
-    threads = 4
+    # More than the cores, since each also waits for the store. Each holds some row groups.
+    threads = min(cores() + 2, 8)
 
     def __init__(self, lake: Lake) -> None:
         self.lake = lake
@@ -52,6 +53,9 @@ class Engine(ABC):
 
     def cancel(self) -> None:  # noqa: B027
         """End the queries that other threads are waiting for."""
+
+    def release(self, files: Iterable[DataFile]) -> None:  # noqa: B027
+        """Remove any copies of these files. No SELECT that names them may be run after this."""
 
     @abstractmethod
     def scan(self, files: Sequence[DataFile], fields: Sequence[Field]) -> FromItem:

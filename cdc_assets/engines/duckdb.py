@@ -20,6 +20,7 @@ from cdc_assets.errors import CdcError, DamagedFile, OutOfMemory
 from cdc_assets.lake import Lake, layout
 from cdc_assets.lake.files import read_bytes, read_file, write_file
 from cdc_assets.lake.formats import parquet
+from cdc_assets.machine import cores
 from cdc_assets.model.arrow import arrow_schema, from_numpy, in_runs, to_text
 from cdc_assets.model.schema import Field
 from cdc_assets.model.stream import DataFile, Range
@@ -59,6 +60,7 @@ class EmbeddedDatabase:
                 self._connection = duckdb.connect(
                     config={
                         "memory_limit": os.environ.get(MEMORY_VARIABLE, "800MB"),
+                        "threads": cores(),
                         "temp_directory": self._folder.name,
                         "autoinstall_known_extensions": False,
                         "autoload_known_extensions": False,
@@ -116,6 +118,7 @@ class DuckDB(EmbeddedDatabase, Engine):
         self._registering = threading.Lock()
         self._checked = self._widest = 0
         self._paths: dict[DataFile, str] = {}
+        self._copies: dict[DataFile, Path] = {}
 
     def scan(self, files: Sequence[DataFile], fields: Sequence[Field]) -> FromItem:
         self._expect_rows_of(max(map(_row_bytes, files), default=0))
@@ -135,6 +138,12 @@ class DuckDB(EmbeddedDatabase, Engine):
         parquets = [file for file in small if file.path.endswith(".parquet")]
         at_once(self.lake.store, lambda file: self._path(file, fields), parquets)
         return [self._path(file, fields) for file in files]
+
+    def release(self, files: Iterable[DataFile]) -> None:
+        for file in files:
+            if copy := self._copies.pop(file, None):
+                del self._paths[file]
+                copy.unlink()
 
     def numbered(self, files: Sequence[DataFile], fields: Sequence[Field]) -> FromItem:
         source = self.scan(files, fields)
@@ -253,6 +262,7 @@ class DuckDB(EmbeddedDatabase, Engine):
         path = folder / file.path if folder else self._scratch()
         if not folder:
             path.write_bytes(data)
+            self._copies[file] = path
         return _plain(str(path))
 
     def _in_place(self, file: DataFile) -> str:

@@ -21,6 +21,12 @@ class _RemoteFile(io.RawIOBase):
     def __init__(self, store: RemoteStore, file: DataFile) -> None:
         self._store, self._file, self._place = store, file, 0
 
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
     def seek(self, place: int, whence: int = io.SEEK_SET) -> int:
         origins = {io.SEEK_SET: 0, io.SEEK_CUR: self._place, io.SEEK_END: self._file.size}
         self._place = origins[whence] + place

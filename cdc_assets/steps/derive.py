@@ -12,6 +12,7 @@ from cdc_assets.lake.rereading import rereading_tables
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.reports import Outcome
 from cdc_assets.model.stream import Table
+from cdc_assets.storage.temporary import remove_abandoned_once
 from cdc_assets.tables.base import DerivedTable, Update
 from cdc_assets.tables.registry import CURRENT, DAILY, HISTORY
 
@@ -29,6 +30,7 @@ def update(
     if not tables:
         return []
     lake.migrate()
+    remove_abandoned_once(lake.store.url())
     if kind.name == CURRENT.name:
         lake.note_deletes(tables)
     consumer, held = Consumer(lake, kind.consumer), tables_with_stale_views(lake, kind)

@@ -22,7 +22,7 @@ class TemporaryFolder:
     """A locked folder for the files of the lake at `url`, or of none."""
 
     def __init__(self, url: str = "") -> None:
-        _remove_abandoned_once(url)
+        remove_abandoned_once(url)
         self.name = tempfile.mkdtemp(prefix=_prefix(url))
         lock = os.open(self.name, os.O_RDONLY)
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -39,7 +39,8 @@ def clear_temporary(url: str, wait_seconds: float) -> list[Path]:
 
 
 @cache
-def _remove_abandoned_once(url: str) -> None:
+def remove_abandoned_once(url: str) -> None:
+    """Remove the folders that killed runs left, the first time that a process asks."""
     clear_temporary(url, 0)
 
 

@@ -3,14 +3,18 @@
 import logging
 from typing import NamedTuple
 
+import pyarrow as pa
 from msgspec.structs import replace
 
+from cdc_assets.engines import wants_spark
 from cdc_assets.errors import DamagedFile, OutOfMemory
 from cdc_assets.lake import layout
 from cdc_assets.lake.guards import place_guard
 from cdc_assets.lake.stream import Stream
+from cdc_assets.model.schema import MISSING, OP, ROW_FIELDS, SEQ
 from cdc_assets.model.stream import RowSet
 from cdc_assets.storage.log import Commit
+from cdc_assets.tables import select
 from cdc_assets.tables.current import CURRENT, keeps_deleted, must_reform
 from cdc_assets.tables.deltas import (
     DeltaWriter,
@@ -19,9 +23,9 @@ from cdc_assets.tables.deltas import (
     spread_recent,
 )
 from cdc_assets.tables.folding import wait_for_fold
-from cdc_assets.tables.latest import can_apply_in_memory, read_changes, row_changes
-from cdc_assets.tables.memory import MEDIUM_BYTES, memory_for
-from cdc_assets.tables.replay import Plan, plan
+from cdc_assets.tables.latest import can_apply_in_memory, changed_keys, read_changes, row_changes
+from cdc_assets.tables.memory import MEDIUM_BYTES, MEMORY_BYTES, memory_for
+from cdc_assets.tables.replay import Plan, ReplaySegment, plan
 
 logger = logging.getLogger(__name__)
 
@@ -93,8 +97,7 @@ class _Merge:
         found = plan(stream, start, until)
         if found is None or (start and found.seq == start.seq and not reform):
             return
-        plain = not (reform or found.segments[0].has_partial_images)
-        if start and plain and can_apply_in_memory(stream, start, found):
+        if start and not reform and can_apply_in_memory(stream, start, found):
             with self._log.begin(hold=self._hold) as attempt:
                 if merged := self._in_memory(start, found, attempt):
                     self._commit(merged, attempt)
@@ -110,15 +113,22 @@ class _Merge:
             self._commit(rewritten(stream, start, found, attempt, deltas=self._deltas), attempt)
 
     def _in_memory(self, start: RowSet, found: Plan, attempt: Commit) -> RowSet | None:
-        writer = DeltaWriter(CURRENT, self._stream, found.schema, attempt)
+        writer, [segment] = (
+            DeltaWriter(CURRENT, self._stream, found.schema, attempt),
+            found.segments,
+        )
         # The key columns of a few files are read at once.
         keys_memory = min(sum(file.memory for file in found.base), MEDIUM_BYTES)
         with memory_for(max(found.changes_memory, keys_memory)):
-            changes = row_changes(
-                writer.files,
-                read_changes(writer.files, found.segments[0]),
-                keep_deleted=keeps_deleted(self._stream),
-            )
+            if segment.has_partial_images:
+                images = _whole_images(writer, start, segment)
+            else:
+                images = read_changes(writer.files, segment)
+            if images is None:
+                return None
+            changes = row_changes(writer.files, images, keep_deleted=keeps_deleted(self._stream))
+            # The rows have been copied.
+            del images
             merged = writer.apply(start, changes, deltas=self._deltas)
         return merged and replace(merged, seq=found.seq, ts=found.ts, schema=found.schema.version)
 
@@ -133,3 +143,19 @@ class _Merge:
         attempt.commit()
         self.written += added_bytes(current, merged)
         self.current = merged
+
+
+def _whole_images(writer: DeltaWriter, rows: RowSet, segment: ReplaySegment) -> pa.Table | None:
+    """Fill in each key's last change, from only the changed rows. None if that takes too much."""
+    from cdc_assets.engines import DuckDB
+
+    files, schema = writer.files, segment.schema
+    sizes = (file.size for each in segment.sets for file in each.files)
+    if wants_spark(files.lake, sum(sizes)):
+        return None
+    if (earlier := writer.rows_with(rows, changed_keys(files, segment))) is None:
+        return None
+    with DuckDB(files.lake) as engine:
+        prior = select.project(engine.load(earlier, files.fields), schema, schema, ROW_FIELDS)
+        latest = select.latest_per_key(segment.whole_changes(engine, files.stream, prior), schema)
+        return engine.table(latest, [OP, SEQ, MISSING, *schema.fields], MEMORY_BYTES)

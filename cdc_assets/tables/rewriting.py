@@ -39,8 +39,9 @@ def rewritten(
             # DuckDB itself is not small.
             memory_for(max(sum(file.memory for file in plan.files), MEDIUM_BYTES)),
             engine_for(stream.lake, sum(sizes)) as engine,
+            DuckDB(stream.lake, queries=True) as in_place,
         ):
-            merged = _Rewrite(engine, stream, plan, attempt).run(current, deltas=deltas)
+            merged = _Rewrite(engine, in_place, stream, plan, attempt).run(current, deltas=deltas)
     except duckdb.Error as error:
         cause = str(error).partition("\n")[0]
         raise CdcError(
@@ -53,7 +54,12 @@ def rewritten(
 
 
 class _Rewrite:
-    def __init__(self, engine: Engine, stream: Stream, plan: Plan, attempt: Commit) -> None:
+    def __init__(
+        self, engine: Engine, in_place: DuckDB, stream: Stream, plan: Plan, attempt: Commit
+    ) -> None:
+        # What reads a few columns of many files, which need no copy on this machine.
+        remote = isinstance(engine, DuckDB) and not stream.lake.store.folder
+        self.in_place, self.scanner = in_place, in_place if remote else engine
         self.engine, self.stream, self.plan, self.schema = engine, stream, plan, plan.schema
         self.keep_deleted = keeps_deleted(stream)
         self.writer = ranges.RangeWriter(
@@ -98,7 +104,12 @@ class _Rewrite:
                 rows = select.apply(rows, latest, self.schema, keep_deleted=self.keep_deleted)
             return self.writer.rewrite(old, self._flagged(rows), old.rows + added)
 
-        return [each for found in self.engine.map(after, range(len(before))) for each in found]
+        def releasing(index: int) -> list[Range]:
+            found = after(index)
+            self.engine.release(before[index].files)
+            return found
+
+        return [each for found in self.engine.map(releasing, range(len(before))) for each in found]
 
     def _with_deltas(self, old: Range, latest: str) -> Range | None:
         """Put the latest changes beside a range. None if they are not here or fill the memory."""
@@ -116,8 +127,8 @@ class _Rewrite:
         """Find the ranges that the changes apply to. None if the rows must be sorted anew."""
         if self.plan.reset:
             files = [file for file in self.plan.base if file.rows]
-            selects = [self._rows([Range((), (file,))]) for file in files]
-            return ranges.as_ranges(self.engine, files, selects, self.schema)
+            selects = [self._rows([Range((), (file,))], self.scanner) for file in files]
+            return ranges.as_ranges(self.scanner, files, selects, self.schema)
         assert current
         return list(current.ranges) if current.order == ranges.order_ids(self.schema) else None
 
@@ -138,9 +149,9 @@ class _Rewrite:
         counts = self.engine.rows(f"SELECT _cdc_range, COUNT(*), {adding} FROM {kept} GROUP BY 1")
         return kept, {index: (changed, added) for index, changed, added in counts}
 
-    def _rows(self, of: list[Range]) -> str:
+    def _rows(self, of: list[Range], engine: Engine | None = None) -> str:
         files = [file for each in of for file in each.files]
-        rows = select.rows(self.engine, self.stream, files, self.schema)
+        rows = select.rows(engine or self.engine, self.stream, files, self.schema)
         return rows if self.keep_deleted else select.live(rows)
 
     def _flagged(self, rows: str) -> str:
@@ -161,15 +172,14 @@ class _Rewrite:
         files += select.of_kind(current.files, FileKind.DELTA)
         wrong = f"{DELETED.name} IS NULL" if self.keep_deleted else DELETED.name
         # It reads only that column of a large table, wherever the table lies.
-        with DuckDB(self.stream.lake, queries=True) as engine:
-            found = "SELECT 1 FROM {} WHERE {} LIMIT 1".format
-            return {f for f in files if engine.rows(found(engine.scan([f], [DELETED]), wrong))}
+        engine, found = self.in_place, "SELECT 1 FROM {} WHERE {} LIMIT 1".format
+        return {f for f in files if engine.rows(found(engine.scan([f], [DELETED]), wrong))}
 
     def _adopted(self, snapshot: Range, *, measured: bool) -> Range:
         [file], attempt = snapshot.files, self.writer.output.attempt
         path = layout.data_file(self.writer.output.folder(), attempt.unique())
         self.stream.lake.store.copy(file.path, attempt.stage(path))
         if measured:
-            bounds = ranges.measure(self.engine, self._rows([snapshot]), self.writer.output.bounded)
-            file = replace(file, bounds=bounds)
+            rows, bounded = self._rows([snapshot], self.scanner), self.writer.output.bounded
+            file = replace(file, bounds=ranges.measure(self.scanner, rows, bounded))
         return Range(snapshot.low, (replace(file, path=path),))

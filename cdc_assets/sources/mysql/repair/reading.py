@@ -77,7 +77,9 @@ class SourceRead:
             )
             unsure = f"{moved_keys(unsure, schema)} UNION ALL {incomplete}"
         scope = f"FROM {engine.materialize(self._join(self._scope, 'ANTI', unsure))}"
-        sides = (self._join(rows, "SEMI", scope) for rows in (rows_at(engine, stream)[0], source))
+        # A parent often has no children, and then none of the lake's files is needed.
+        held = rows_at(engine, stream)[0] if engine.rows(f"{scope} LIMIT 1") else source
+        sides = (self._join(rows, "SEMI", scope) for rows in (held, source))
         lake_rows, source_rows = (f"FROM {engine.materialize(side)}" for side in sides)
         differing = engine.materialize(difference(engine, lake_rows, source_rows, schema))
         changes = f"SELECT * FROM {differing}"
