@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from cdc_assets.errors import CdcError, SourceUnavailable
 from cdc_assets.jit import Bytes, Int64s
+from cdc_assets.model.arrow import from_numpy
 from cdc_assets.model.definition import TableDefinition, TableName, Volatility
 from cdc_assets.model.rows import INSERT, UPDATE_AFTER, Block, Changes
 from cdc_assets.mysql.binlog.chunks import Chunk
@@ -195,13 +196,19 @@ class BlockMaker:
         self.block_bytes = min(wanted, int(_MAX_DECODED_BYTES / 2 / max(growth, 1)))
 
     def gtids(self, entries: Records) -> pa.Array:
+        """Format each entry's GTID, once for all those of a transaction."""
         origins, numbers = entries["origin"].copy(), entries["number"].copy()
+        first = np.ones(len(entries), bool)
+        first[1:] = (origins[1:] != origins[:-1]) | (numbers[1:] != numbers[:-1])
+        origins, numbers = origins[first], numbers[first]
         present = np.flatnonzero(np.bincount(origins))
         prefixes = [
             self._scanner.gtid_prefix(origin) if origin else "" for origin in present.tolist()
         ]
         numbers[origins == 0] = 0
-        return _gtid_texts(prefixes, np.searchsorted(present, origins), numbers)
+        texts = _gtid_texts(prefixes, np.searchsorted(present, origins), numbers)
+        which = from_numpy(np.cumsum(first, dtype=np.int32) - 1)
+        return pa.DictionaryArray.from_arrays(which, texts, safe=False)
 
 
 def _has_virtual_columns(definition: TableDefinition) -> bool:
@@ -217,8 +224,9 @@ def _changes(name: TableName, group: Int64s, decoded: Decoded, firsts: Int64s) -
 
 
 def repeated(text: str, count: int) -> pa.Array:
-    zeros = np.zeros(count, np.int64)
-    return _gtid_texts([text], zeros, zeros)
+    zero = np.zeros(1, np.int64)
+    which = from_numpy(np.zeros(count, np.int32))
+    return pa.DictionaryArray.from_arrays(which, _gtid_texts([text], zero, zero), safe=False)
 
 
 def _gtid_texts(prefixes: list[str], which: Int64s, numbers: Int64s) -> pa.Array:
