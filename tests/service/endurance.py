@@ -190,6 +190,7 @@ def main():
         replicate(replica, primary)
         shop.open_shop(primary)
         primary.sql("CREATE TABLE shop.notes (id INT PRIMARY KEY, note TEXT)")
+        primary.sql("INSERT INTO shop.notes VALUES (1, %s)", "this one stays")
         primary.sql("CREATE TABLE shop.beats (id SERIAL, sent DOUBLE)")
         primary.sql("INSERT INTO shop.beats (sent) VALUES (%s)", time.time())
         site = Site(folder, primary, replica)
