@@ -53,7 +53,8 @@ class Consumer:
 
     def __init__(self, lake: Lake, name: str) -> None:
         self._log = lake.log(layout.progress_log(name))
-        self.progress = dict(self._log.items(PROGRESS))
+        self._lake, self._name = lake, name
+        self.progress = lake.with_unsaved(name, self._log)
         self._unsaved: dict[str, Progress | None] = {}
 
     def position(self, table: Table) -> Progress:
@@ -89,10 +90,12 @@ class Consumer:
         self.progress |= {key: each or Progress() for key, each in progress.items()}
 
     def save(self) -> None:
+        unsaved = dict(self._unsaved)
+
         def change(commit: Commit) -> None:
-            for table_id, each in self._unsaved.items():
+            for table_id, each in unsaved.items():
                 commit.set(PROGRESS + table_id, each)
 
-        if self._unsaved:
-            self._log.update(change)
+        if unsaved:
+            self._lake.save_progress(self._name, unsaved, partial(self._log.update, change))
             self._unsaved.clear()

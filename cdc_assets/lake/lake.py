@@ -1,7 +1,7 @@
 """A lake, opened for one configuration."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial
 
@@ -19,9 +19,9 @@ from cdc_assets.model.definition import TableName
 from cdc_assets.model.names import namesakes, table_ids
 from cdc_assets.model.stream import Progress, RowSet, Table
 from cdc_assets.storage import documents
+from cdc_assets.storage.background import Background
 from cdc_assets.storage.futures import at_once, together
 from cdc_assets.storage.log import Commit, Key, Log
-from cdc_assets.storage.log_cache import is_cached
 from cdc_assets.storage.stores import Store, open_store
 
 # How long a replaced file stays for the queries that are still reading it.
@@ -58,13 +58,20 @@ class Lake:
         self._held: dict[str, Log] = {}
         # Called after each of capture's commits, for steps that run beside it.
         self.on_capture_commit: Callable[[SourceLog], None] = lambda _: None
+        self.background = Background(self.store)
+        # By consumer and table id, the positions that are on their way to the store.
+        self._unsaved_progress: dict[str, dict[str, Progress | None]] = {}
         # A source's id is mostly its name, so its log can be on its way with the lake's own.
-        likely = [layout.source_log(name.lower()) for name in config.sources]
-        self.root: Log = together(
-            self.store, partial(self.log, layout.LAKE_LOG), partial(self.prefetch, likely)
-        )[0]
+        likely = [] if self.store.folder else [name.lower() for name in config.sources]
+        self._opened_ahead: dict[str, Log] = {}
+        self._open_ahead([layout.LAKE_LOG, *map(layout.source_log, likely)])
+        self.root = self.log(layout.LAKE_LOG)
         self.fence.adopt(self.root)
         self._sources: dict[str, SourceLog] = {}
+        for each in self.source_ids().values():
+            if layout.source_log(each) in self._opened_ahead:
+                self.source_by_id(each)
+        self._opened_ahead = {}
         self._complete_config()
 
     def configure(self, config: Config) -> None:
@@ -172,48 +179,71 @@ class Lake:
         return published
 
     def latest_published(self) -> PublishedTables:
+        """Get ready to publish, which must go by tables' logs that are read after their own."""
+        self._opened_ahead = {}
         if PUBLISHED_LOG not in self._held:
             self._published = None
         return self.published
 
     def _open_published(self) -> PublishedTables:
-        return PublishedTables(Log(self.store, PUBLISHED_LOG, self.keep_replaced))
+        return PublishedTables(
+            Log(self.store, PUBLISHED_LOG, self.keep_replaced, background=self.background)
+        )
 
     def log(self, path: str) -> Log:
-        if held := self._held.get(path):
-            return held
+        if log := self._held.get(path) or self._opened_ahead.pop(path, None):
+            return log
 
         def oldest_reader() -> int | None:
             return self.published.oldest_read(path)
 
-        return Log(self.store, path, self.keep_replaced, oldest_reader, guard=self.fence)
-
-    def prefetch(self, paths: Iterable[str]) -> None:
-        """Read logs at once from a remote store, so that each then opens in one round trip."""
-
-        def read(path: str) -> None:
-            # Whoever needs the log meets the same fault, and reports it.
-            with suppress(CdcError):
-                Log(self.store, path, GRACE)
-
-        if not self.store.folder:
-            at_once(self.store, read, [path for path in paths if not is_cached(self.store, path)])
+        return Log(
+            self.store,
+            path,
+            self.keep_replaced,
+            oldest_reader,
+            guard=self.fence,
+            background=self.background,
+        )
 
     @contextmanager
-    def holding(self, paths: Iterable[str]) -> Iterator[None]:
+    def holding(self, paths: Iterable[str], *, once: Iterable[str] = ()) -> Iterator[None]:
         """Open logs at once, and in the block give these to whoever asks, with no further read.
 
         It is for logs that may be read a moment early, since a commit to one finds that out.
+        Those in `once` go only to the first who asks, so that a second attempt reads them anew.
         """
         paths = list(paths)
-        opening = (partial(self.log, path) for path in paths)
-        published, *logs = together(self.store, self._open_published, *opening)
-        self._held = dict(zip(paths, logs, strict=True)) | {PUBLISHED_LOG: published.log}
-        self._published = published
+        self._opened_ahead = {}
+        ahead = partial(self._open_ahead, [*paths, *once])
+        self._published, _ = together(self.store, self._open_published, ahead)
+        self._held = {path: self.log(path) for path in paths} | {PUBLISHED_LOG: self.published.log}
         try:
             yield
         finally:
-            self._held = {}
+            self._held, self._opened_ahead = {}, {}
+
+    @contextmanager
+    def overlapping(self) -> Iterator[None]:
+        """In the block, go on while a remote store takes what only saves time, such as progress."""
+        try:
+            with self.background.running():
+                yield
+        finally:
+            if not self.background.is_running:
+                self._unsaved_progress = {}
+
+    def _open_ahead(self, paths: list[str]) -> None:
+        def open_log(path: str) -> None:
+            try:
+                self._opened_ahead[path] = self.log(path)
+            except CdcError:
+                # The first is sure to be needed. Whoever needs another meets its fault then.
+                if path == paths[0]:
+                    raise
+
+        if not self.store.folder and len(paths) > 1:
+            at_once(self.store, open_log, paths)
 
     def stop_older_runs(self) -> None:
         """Extend the fence to every source, and read the lake as the older runs have left it."""
@@ -222,7 +252,7 @@ class Lake:
 
     def refresh(self) -> None:
         self.root.refresh()
-        self._sources, self._held, self._published = {}, {}, None
+        self._sources, self._held, self._opened_ahead, self._published = {}, {}, {}, None
 
     def source_ids(self) -> dict[str, str]:
         """Map the latest name in cdc.yaml of each source ever captured to its permanent id."""
@@ -341,4 +371,20 @@ class Lake:
 
     def progress(self, consumer: str) -> dict[str, Progress]:
         """Read how far a consumer has come, by table id."""
-        return dict(self.log(layout.progress_log(consumer)).items(PROGRESS))
+        return self.with_unsaved(consumer, self.log(layout.progress_log(consumer)))
+
+    def save_progress(
+        self, consumer: str, progress: dict[str, Progress | None], commit: Callable[[], None]
+    ) -> None:
+        """Make the commit of some positions. That to a held log may run in the background."""
+        if self.background.is_running:
+            self._unsaved_progress.setdefault(consumer, {}).update(progress)
+        if layout.progress_log(consumer) in self._held:
+            self.background.do(consumer, commit)
+        else:
+            self.background.wait(consumer)
+            commit()
+
+    def with_unsaved(self, consumer: str, log: Log) -> dict[str, Progress]:
+        noted = dict(log.items(PROGRESS)) | self._unsaved_progress.get(consumer, {})
+        return {table_id: each for table_id, each in noted.items() if each}

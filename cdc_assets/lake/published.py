@@ -1,5 +1,7 @@
 """The lake's note of its Iceberg tables. Losing it only costs time."""
 
+from typing import Any
+
 from msgspec import Struct
 
 from cdc_assets.storage.log import Key, Log
@@ -31,6 +33,8 @@ PUBLISHED = Key("relation/", Published)
 class PublishedTables:
     def __init__(self, log: Log) -> None:
         self.log = log
+        # By path, Iceberg tables that were opened while their rows were being merged.
+        self.opened_ahead: dict[str, Any] = {}
         self._oldest: tuple[int, dict[str, int]] = 0, {}
 
     def oldest_read(self, log_path: str) -> int | None:

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Collection
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import chain
 
@@ -11,17 +10,17 @@ from cdc_assets.config.base import require_known
 from cdc_assets.config.root import unmatched_entries
 from cdc_assets.errors import CdcError, ConfigError, Fault
 from cdc_assets.lake import Lake, snapshots
-from cdc_assets.lake.published import PUBLISHED_LOG
 from cdc_assets.model.reports import CaptureReport, Outcome, faults_of, stale
 from cdc_assets.model.stream import Cause, Reason, Table
 from cdc_assets.sources.requests import Withdraw
 from cdc_assets.sources.submit import request_snapshots, submit
+from cdc_assets.steps.ahead import reading_ahead
 from cdc_assets.steps.capture import capture
 from cdc_assets.steps.derive import update
 from cdc_assets.steps.publish import PublishReport, publish
 from cdc_assets.steps.repartition import repartition
 from cdc_assets.steps.snapshot import snapshot
-from cdc_assets.tables.registry import CURRENT, of_rows, progress_logs
+from cdc_assets.tables.registry import CURRENT, of_rows
 
 logger = logging.getLogger(__name__)
 # DDL or a busy keyless table can void a snapshot, and a cascade can ask for another.
@@ -40,10 +39,17 @@ class SyncReport:
 
 def sync(lake: Lake, source: str | None = None, only: Collection[str] = ()) -> SyncReport:
     """Bring everything up to where the sources are now. A fault stops only what it must."""
-    levels = {table.id: table.partition_by for table in lake.tables(source)}
-    with ThreadPoolExecutor(1) as background:
-        background.submit(lake.prefetch, [PUBLISHED_LOG, *progress_logs()])
-        report = load(lake, source, only)
+    with lake.overlapping():
+        report = _sync_tables(lake, source, only)
+    report.published = publish(lake, only=only)
+    report.faults += report.published.faults.values()
+    return report
+
+
+def _sync_tables(lake: Lake, source: str | None, only: Collection[str]) -> SyncReport:
+    before = {table.id: table for table in lake.tables(source)}
+    levels = {id: table.partition_by for id, table in before.items()}
+    report = load(lake, source, only)
     for text in unmatched_entries(lake.config, [each.name for each in lake.tables(retired=True)]):
         logger.warning("%s", text)
     for table in lake.tables(source, only) if lake.config.tables else ():
@@ -57,13 +63,12 @@ def sync(lake: Lake, source: str | None = None, only: Collection[str] = ()) -> S
     own = [each for each in tables if levels.get(each.id) in (None, each.partition_by)]
     report.faults += faults_of(repartition(lake, own))
     tables = lake.tables(source, only, retired=True)
-    with lake.holding(progress_logs()):
+    changed = [each for each in tables if not each.retired and each != before.get(each.id)]
+    with reading_ahead(lake, changed):
         outcomes = {kind: update(kind, lake, tables) for kind in of_rows()}
         report.merges = outcomes[CURRENT]
         report.faults += faults_of(chain(*outcomes.values()))
         report.faults += register(lake).values()
-    report.published = publish(lake, only=only)
-    report.faults += report.published.faults.values()
     return report
 
 

@@ -22,8 +22,9 @@ from msgspec import Raw, Struct
 from cdc_assets.errors import CdcError, CommitUnknown, Conflict, DamagedFile
 from cdc_assets.model.days import now
 from cdc_assets.storage import documents
+from cdc_assets.storage.background import Background
 from cdc_assets.storage.futures import at_once, together
-from cdc_assets.storage.log_cache import SavedState, cached_log
+from cdc_assets.storage.log_cache import Head, SavedState, cached_log
 from cdc_assets.storage.retry import retry
 from cdc_assets.storage.stores import Store
 from cdc_assets.storage.uploads import Uploads
@@ -56,13 +57,6 @@ class _Record(Struct, omit_defaults=True):
     transient: list[tuple[str, str]] = []
 
 
-class _Head(Struct):
-    number: int
-    base: int
-    changes: dict[str, Raw]
-    base_token: str = ""
-
-
 class _Discard(Struct, frozen=True):
     at: int
     paths: list[str]
@@ -93,6 +87,7 @@ class Log:
         oldest_reader: Callable[[], int | None] = lambda: None,
         *,
         guard: LogGuard | None = None,
+        background: Background | None = None,
     ) -> None:
         self.store = store
         self.path = path
@@ -100,6 +95,7 @@ class Log:
         # When the oldest state that is still on offer was read. Files discarded since then stay.
         self._oldest_reader = oldest_reader
         self._guard = guard
+        self._background = background or Background(store)
         # The last record, if its writer may have died before all its files were in place or gone.
         self._unfinished: _Record | None = None
         # It does not count yet, since some of its files are not in place.
@@ -119,6 +115,7 @@ class Log:
 
     def begin(self, *, hold: bool = False) -> "Commit":
         """Start the next record. `hold` keeps discarded files even past their grace period."""
+        self._background.wait(self.path)
         if self.finish():
             raise self._lost()
         if self._guard:
@@ -218,12 +215,14 @@ class Log:
             self._load(self._head())
         self._remember()
 
-    def _head(self) -> _Head | None:
+    def _head(self) -> Head | None:
+        if head := self._cache.unwritten_head:
+            return head
         with suppress(FileNotFoundError, DamagedFile):
-            return documents.load(self.store, f"{self.path}/head", _Head)
+            return documents.load(self.store, f"{self.path}/head", Head)
         return None
 
-    def _load(self, head: _Head | None) -> None:
+    def _load(self, head: Head | None) -> None:
         base = has_next = None
         if head:
             base, has_next = together(
@@ -257,7 +256,7 @@ class Log:
             return SavedState(number, token, values)
         return None
 
-    def _start_at(self, base: SavedState, head: _Head | None = None) -> None:
+    def _start_at(self, base: SavedState, head: Head | None = None) -> None:
         changes = head.changes if head else {}
         self._state: dict[str, Raw] = self._changed(base.values, changes)
         self._since_base: dict[str, Raw] = changes
@@ -360,7 +359,7 @@ class Log:
         early = not (
             self.store.folder or saves or record.moves or record.removes or record.transient
         )
-        ahead = [partial(self._write_head, number, self._since_base | record.changes)]
+        ahead = [partial(self._write_head, self._new_head(number, record.changes))]
         based = together(self.store, has_base, *(ahead if early else ()))[0]
         if not based:
             if early:
@@ -371,9 +370,26 @@ class Log:
         self._apply(number, record.changes)
         if saves or not based:
             self._save_state(record.token)
-        if not (early and based):
-            self._write_head(number, self._since_base)
         self._remember()
+        head = None if early and based else self._new_head(number, {})
+        if purging or not self._background.is_running:
+            self._tidy_up(number, head, purging=purging)
+        else:
+            self._cache.unwritten_head = head
+            self._background.do(self.path, partial(self._tidy_up_behind, number, head))
+
+    def _tidy_up_behind(self, number: int, head: Head | None) -> None:
+        try:
+            # The step that follows finds out for itself that its table has been forgotten.
+            with suppress(DamagedFile):
+                self._tidy_up(number, head, purging=False)
+        finally:
+            self._cache.unwritten_head = None
+
+    def _tidy_up(self, number: int, head: Head | None, *, purging: bool) -> None:
+        """Do what follows a commit that counts already."""
+        if head:
+            self._write_head(head)
         names = self.store.names(self.path)
         if self._file(number, "json").rpartition("/")[2] not in names:
             # We were paused for so long that our head may hold what a purge has removed since.
@@ -386,8 +402,10 @@ class Log:
             drafts = [f"{self.path}/{name}" for name in names if name[0] == "."]
             self._each(self.store.remove, drafts)
 
-    def _write_head(self, number: int, changes: dict[str, Raw]) -> None:
-        head = _Head(number, self._base.number, changes, self._base.token)
+    def _new_head(self, number: int, changes: dict[str, Raw]) -> Head:
+        return Head(number, self._base.number, self._since_base | changes, self._base.token)
+
+    def _write_head(self, head: Head) -> None:
         with suppress(FileNotFoundError):
             self.store.replace(f"{self.path}/head", documents.encode(head))
 

@@ -4,9 +4,18 @@ from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from cdc_assets.storage.stores import Store
+
+
+class Head(Struct):
+    """The contents of the file `head`: what has changed since the state `base`."""
+
+    number: int
+    base: int
+    changes: dict[str, Raw]
+    base_token: str = ""
 
 
 @dataclass(frozen=True)
@@ -30,6 +39,8 @@ class CachedLog:
     base: SavedState = field(default_factory=SavedState)
     # Of the last record. None before the log has been read.
     number: int | None = None
+    # Set while it is on its way to the store.
+    unwritten_head: Head | None = None
     # The frozen values that have been decoded, each with its JSON.
     decoded: dict[str, tuple[Raw, Any]] = field(default_factory=dict)
 
@@ -39,7 +50,3 @@ _by_store: WeakKeyDictionary[Store, dict[str, CachedLog]] = WeakKeyDictionary()
 
 def cached_log(store: Store, path: str) -> CachedLog:
     return _by_store.setdefault(store, {}).setdefault(path, CachedLog())
-
-
-def is_cached(store: Store, path: str) -> bool:
-    return cached_log(store, path).number is not None

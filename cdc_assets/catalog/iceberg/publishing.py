@@ -2,7 +2,9 @@
 
 import logging
 import threading
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import TypeVar
 
@@ -12,12 +14,14 @@ from cdc_assets.catalog.base import Name
 from cdc_assets.catalog.iceberg.base import IcebergCatalog, TableRefused
 from cdc_assets.catalog.iceberg.contents import NotShown, contents_of
 from cdc_assets.catalog.iceberg.relations import IcebergRelation, wanted
+from cdc_assets.catalog.iceberg.snapshots import DamagedManifest
 from cdc_assets.catalog.iceberg.table import IcebergTable, remove_table
 from cdc_assets.errors import CdcError, Conflict, DamagedFile, Fault, FaultKind
 from cdc_assets.lake import Lake, layout
 from cdc_assets.lake.consumer import each_table
 from cdc_assets.lake.published import PUBLISHED, Published
 from cdc_assets.lake.rereading import rereading
+from cdc_assets.model.days import now
 from cdc_assets.model.reports import Outcome
 from cdc_assets.model.stream import Table
 from cdc_assets.storage.futures import at_once
@@ -25,10 +29,27 @@ from cdc_assets.storage.log import Commit
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
+_AHEAD_MICROSECONDS = 10_000_000
 _FOREIGN_COMMIT = (
     "Someone else committed to this table. That was undone, since it only shows the lake.",
     "Give its readers no right to write, and turn off any compaction of it.",
 )
+
+
+def open_ahead(lake: Lake, paths: Collection[str]) -> None:
+    """Open Iceberg tables in the background, for the next run of `Publishing`."""
+    published = lake.published
+
+    def open_table(known: Published) -> None:
+        # Publishing meets the same fault, and deals with it.
+        with suppress(CdcError, DamagedManifest):
+            table = IcebergTable(lake.store, known.path, known.version)
+            table.read_ahead()
+            published.opened_ahead[known.path] = table
+
+    for _, known in published.log.items(PUBLISHED):
+        if known.path in paths:
+            lake.background.do(known.path, partial(open_table, known))
 
 
 class Publishing:
@@ -37,6 +58,7 @@ class Publishing:
         self._done: dict[str, Published | None] = {}
         self._faults: dict[str, Fault] = {}
         self._outage: CdcError | None = None
+        self._attempts: Counter[str] = Counter()
         self._calling = threading.Lock()
 
     def run(
@@ -95,20 +117,31 @@ class Publishing:
             raise
         finally:
             if purge or not behind:
-                table.sweep(purge=purge)
+                # An attempt that lost to `erase` may have written what that has removed.
+                table.sweep(purge=purge, always=self._attempts[relation.name] > 1)
                 self._note(relation, version=table.version, oldest_read=table.oldest_read)
         return []
 
     def _update(
         self, relation: IcebergRelation, *, again: bool, afresh: bool
     ) -> IcebergTable | None:
-        table = IcebergTable(self._lake.store, relation.path, self._noted(relation).version)
+        self._attempts[relation.name] += 1
+        table = self._open(relation)
         if (contents := contents_of(self._lake, relation, table)) is None:
             return None
         if table.foreign:
             self._report_foreign(relation)
         table.update(contents, self._lake.keep_replaced, again=again, afresh=afresh)
         return table
+
+    def _open(self, relation: IcebergRelation) -> IcebergTable:
+        lake = self._lake
+        lake.background.wait(relation.path)
+        table: IcebergTable | None = lake.published.opened_ahead.pop(relation.path, None)
+        if table and now() - table.opened_at < _AHEAD_MICROSECONDS:
+            table.opened_at = now()
+            return table
+        return IcebergTable(lake.store, relation.path, self._noted(relation).version)
 
     def _register(self, relation: IcebergRelation, table: IcebergTable) -> None:
         name, earlier = relation.in_catalog, self._noted(relation).registered

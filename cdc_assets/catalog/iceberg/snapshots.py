@@ -23,6 +23,9 @@ from cdc_assets.storage.stores import Store
 # A key of a snapshot's summary, which those of other writers lack.
 OUR_VERSION = "cdc-assets.version"
 MANIFEST_FILES = 1000
+_READ_AHEAD = 4
+# What manifests and manifest lists hold, by URL.
+Records = dict[str, list[ManifestRecord | EntryRecord]]
 
 
 class DamagedManifest(Exception):
@@ -39,6 +42,15 @@ def files_of(store: Store, folder: str, snapshot: IcebergSnapshot) -> list[str]:
     return [file_name(url) for url in (snapshot.manifest_list, *listed)]
 
 
+def latest_records(store: Store, folder: str, snapshot: IcebergSnapshot) -> Records:
+    """Read a snapshot's manifest list, and the manifests that were written last."""
+    listed = _records(store, folder, snapshot.manifest_list)
+    latest = sorted(listed, key=lambda each: each["sequence_number"])[-_READ_AHEAD:]
+    urls = [each["manifest_path"] for each in latest]
+    records = at_once(store, lambda url: _records(store, folder, url), urls)
+    return {snapshot.manifest_list: listed, **dict(zip(urls, records, strict=True))}
+
+
 class SnapshotWriter:
     """One attempt at a snapshot. The names of its files begin with the version that it aims at."""
 
@@ -50,7 +62,9 @@ class SnapshotWriter:
         parent: IcebergSnapshot | None,
         schema: IcebergSchema,
         spec: PartitionSpec,
+        known: Records,
     ) -> None:
+        self._known = known
         self._store, self._folder, self._version = store, folder, version
         self._parent, self._schema, self._spec = parent, schema, spec
         self._id = secrets.randbits(62) + 1
@@ -162,7 +176,7 @@ class SnapshotWriter:
         return self._entries[url]
 
     def _read(self, url: str) -> list[ManifestRecord | EntryRecord]:
-        return _records(self._store, self._folder, url)
+        return self._known.get(url) or _records(self._store, self._folder, url)
 
     def _path(self, part: str) -> str:
         return f"{self._folder}/{self._version}-{self._id:x}-{part}.avro"

@@ -27,8 +27,10 @@ from cdc_assets.catalog.iceberg.metadata import (
 )
 from cdc_assets.catalog.iceberg.snapshots import (
     DamagedManifest,
+    Records,
     SnapshotWriter,
     files_of,
+    latest_records,
 )
 from cdc_assets.errors import Conflict
 from cdc_assets.model.days import now
@@ -95,6 +97,7 @@ class IcebergTable:
         self.metadata: TableMetadata | None = None
         self._state: _OurCommit | None = None
         self._sweep_is_due = False
+        self._records: Records = {}
         with suppress(KeyError, msgspec.DecodeError, UnicodeDecodeError):
             if data:
                 self.metadata = msgspec.json.decode(data, type=TableMetadata)
@@ -116,6 +119,11 @@ class IcebergTable:
         assert self.metadata
         oldest, *later = self.metadata.snapshots
         return oldest.timestamp_ms * 1000 if later else self.opened_at
+
+    def read_ahead(self) -> None:
+        """Read the manifests that the next snapshot is likely to need."""
+        if self.metadata and self.metadata.snapshots:
+            self._records = latest_records(self._store, self._folder, self.metadata.snapshots[-1])
 
     def update(self, contents: Contents, keep: timedelta, *, again: bool, afresh: bool) -> None:
         """Commit the contents, or raise Conflict.
@@ -149,10 +157,10 @@ class IcebergTable:
         # A later writer's hint may have just been replaced. The next attempt puts that right.
         self.require_latest()
 
-    def sweep(self, *, purge: bool = False) -> None:
+    def sweep(self, *, purge: bool = False, always: bool = False) -> None:
         """Remove what no snapshot needs. With `purge`, also all that other writers left."""
         assert self.metadata
-        if not (purge or self._sweep_is_due):
+        if not (purge or always or self._sweep_is_due):
             return
         oldest, names = self.metadata.snapshots[0], self._store.names(self._folder)
         try:
@@ -215,7 +223,15 @@ class IcebergTable:
         schema = schema_among(known, contents.fields)
         before = old.snapshots if old and not afresh else ()
         parent = before[-1] if before else None
-        writer = SnapshotWriter(self._store, self._folder, version, parent, schema, contents.spec)
+        writer = SnapshotWriter(
+            self._store,
+            self._folder,
+            version,
+            parent,
+            schema,
+            contents.spec,
+            {} if again else self._records,
+        )
         cursors = self.cursors if parent else {}
         if not again and _only_grown(cursors, contents.cursors):
             writer.append(contents.files(cursors))
