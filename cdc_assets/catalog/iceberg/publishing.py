@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
+from itertools import compress
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -24,7 +25,7 @@ from cdc_assets.lake.rereading import rereading
 from cdc_assets.model.days import now
 from cdc_assets.model.reports import Outcome
 from cdc_assets.model.stream import Table
-from cdc_assets.storage.futures import at_once
+from cdc_assets.storage.futures import at_once, together
 from cdc_assets.storage.log import Commit
 
 logger = logging.getLogger(__name__)
@@ -65,14 +66,26 @@ class Publishing:
         self, due: Sequence[IcebergRelation], gone: Collection[str], *, again: bool, purge: bool
     ) -> dict[str, Fault]:
         """Publish some tables and remove others. Returns faults by table id, or under "catalog"."""
-        one = partial(self._publish_or_report, again=again, purge=purge)
-        forgotten = zip(due, at_once(self._lake.store, one, due), strict=True)
-        going = {each.name: self._noted(each) for each, is_gone in forgotten if is_gone}
+        lake = self._lake
+        at_once(lake.store, partial(self._publish_or_report, again=again, purge=purge), due)
         if gone:
             # Another run may have published a table that is newer than what this one has read.
-            self._lake.refresh()
-            names = set(gone) - {each.name for each in wanted(self._lake)}
-            going |= {name: self._known[name] for name in names}
+            lake.refresh()
+            names = set(gone) - {each.name for each in wanted(lake)}
+            self._remove_all({name: self._known[name] for name in names})
+
+        def is_forgotten(relation: IcebergRelation) -> bool:
+            """`forget` may have removed a table while its files were being listed here."""
+            return any(lake.is_forgotten(table.id) for table in relation.tables)
+
+        save = partial(lake.published.log.update, self._save)
+        _, forgotten = together(lake.store, save, partial(at_once, lake.store, is_forgotten, due))
+        if going := {each.name: self._noted(each) for each in compress(due, forgotten)}:
+            self._remove_all(going)
+            save()
+        return self._faults
+
+    def _remove_all(self, going: dict[str, Published]) -> None:
         for name, known in going.items():
             try:
                 self._remove(known)
@@ -80,17 +93,13 @@ class Publishing:
                 self._faults = {id: each for id, each in self._faults.items() if each.table != name}
             except CdcError as error:
                 self._faults["catalog"] = Fault.of(error, name, "Iceberg")
-        self._lake.published.log.update(self._save)
-        return self._faults
 
-    def _publish_or_report(self, relation: IcebergRelation, *, again: bool, purge: bool) -> bool:
-        """Publish one table. True if `forget` has removed it while its files were being listed."""
+    def _publish_or_report(self, relation: IcebergRelation, *, again: bool, purge: bool) -> None:
         work = partial(self._publish, relation, again=again, purge=purge)
         for outcome in each_table(relation.tables[:1], work):
             assert outcome.fault
             self._note(relation, revision="", fault=outcome.fault.text)
             self._report(relation, outcome.fault.cause, outcome.fault.fix)
-        return any(self._lake.is_forgotten(table.id) for table in relation.tables)
 
     def _publish(
         self, relation: IcebergRelation, _: Table, *, again: bool, purge: bool
