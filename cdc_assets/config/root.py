@@ -61,6 +61,8 @@ class _Index(NamedTuple):
     names: dict[str, list[str]]
     patterns: list[str]
     joined: list[str]
+    # What has been worked out for each table so far.
+    merged: dict[TableName, TableSettings]
 
 
 class Config(Section):
@@ -93,6 +95,12 @@ class Config(Section):
 
     def table(self, name: TableName) -> TableSettings:
         """Merge the entries that match a table. Later ones win, but masks add up."""
+        known = self._index.merged
+        if name not in known:
+            known[name] = self._merged(name)
+        return known[name]
+
+    def _merged(self, name: TableName) -> TableSettings:
         # Only `deletes: remove` itself gives up the deleted rows, and no line that went missing.
         merged: dict[str, Any] = {"deletes": "keep"} if name in self._keeping_deleted else {}
         for settings in self.entries(name).values():
@@ -105,7 +113,7 @@ class Config(Section):
     def entries(self, name: TableName) -> dict[str, TableSettings]:
         """Find the entries under `tables` that match this table, or one that it is a shard of."""
         names = [name, *self.joined_into(name)]
-        order, by_name, patterns, _ = self._index
+        order, by_name, patterns, *_ = self._index
         found = {key for each in names for key in by_name.get(self._fold(str(each)), ())}
         found |= {key for key in patterns for each in names if matches(key, each, self._folds)}
         return {key: self.tables[key] for key in sorted(found, key=order.__getitem__)}
@@ -130,6 +138,7 @@ class Config(Section):
             by_name,
             [key for key in self.tables if not is_name(key)],
             [key for key, settings in self.tables.items() if settings.shards],
+            {},
         )
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -33,11 +34,12 @@ from cdc_assets.model.schema import (
     TableSchema,
 )
 from cdc_assets.model.stream import ChangeSet, Table
-from cdc_assets.storage.futures import InFlight
+from cdc_assets.storage.futures import InFlight, done_now
 from cdc_assets.storage.log import Commit
 
 # Sizes in memory. Files come out at about a quarter of it.
 _FILE_BYTES = 40 << 20
+_FEW_BYTES = 1 << 20
 _BUFFER_BYTES = 256 << 20
 # More would not be kept busy by the one thread that decodes, and each holds a file's rows.
 _THREADS = min(6, cores())
@@ -118,7 +120,10 @@ class ChangeBuffer:
         if pending := self._pending.pop(name, None):
             self._buffered -= pending.bytes
             self._wait(_WRITING_BYTES - pending.bytes)
-            self._writing.add(self._pool.submit(self._write, name, pending), pending.bytes)
+            write = partial(self._write, name, pending)
+            # For a few rows, a thread costs more than it saves.
+            few = self.total < _FEW_BYTES
+            self._writing.add(done_now(write) if few else self._pool.submit(write), pending.bytes)
 
     def finish(self, only: list[TableName] | None = None) -> list[tuple[TableName, ChangeSet]]:
         """Write the rows of these tables, or of all, and list every change set so far."""
@@ -152,9 +157,9 @@ class ChangeBuffer:
                 staged, put = self._attempt.stage(path), self._attempt.upload
                 file = write_file(self._lake, [part], fields, schema.version, path, staged, put)
                 files.append(replace(file, partition=partition))
-            partial = day[MISSING.name].null_count < len(day)
+            has_partial = day[MISSING.name].null_count < len(day)
             last, first = (int(seq[end - 1]), int(ts[end - 1])), (int(seq[start]), int(ts[start]))
-            sets.append((name, ChangeSet(*last, *first, dt, tuple(files), partial)))
+            sets.append((name, ChangeSet(*last, *first, dt, tuple(files), has_partial)))
             start = end
         return sets
 

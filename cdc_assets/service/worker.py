@@ -40,6 +40,10 @@ class Worker:
         if at_once:
             self.wake()
 
+    @property
+    def is_stopping(self) -> bool:
+        return self._stopping.is_set()
+
     def start(self) -> None:
         self._thread.start()
 

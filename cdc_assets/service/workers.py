@@ -7,21 +7,19 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from cdc_assets.catalog import register
-from cdc_assets.catalog.iceberg import publish_tables
 from cdc_assets.errors import Fault
 from cdc_assets.lake import Lake, snapshots
 from cdc_assets.lake.source_log import SourceLog
 from cdc_assets.model.reports import CaptureReport, faults_of
 from cdc_assets.model.stream import Table
 from cdc_assets.service import chores
-from cdc_assets.service.budget import WriteBudget
 from cdc_assets.service.capturing import CaptureWorker
 from cdc_assets.service.delivering import SinkWorker
+from cdc_assets.service.merging import MergeWorker
 from cdc_assets.service.worker import Worker
 from cdc_assets.sinks.base import Connections
 from cdc_assets.sources import source_of
 from cdc_assets.steps.derive import update
-from cdc_assets.steps.merge import merge
 from cdc_assets.steps.open import open_lake
 from cdc_assets.steps.publish import publish
 from cdc_assets.tables.registry import HISTORY
@@ -52,7 +50,7 @@ class LiveTables:
     ) -> None:
         self._config, self._store, self._source = lake.config, lake.store, source
         self.pace = every or (LOCAL_PACE if lake.store.folder else REMOTE_PACE)
-        self._stopping, self._budget = threading.Event(), WriteBudget()
+        self._stopping = threading.Event()
         self._tables: dict[str, list[Table]] = {}
         # The captures set the pace, and the steps after them follow at once.
         self.captures = {
@@ -66,9 +64,9 @@ class LiveTables:
             )
             for name in ([source] if source else lake.config.sources)
         }
-        self._merge = self._worker("merge", self._merged)
+        self._merge = MergeWorker(self._fresh_lake, source, self._merged, period=IDLE_SECONDS)
         self.catalog = self._worker("catalog", self._register, CATALOG_SECONDS)
-        self._consumers = [self._merge]
+        self._consumers: list[Worker] = [self._merge]
         self._chores = chores.ChoreProcesses(lake.config, source)
         # By table id, since the files were last joined.
         self._commits: Counter[str] = Counter()
@@ -76,7 +74,7 @@ class LiveTables:
             "compaction", self._join, pace=JOIN_SECONDS, period=UPKEEP_SECONDS, at_once=False
         )
         # These get no last run at the end.
-        self._others = [self._joining]
+        self._others = [self._joining, self._merge.folding]
 
     @property
     def all(self) -> list[Worker]:
@@ -132,20 +130,9 @@ class LiveTables:
         self._merge.wake()
         return faults
 
-    def _merged(self, lake: Lake) -> list[Fault]:
-        """Merge as far as the budget allows, and publish the changes either way."""
-        tables, faults = lake.tables(self._source, retired=True), []
-        stopping, pause = self._stopping.is_set(), self._budget.pause()
-        if stopping or not pause:
-            outcomes = merge(lake, tables, paced=not stopping)
-            for each in outcomes:
-                self._budget.spend(each.table.id, lake.current(each.table))
-            faults = faults_of(outcomes)
-        else:
-            self._merge.wake_in(pause)
+    def _merged(self) -> None:
         if self._config.catalog:
             self.catalog.wake()
-        return [*faults, *publish_tables(lake).values()]
 
     def _register(self, lake: Lake) -> Iterable[Fault]:
         return register(lake).values() if self._config.catalog else ()

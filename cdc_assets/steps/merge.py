@@ -16,16 +16,20 @@ from cdc_assets.tables.history import RowHistory
 CONSUMER = CURRENT.consumer
 
 
+def merge_waits(lake: Lake, tables: Iterable[Table]) -> list[tuple[Table, timedelta]]:
+    """List the tables that need a merge, each with what is left of its `merge_every`."""
+    consumer, waits = Consumer(lake, CONSUMER), []
+    for table in tables:
+        if CURRENT.due(lake, table, done := consumer.position(table)):
+            waited = timedelta(microseconds=abs(now() - done.at))
+            every = lake.config.table(table.name).merge_every if done.rows else timedelta()
+            waits.append((table, max(timedelta(), every - waited)))
+    return waits
+
+
 def merge_due(lake: Lake, tables: Iterable[Table]) -> list[Table]:
     """List the tables that need a merge, and whose `merge_every` has passed."""
-    consumer, due = Consumer(lake, CONSUMER), []
-    for table in tables:
-        done = consumer.position(table)
-        waited = timedelta(microseconds=abs(now() - done.at))
-        early = done.rows and waited < lake.config.table(table.name).merge_every
-        if CURRENT.due(lake, table, done) and not early:
-            due.append(table)
-    return due
+    return [table for table, wait in merge_waits(lake, tables) if not wait]
 
 
 def merge_faults(lake: Lake) -> dict[str, str]:

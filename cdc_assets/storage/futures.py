@@ -33,6 +33,16 @@ def together(store: "Store", *calls: Callable[[], Any]) -> list[Any]:
     return at_once(store, lambda call: call(), calls)
 
 
+def done_now(call: Callable[[], R]) -> Future[R]:
+    """Make a call in this thread, and give its result or its error as a pool would."""
+    future: Future[R] = Future()
+    try:
+        future.set_result(call())
+    except Exception as error:
+        future.set_exception(error)
+    return future
+
+
 class InFlight(Generic[R]):
     """Futures whose results are still to be taken, oldest first. Each has a size."""
 

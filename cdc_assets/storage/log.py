@@ -389,7 +389,7 @@ class Log:
     def _tidy_up(self, number: int, head: Head | None, *, purging: bool) -> None:
         """Do what follows a commit that counts already."""
         if head:
-            self._write_head(head)
+            self._write_head(head, durably=purging)
         names = self.store.names(self.path)
         if self._file(number, "json").rpartition("/")[2] not in names:
             # We were paused for so long that our head may hold what a purge has removed since.
@@ -405,9 +405,10 @@ class Log:
     def _new_head(self, number: int, changes: dict[str, Raw]) -> Head:
         return Head(number, self._base.number, self._since_base | changes, self._base.token)
 
-    def _write_head(self, head: Head) -> None:
+    def _write_head(self, head: Head, *, durably: bool = False) -> None:
+        write = self.store.replace if durably else self.store.replace_hint
         with suppress(FileNotFoundError):
-            self.store.replace(f"{self.path}/head", documents.encode(head))
+            write(f"{self.path}/head", documents.encode(head))
 
     def _require_last(self, number: int) -> None:
         """Make sure that a record follows the log's last, though its state is not there."""

@@ -2,11 +2,13 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
-from cdc_assets.storage.futures import REMOTE_THREADS, InFlight
+from cdc_assets.storage.futures import REMOTE_THREADS, InFlight, done_now
 from cdc_assets.storage.stores import Store
 
 _THREADS = 8
+_SMALL_BYTES = 256 << 10
 _WAITING_BYTES = 64 << 20
 
 
@@ -20,8 +22,12 @@ class Uploads:
         self._running: InFlight[None] = InFlight()
 
     def add(self, path: str, data: bytes | memoryview) -> None:
+        write = partial(self._store.write, path, data)
+        # A thread would cost more than the wait for a local disk.
+        small = self._store.folder and len(data) < _SMALL_BYTES
+        started = done_now(write) if small else self._pool.submit(write)
         with self._lock:
-            self._running.add(self._pool.submit(self._store.write, path, data), len(data))
+            self._running.add(started, len(data))
             list(self._running.take(_WAITING_BYTES, all_done=True))
 
     def wait(self) -> None:

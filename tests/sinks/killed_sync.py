@@ -22,7 +22,7 @@ def at_change(patch, step, action, folder=None):
             action()
         return real(store, *args)
 
-    for name in ("write", "replace", "put_if_absent", "move", "remove"):
+    for name in ("write", "replace", "replace_hint", "put_if_absent", "move", "remove"):
         patch(LocalStore, name, partialmethod(change, getattr(LocalStore, name)))
 
 

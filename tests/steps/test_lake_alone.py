@@ -69,7 +69,7 @@ def shop(pipeline, clock, monkeypatch, tmp_path):
 def test_every_answer_is_the_same_and_nothing_is_written(shop, monkeypatch, tmp_path):
     db, before = shop.database, files(shop.url)
     # Root may write to any folder, so the store itself refuses.
-    for method in ("write", "replace", "put_if_absent", "move", "copy", "remove"):
+    for method in ("write", "replace", "replace_hint", "put_if_absent", "move", "copy", "remove"):
         monkeypatch.setattr(LocalStore, method, lambda *call: pytest.fail(f"wrote {call[1]}"))
     names = cdc_assets.sql("SHOW TABLES", lake=shop.url)["name"].to_pylist()
     assert names == cdc_assets.sql("SHOW TABLES", shop.config_file)["name"].to_pylist()

@@ -186,7 +186,7 @@ def test_a_writer_can_read_its_staged_files(store):
 
 
 @pytest.mark.parametrize("overtake", ["commit", "purge", "remove"])
-@pytest.mark.parametrize("paused_at", ["put_if_absent", "replace"])
+@pytest.mark.parametrize("paused_at", ["put_if_absent", "replace_hint"])
 def test_a_writer_that_is_overtaken_leaves_no_value(store, monkeypatch, overtake, paused_at):
     name, write = Key("name", str), getattr(store, paused_at)
     count_to(opened(store), 2)
@@ -197,7 +197,7 @@ def test_a_writer_that_is_overtaken_leaves_no_value(store, monkeypatch, overtake
             store.remove("log")
         else:
             opened(store).update(lambda commit: commit.set(name, None))
-            opened(store).tidy(everything=overtake != "commit" or paused_at == "replace")
+            opened(store).tidy(everything=overtake != "commit" or paused_at == "replace_hint")
         store.remove("data")
         return write(*arguments)
 

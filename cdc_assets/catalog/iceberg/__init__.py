@@ -7,6 +7,7 @@ from cdc_assets.errors import Fault, FaultKind
 from cdc_assets.lake import Lake
 from cdc_assets.lake.published import PUBLISHED
 from cdc_assets.model.stream import Table
+from cdc_assets.tables.base import DerivedTable
 from cdc_assets.tables.registry import CHANGES, CURRENT
 
 
@@ -16,11 +17,13 @@ def publish_tables(
     *,
     again: bool = False,
     purge: bool = False,
+    but: DerivedTable | None = None,
 ) -> dict[str, Fault]:
     """Bring the Iceberg tables of these tables, or of all, up to the lake.
 
     With `again`, those that seem up to date are looked at too, and their old snapshots expire.
-    With `purge`, nothing of any earlier snapshot stays. Returns faults as `register` does.
+    With `purge`, nothing of any earlier snapshot stays. The kind `but` is left for later.
+    Returns faults as `register` does.
     """
     only = None if tables is None else {table.id for table in tables}
     known = dict(lake.latest_published().log.items(PUBLISHED))
@@ -28,9 +31,12 @@ def publish_tables(
     due = [
         each
         for name, each in every.items()
+        if each.kind is not but
         if only is None or any(table.id in only for table in each.tables)
         if again or purge or name not in known or known[name].revision != each.revision
     ]
+    # Current rows are waited for the most.
+    due.sort(key=lambda each: each.kind is not CURRENT)
     gone = known.keys() - every.keys()
     if not due and not gone:
         return {}

@@ -29,6 +29,10 @@ class Store(ABC):
     def replace(self, path: str, data: bytes | memoryview) -> None:
         """Write a file so that a reader sees the whole old one or the whole new one."""
 
+    def replace_hint(self, path: str, data: bytes) -> None:
+        """Do as `replace`, in a folder that is there, with a file that a power cut may damage."""
+        self.replace(path, data)
+
     def upload(self, path: str, file: Path) -> None:
         """Do as `replace` with a file of this machine, which may be large."""
         self.replace(path, file.read_bytes())

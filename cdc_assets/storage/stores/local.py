@@ -1,4 +1,6 @@
-"""A folder on a local or mounted disk."""
+"""A folder on a local or mounted disk. Paths stay text here, since pathlib would double the cost."""
+
+# ruff: noqa: PTH
 
 import errno
 import os
@@ -17,14 +19,14 @@ class LocalStore(Store):
     folder: Path
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self.folder, self._root = folder, str(folder)
 
     def url(self, path: str = "") -> str:
-        return f"file://{self.folder / path}"
+        return f"file://{self._at(path)}"
 
     def read(self, path: str) -> bytes:
-        with self._explained():
-            return (self.folder / path).read_bytes()
+        with self._explained(), open(self._at(path), "rb", buffering=0) as file:
+            return file.read()
 
     def write(self, path: str, data: bytes | memoryview) -> None:
         with self._creating(path) as target:
@@ -32,55 +34,62 @@ class LocalStore(Store):
 
     def replace(self, path: str, data: bytes | memoryview) -> None:
         with self._creating(path) as target, _draft(target, data) as draft:
-            draft.replace(target)
+            os.replace(draft, target)
+
+    def replace_hint(self, path: str, data: bytes) -> None:
+        with self._explained(), _draft(self._at(path), data, durable=False) as draft:
+            os.replace(draft, self._at(path))
 
     def put_if_absent(self, path: str, data: bytes) -> bool:
         with self._creating(path) as target, _draft(target, data) as draft:
             try:
                 # Unlike a rename, a link never replaces.
-                target.hardlink_to(draft)
+                os.link(draft, target)
             except FileExistsError:
-                return target.read_bytes() == data
+                return self.read(path) == data
         return True
 
     def move(self, source: str, target: str) -> None:
         # Again, if the target's folder was removed in between.
         while self.exists(source):
             with suppress(FileNotFoundError), self._creating(target) as path:
-                (self.folder / source).rename(path)
+                os.rename(self._at(source), path)
 
     def copy(self, source: str, target: str) -> None:
         with self._creating(target) as path:
-            path.hardlink_to(self.folder / source)
+            os.link(self._at(source), path)
 
     def remove(self, path: str) -> None:
-        target = self.folder / path
+        target = self._at(path)
         with self._explained():
-            if target.is_dir():
+            if os.path.isdir(target):
                 shutil.rmtree(target, onerror=_unless_racing)
             else:
-                target.unlink(missing_ok=True)
+                _unlink(target)
 
     def remove_if_empty(self, folder: str) -> None:
         with suppress(OSError):
-            (self.folder / folder).rmdir()
+            os.rmdir(self._at(folder))
 
     def names(self, path: str) -> list[str]:
         with suppress(FileNotFoundError), self._explained():
-            return [entry.name for entry in (self.folder / path).iterdir()]
+            return os.listdir(self._at(path))
         return []
 
     def size(self, path: str) -> int:
         with self._explained():
-            return (self.folder / path).stat().st_size
+            return os.stat(self._at(path)).st_size
+
+    def _at(self, path: str) -> str:
+        return os.path.join(self._root, path.rstrip("/")) if path else self._root
 
     @contextmanager
-    def _creating(self, path: str) -> Iterator[Path]:
-        target = self.folder / path
+    def _creating(self, path: str) -> Iterator[str]:
+        target = self._at(path)
         with self._explained():
-            _make_folder(target.parent)
+            _make_folder(folder := os.path.dirname(target))
             yield target
-            _sync_folder(target.parent)
+            _sync_folder(folder)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -105,32 +114,38 @@ def _unless_racing(_function: object, _path: str, raised: tuple[Any, BaseExcepti
         raise raised[1]
 
 
-def _write(path: Path, data: bytes | memoryview) -> None:
-    with path.open("wb") as file:
+def _write(path: str, data: bytes | memoryview, *, durable: bool = True) -> None:
+    with open(path, "wb") as file:
         file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def _unlink(path: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(path)
 
 
 @contextmanager
-def _draft(target: Path, data: bytes | memoryview) -> Iterator[Path]:
-    draft = target.with_name(f".{secrets.token_hex(8)}")
+def _draft(target: str, data: bytes | memoryview, *, durable: bool = True) -> Iterator[str]:
+    draft = os.path.join(os.path.dirname(target), f".{secrets.token_hex(8)}")
     try:
-        _write(draft, data)
+        _write(draft, data, durable=durable)
         yield draft
     finally:
-        draft.unlink(missing_ok=True)
+        _unlink(draft)
 
 
-def _make_folder(folder: Path) -> None:
-    if not folder.is_dir():
-        _make_folder(folder.parent)
-        folder.mkdir(exist_ok=True)
-        _sync_folder(folder.parent)
+def _make_folder(folder: str) -> None:
+    if folder and not os.path.isdir(folder):
+        _make_folder(parent := os.path.dirname(folder))
+        os.makedirs(folder, exist_ok=True)
+        _sync_folder(parent)
 
 
-def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
+def _sync_folder(folder: str) -> None:
+    descriptor = os.open(folder or ".", os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:
