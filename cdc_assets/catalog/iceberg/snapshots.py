@@ -176,7 +176,7 @@ class SnapshotWriter:
         return self._entries[url]
 
     def _read(self, url: str) -> list[ManifestRecord | EntryRecord]:
-        return self._known.get(url) or _records(self._store, self._folder, url)
+        return self._known[url] if url in self._known else _records(self._store, self._folder, url)
 
     def _path(self, part: str) -> str:
         return f"{self._folder}/{self._version}-{self._id:x}-{part}.avro"

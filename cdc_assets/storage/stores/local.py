@@ -1,6 +1,4 @@
-"""A folder on a local or mounted disk. Paths stay text here, since pathlib would double the cost."""
-
-# ruff: noqa: PTH
+"""A folder on a local or mounted disk."""
 
 import errno
 import os
