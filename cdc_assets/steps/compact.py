@@ -10,6 +10,7 @@ from cdc_assets.lake.stream import Stream
 from cdc_assets.model.reports import Outcome
 from cdc_assets.model.stream import Table
 from cdc_assets.steps.derive import in_order, register_outcomes, update
+from cdc_assets.storage.futures import at_once
 from cdc_assets.tables.changes import (
     CHANGES,
     checked_day,
@@ -46,8 +47,13 @@ def compact_open_days(lake: Lake, tables: Iterable[Table] | None = None) -> list
     # Capture moves a table's recent entries to a segment whenever there are more than a few.
     due = [t for t in tables if t.earlier and t.recent[0].seq > joining.position(t).seq]
 
+    others = set(lake.consumers() if due else ()) - {_JOINING, CHANGES.consumer, "clean"}
+    positions = at_once(lake.store, lake.progress, others)
+
     def join(table: Table) -> list[Outcome]:
-        joined = join_small_files(lake, table)
+        # A reader inside a joined file would read it all, and seem as far behind as its first row.
+        cuts = {each[table.id].seq for each in positions if table.id in each}
+        joined = join_small_files(lake, table, cuts)
         joining.advance(table, table.seq)
         return [Outcome(table, changed=True)] if joined else []
 

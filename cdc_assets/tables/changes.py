@@ -1,6 +1,7 @@
 """A table's changes, each sealed day of which is compacted into few files sorted by `_cdc_seq`."""
 
 import logging
+from collections.abc import Collection
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -94,12 +95,12 @@ def _looked_at(stream: Stream, done: Progress) -> str:
     return f"{open_day}/{stream.table.schema}/{done.at}"
 
 
-def join_small_files(lake: Lake, table: Table) -> bool:
+def join_small_files(lake: Lake, table: Table, cuts: Collection[int] = ()) -> bool:
     """Join the latest files of the days that are not compacted. True if there were enough."""
     archive_entries(lake, table, sealed_only=False)
     stream = Stream(lake, table)
     days = [dt for dt, day in stream.archive.days().items() if not day.compacted]
-    joined = [_rewrite_day(stream, dt, whole=False) for dt in days]
+    joined = [_rewrite_day(stream, dt, cuts, whole=False) for dt in days]
     return any(joined)
 
 
@@ -187,7 +188,9 @@ def _compact_day(lake: Lake, table: Table, dt: str) -> Outcome:
     return Outcome.of(table, files, dt, changed=True)
 
 
-def _rewrite_day(stream: Stream, dt: str, *, whole: bool, filling: bool = False) -> Day | None:
+def _rewrite_day(
+    stream: Stream, dt: str, cuts: Collection[int] = (), *, whole: bool, filling: bool = False
+) -> Day | None:
     """Compact a whole day, or join a part of it. None if there was nothing to do."""
     from cdc_assets.tables import compaction
 
@@ -197,7 +200,7 @@ def _rewrite_day(stream: Stream, dt: str, *, whole: bool, filling: bool = False)
         if whole:
             after = compaction.compacted(stream, day, commit, _engine_join(stream.lake, day))
         else:
-            after = compaction.partly_joined(stream, day, commit, filling=filling)
+            after = compaction.partly_joined(stream, day, commit, cuts, filling=filling)
         if after == day:
             return None
         stream.archive.put(commit, dt, after)

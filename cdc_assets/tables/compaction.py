@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -53,10 +53,15 @@ def compacted(stream: Stream, day: Day, commit: Commit, join: Join | None = None
     return replace(_rewritten(stream, day, commit, chosen, join), compacted=True, switch=None)
 
 
-def partly_joined(stream: Stream, day: Day, commit: Commit, *, filling: bool) -> Day:
-    """Join those files of a day that are worth it, or with `filling` those that lack columns."""
+def partly_joined(
+    stream: Stream, day: Day, commit: Commit, cuts: Collection[int], *, filling: bool
+) -> Day:
+    """Join those files of a day that are worth it, or with `filling` those that lack columns.
+
+    No joined file has rows from both sides of a seq in `cuts`.
+    """
     chosen = []
-    for run in _runs(day.entries, _limit(stream)):
+    for run in _runs(day.entries, _limit(stream), cuts):
         files = [file for each in _sets(run) for file in each.files]
         if filling and not outdated(stream, files):
             continue
@@ -146,7 +151,9 @@ def _join(stream: Stream, commit: Commit, groups: Sequence[Group]) -> list[DataF
         return list(writers.map(write, groups))
 
 
-def _runs(entries: Iterable[Entry], limit: int) -> Iterator[list[Entry]]:
+def _runs(
+    entries: Iterable[Entry], limit: int, cuts: Collection[int] = ()
+) -> Iterator[list[Entry]]:
     """Group the change sets that become one, with any `Repaired` between. Others stay alone."""
     run: list[Entry] = []
     waiting: list[Entry] = []
@@ -161,7 +168,8 @@ def _runs(entries: Iterable[Entry], limit: int) -> Iterator[list[Entry]]:
                 sizes[file.partition] += file.size
                 decoded += file.decoded_size
             fits = max(sizes.values()) <= limit * 1.1 and sizes.total() <= limit * _FILES_IN_MEMORY
-            if fits and decoded <= _DECODED_BYTES:
+            cut = any(each.seq in cuts for each in (run[-1], *waiting))
+            if fits and decoded <= _DECODED_BYTES and not cut:
                 run, waiting = [*run, *waiting, entry], []
                 continue
         yield from filter(None, [run, *([each] for each in waiting)])

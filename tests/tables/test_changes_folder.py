@@ -20,6 +20,7 @@ from cdc_assets.steps.clean import clean
 from cdc_assets.steps.compact import compact, compact_open_days
 from cdc_assets.steps.derive import history
 from cdc_assets.steps.feed import feed
+from cdc_assets.steps.merge import merge
 from cdc_assets.steps.open import open_lake
 from cdc_assets.storage.stores.local import LocalStore
 from cdc_assets.tables import compaction
@@ -69,6 +70,8 @@ def test_the_open_day_shrinks_and_its_folder_has_each_change_once(pipeline, cloc
     early, before = stream_of(pipeline), open_table(pipeline.lake(), name)
     rows = delivered(stream_of(pipeline))
     commits(pipeline, 1)
+    lake = pipeline.lake()
+    succeeded(merge(lake, lake.tables()))
     assert join(pipeline) and not join(pipeline)
     # Readers that began earlier go on, and get no later row.
     assert delivered(early) == rows and len(before.scan().to_arrow()) == 10
@@ -112,6 +115,18 @@ def test_a_row_is_joined_a_few_times_and_few_files_remain(seed):
             sets[-len(tier) :] = [ChangeSet(seq, 0, seq, 0, "", (DataFile("", rows, 0, 1),))]
             written, most = written + rows, max(most, len(sets))
     assert written < 6 * total and most < 100
+
+
+def test_no_file_is_joined_across_a_readers_position(pipeline, monkeypatch):
+    monkeypatch.setattr(compaction, "GROWTH", 2)
+    pipeline.check(CREATE)
+    commits(pipeline, 5)
+    pipeline.sync()
+    merged = pipeline.table("t").seq
+    commits(pipeline, 4)
+    assert join(pipeline)
+    assert [file.rows for file in files_of(stream_of(pipeline))] == [5, 4]
+    assert stream_of(pipeline).entries(merged)[0].first_seq == merged + 1
 
 
 def test_a_killed_switch_leaves_the_rows_or_an_error(pipeline, monkeypatch, tmp_path):
