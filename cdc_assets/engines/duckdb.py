@@ -57,9 +57,11 @@ class EmbeddedDatabase:
         # Opened late: taking over a snapshot's one file needs no SQL, and there may be thousands.
         with self._opening:
             if self._connection is None:
+                # What an earlier step has freed would count against the process beside DuckDB's.
+                pa.default_memory_pool().release_unused()
                 self._connection = duckdb.connect(
                     config={
-                        "memory_limit": os.environ.get(MEMORY_VARIABLE, "800MB"),
+                        "memory_limit": os.environ.get(MEMORY_VARIABLE, "600MB"),
                         "threads": cores(),
                         "temp_directory": self._folder.name,
                         "autoinstall_known_extensions": False,

@@ -47,25 +47,31 @@ class RowHistory(DerivedTable):
         return done.seq < table.seq or unconverted or done.settings != settings_digest(lake, table)
 
     def update(self, run: Update) -> list[Outcome]:
+        from cdc_assets.tables.backlog import in_steps
         from cdc_assets.tables.deltas import added_bytes, replaced
 
         lake, table = run.stream.lake, run.stream.table
         log, keys = self.log(lake, table), (self.key + "valid", self.key + "past")
+        deltas, written = allows_deltas(lake) and not self._whole, []
+
+        def advance(until: int) -> None:
+            valid, past = map(log.get, keys)
+            with log.begin(hold=run.hold) as commit:
+                if after := _advanced(run.stream, valid, past, until, commit, deltas=deltas):
+                    for key, old, new in zip(keys, (valid, past), after, strict=True):
+                        commit.delete_after_grace(replaced(old, new) if old else ())
+                        commit.set(key, new)
+                        written.append(added_bytes(old, new))
+                    place_guard(commit, layout.data_folder(table, self.suffix))
+                    commit.commit()
+
+        in_steps(run.stream, log.get(keys[0]), table.seq, advance, deltas=deltas)
+        if written:
+            logger.info("Brought the history of %s up to date", table.name)
         valid, past = map(log.get, keys)
-        written, deltas = 0, allows_deltas(lake) and not self._whole
-        with log.begin(hold=run.hold) as commit:
-            if after := _advanced(run.stream, valid, past, commit, deltas=deltas):
-                for key, old, new in zip(keys, (valid, past), after, strict=True):
-                    commit.delete_after_grace(replaced(old, new) if old else ())
-                    commit.set(key, new)
-                    written += added_bytes(old, new)
-                place_guard(commit, layout.data_folder(table, self.suffix))
-                commit.commit()
-                valid, past = after
-                logger.info("Brought the history of %s up to date", table.name)
         files = [file for each in (valid, past) if each for file in each.files]
-        outcome = Outcome.of(table, files, changed=bool(after))
-        outcome.rows, outcome.written = sum(file.net_rows for file in files), written
+        outcome = Outcome.of(table, files, changed=bool(written))
+        outcome.rows, outcome.written = sum(file.net_rows for file in files), sum(written)
         seq, version = (valid.seq, valid.schema) if valid else (0, 0)
         done = Progress(seq, now(), outcome.rows, None, settings_digest(lake, table), version)
         run.consumer.put({table.id: done})
@@ -76,7 +82,13 @@ HISTORY = RowHistory()
 
 
 def _advanced(
-    stream: Stream, valid: RowSet | None, past: RowSet | None, commit: Commit, *, deltas: bool
+    stream: Stream,
+    valid: RowSet | None,
+    past: RowSet | None,
+    until: int,
+    commit: Commit,
+    *,
+    deltas: bool,
 ) -> tuple[RowSet, RowSet] | None:
     """Bring the versions up to the stream, from its start if one of their files is lost."""
     from cdc_assets.lake.files import require_files
@@ -87,14 +99,16 @@ def _advanced(
         entries = stream.entries(past.seq) if past else ()
         if past and any(isinstance(each, Reset) and each.snapshot for each in entries):
             require_files(stream.lake, past.files)
-        return advanced(stream, valid, past, commit, deltas=deltas)
+        return advanced(stream, valid, past, until, commit, deltas=deltas)
     except DamagedFile as error:
         files = [file for each in (valid, past) if each for file in each.files]
         if not any(error.path.endswith(file.path) for file in files):
             raise
         logger.warning("%s is damaged, so the history is built again.", error.path)
     commit.forget_staged()
-    after = advanced(stream, None, None, commit, deltas=deltas)
+    after = advanced(
+        stream, None, None, max(until, valid.seq if valid else 0), commit, deltas=deltas
+    )
     if after and past and (older := _before_horizon(stream, past.files, commit)):
         return after[0], replace(after[1], ranges=(Range((), older), *after[1].ranges))
     return after

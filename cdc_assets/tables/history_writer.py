@@ -29,13 +29,19 @@ _SMALL_BYTES = 8 << 20
 
 
 def advanced(
-    stream: Stream, valid: RowSet | None, past: RowSet | None, commit: Commit, *, deltas: bool
+    stream: Stream,
+    valid: RowSet | None,
+    past: RowSet | None,
+    until: int,
+    commit: Commit,
+    *,
+    deltas: bool,
 ) -> tuple[RowSet, RowSet] | None:
-    """Write the valid and the past versions up to the stream's end. None if nothing changes.
+    """Write the valid and the past versions up to a seq. None if nothing changes.
 
     Without `deltas`, every range is whole afterwards.
     """
-    steps = split_at_resets(stream, valid, stream.table.seq)
+    steps = split_at_resets(stream, valid, max(until, valid.seq if valid else 0))
     folding = valid is not None and must_fold(stream.lake, valid.files, deltas=deltas)
     if not steps and valid and folding and (same := plan(stream, valid, valid.seq)):
         steps = [same]
@@ -65,6 +71,7 @@ def _fits_memory(stream: Stream, valid: RowSet, steps: Sequence[Plan]) -> bool:
     return (
         not more
         and step.schema.version == valid.schema
+        and step.changes_memory <= MEMORY_BYTES
         and can_apply_in_memory(stream, valid, step)
         and not wants_spark(stream.lake, sum(file.size for file in changes))
     )
@@ -166,6 +173,7 @@ class _Writer:
         read = before if touched is None else [before[index] for index in touched]
         rows = self.read([*read, Range((), recent)], schema)
         versions = Versions(self.engine, self.stream, rows, schema)
+        versions.is_empty = not (before or recent)
         for step in steps:
             if step.reset:
                 versions.reset(step)

@@ -7,7 +7,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from cdc_assets.engines import wants_spark
-from cdc_assets.errors import DamagedFile, OutOfMemory
+from cdc_assets.errors import DamagedFile
 from cdc_assets.lake import layout
 from cdc_assets.lake.guards import place_guard
 from cdc_assets.lake.stream import Stream
@@ -15,6 +15,7 @@ from cdc_assets.model.schema import MISSING, OP, ROW_FIELDS, SEQ
 from cdc_assets.model.stream import RowSet
 from cdc_assets.storage.log import Commit
 from cdc_assets.tables import select
+from cdc_assets.tables.backlog import in_steps
 from cdc_assets.tables.current import CURRENT, keeps_deleted, must_reform
 from cdc_assets.tables.deltas import (
     DeltaWriter,
@@ -45,13 +46,7 @@ def merge_table(stream: Stream, *, hold: bool, deltas: bool) -> Merged:
     """
     wait_for_fold(stream.table)
     merge = _Merge(stream, hold=hold, deltas=deltas)
-    try:
-        merge.until(stream.table.rows_seq)
-    except OutOfMemory:
-        if (found := plan(stream, merge.current, stream.table.rows_seq)) is None:
-            raise
-        logger.info("The changes of %s are too large to merge at once.", stream.table.name)
-        merge.in_steps(found)
+    in_steps(stream, merge.current, stream.table.rows_seq, merge.until, deltas=deltas)
     return Merged(merge.current, merge.written)
 
 
@@ -61,21 +56,6 @@ class _Merge:
         self._log = CURRENT.log(stream.lake, stream.table)
         self.current = self._log.get(CURRENT.key)
         self.written = 0
-
-    def in_steps(self, found: Plan) -> None:
-        # DuckDB holds 2,048 rows at once, however large. A change set has a bounded size.
-        first = found.reset.seq if found.reset else 0
-        ends = [each.seq for segment in found.segments for each in segment.sets if each.seq > first]
-        step = max(1, len(ends) // 2)
-        while ends:
-            try:
-                self.until(ends[:step][-1])
-                ends = ends[step:]
-            except OutOfMemory:
-                if step == 1:
-                    raise
-                step //= 2
-        self.until(self._stream.table.rows_seq)
 
     def until(self, seq: int) -> None:
         seq = max(seq, self.current.seq) if self.current else seq

@@ -19,6 +19,8 @@ class Versions:
     def __init__(self, engine: Engine, stream: Stream, valid: str, schema: TableSchema) -> None:
         self.engine, self.stream = engine, stream
         self.valid, self.schema = valid, schema
+        # It is known that no version is valid.
+        self.is_empty = False
         # By schema version.
         self.ended: dict[int, list[str]] = {}
 
@@ -27,6 +29,7 @@ class Versions:
         self._project(segment.schema)
         if not segment.sets:
             return
+        self.is_empty = False
         values = names(self.schema.fields)
         rows = (
             f"SELECT _cdc_seq, _cdc_missing, FALSE AS _cdc_deleted, {values} "
@@ -68,6 +71,10 @@ class Versions:
             f"{moment} AS _cdc_valid_from, {_OPEN}, {values} "
             f"FROM ({rows_of(self.engine, self.stream, plan)}) AS snapshot"
         )
+        was_empty, self.is_empty = self.is_empty, False
+        if was_empty:
+            self.valid = came
+            return
         old, new = (self.engine.materialize(self._numbered(each)) for each in (self.valid, came))
 
         def side(this: FromItem, join: str, other: FromItem, end: str) -> str:
@@ -96,7 +103,12 @@ class Versions:
 
     def _numbered(self, rows: str) -> str:
         alike = ", ".join([names(self.schema.fields), *signs(self.schema.fields)])
-        copy = f"ROW_NUMBER() OVER (PARTITION BY {alike} ORDER BY _cdc_seq)"
+        # Rows with a key have no copies, and this would sort them whole.
+        copy = (
+            "1"
+            if self.schema.key
+            else f"ROW_NUMBER() OVER (PARTITION BY {alike} ORDER BY _cdc_seq)"
+        )
         return f"SELECT *, {copy} AS _cdc_copy FROM ({rows}) AS copies"
 
     def _same_copy(self) -> str:

@@ -3,7 +3,8 @@ import pytest
 from cdc_assets.engines import duckdb
 from cdc_assets.errors import OutOfMemory
 from cdc_assets.steps.capture import capture
-from cdc_assets.tables import ranges, rewriting
+from cdc_assets.tables import backlog, ranges, rewriting
+from cdc_assets.tables.registry import CURRENT, HISTORY
 
 
 def test_a_backlog_that_does_not_fit_in_memory_is_merged_in_steps(pipeline, monkeypatch):
@@ -15,6 +16,7 @@ def test_a_backlog_that_does_not_fit_in_memory_is_merged_in_steps(pipeline, monk
         return run(self, current, **options)
 
     monkeypatch.setattr(rewriting._Rewrite, "run", one_set_fits)
+    monkeypatch.setattr(backlog, "STEP_BYTES", 1)
     pipeline.check("CREATE TABLE t (id INT PRIMARY KEY, v INT)")
     for key in range(3):
         pipeline.run(f"INSERT INTO t VALUES ({key}, 0);\nUPDATE t SET v = v + 1")
@@ -32,3 +34,25 @@ def test_huge_rows_are_sorted_into_ranges_without_duckdb(pipeline, monkeypatch, 
     pipeline.check(f"INSERT INTO t VALUES {rows}")
     assert len(pipeline.lake().current(pipeline.table("t")).ranges) == 8
     pipeline.check("UPDATE t SET v = -v WHERE v % 3 = 1;\nDELETE FROM t WHERE v % 3 = 2")
+
+
+def test_large_rows_are_applied_in_steps_that_split_no_update(pipeline, monkeypatch):
+    monkeypatch.setattr(backlog, "STEP_BYTES", 25_000)
+    pipeline.configure(tables={"*": {"history": True}})
+    pipeline.check("CREATE TABLE t (id INT PRIMARY KEY, v INT, body TEXT)")
+    rows = ", ".join(f"({n}, 0, REPEAT('{n}', 5000))" for n in range(10))
+    pipeline.check(f"INSERT INTO t VALUES {rows}")
+
+    def commits():
+        return [
+            kind.log(pipeline.lake(), pipeline.table("t")).number for kind in (CURRENT, HISTORY)
+        ]
+
+    before = commits()
+    pipeline.check("SET binlog_row_image = MINIMAL;\nUPDATE t SET v = 1, id = id + 10")
+    assert commits() == [number + 5 for number in before]
+    versions = "SELECT _cdc_valid_to IS NULL, COUNT(*), MIN(LENGTH(body)) FROM {db}_history.t"
+    assert pipeline.query(f"{versions} GROUP BY 1 ORDER BY 1") == [
+        (False, 10, 5000),
+        (True, 10, 5000),
+    ]
