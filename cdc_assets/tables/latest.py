@@ -15,7 +15,7 @@ from cdc_assets.tables.deltas import RowChanges
 from cdc_assets.tables.keys import KeyColumns, is_comparable, last_of_each, where
 from cdc_assets.tables.memory import MEMORY_BYTES
 from cdc_assets.tables.replay import Plan, ReplaySegment
-from cdc_assets.tables.row_files import RowFiles, reads_as_is
+from cdc_assets.tables.row_files import RowFiles, SortedRows, reads_as_is
 
 
 def can_apply_in_memory(stream: Stream, start: RowSet, found: Plan) -> bool:
@@ -54,7 +54,7 @@ def _in_order(files: RowFiles, segment: ReplaySegment, fields: Sequence[Field]) 
     if wanted.all() and (seqs[1:] > seqs[:-1]).all():
         return changes
     order = np.argsort(seqs)
-    return changes.take(from_numpy(order[wanted[order]]))
+    return SortedRows.of(changes, order[wanted[order]]).table()
 
 
 def row_changes(files: RowFiles, changes: pa.Table, *, keep_deleted: bool) -> RowChanges:
@@ -63,7 +63,7 @@ def row_changes(files: RowFiles, changes: pa.Table, *, keep_deleted: bool) -> Ro
     last = last_of_each(keys)
     ops = changes[OP.name].take(from_numpy(last))
     adding = ["insert", "update_after", "delete"] if keep_deleted else ["insert", "update_after"]
-    rows = changes.take(from_numpy(last[where(pc.is_in(ops, from_strings(adding)))]))
+    rows = SortedRows.of(changes, last[where(pc.is_in(ops, from_strings(adding)))]).table()
     rows = rows.append_column(DELETED.name, pc.is_in(rows[OP.name], from_strings(["delete"])))
     rows = rows.select([field.name for field in files.fields])
     return RowChanges(KeyColumns(keys.take(from_numpy(last))), rows)
