@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
 from cdc_assets.engines.base import Engine, Output
 from cdc_assets.engines.bounds import bounds_from, bounds_items
@@ -156,6 +156,8 @@ def as_ranges(
     if not schema.key:
         return None
     key = schema.key_fields
+    if apart_by_bounds := _ranges_by_bounds(files, key):
+        return apart_by_bounds
     descending = ", ".join(f"{quote(field.name)} DESC NULLS LAST" for field in key)
     ends = [
         f"SELECT * FROM (SELECT {index} AS _cdc_range, {names(key)} FROM ({select}) AS part "
@@ -178,6 +180,22 @@ def as_ranges(
     if not apart or any(high[1:] == low[1:] for high, low in zip(highs, lows[1:], strict=False)):
         return None
     return [Range(tuple(low), (files[index],)) for index, *low in lows]
+
+
+def _ranges_by_bounds(files: Sequence[DataFile], key: Sequence[Field]) -> list[Range] | None:
+    """Take files as ranges unread, if the bounds of an integer key keep them apart."""
+    if len(key) > 1 or not key[0].type.name.startswith("int"):
+        return None
+    spans = [
+        (int(bounds.lower), int(bounds.upper), index)
+        for index, file in enumerate(files)
+        for bounds in file.bounds
+        if bounds.field_id == key[0].id
+    ]
+    spans.sort()
+    if len(spans) < len(files) or any(one[1] >= after[0] for one, after in pairwise(spans)):
+        return None
+    return [Range((str(low),), (files[index],)) for low, _, index in spans]
 
 
 class RangeWriter:

@@ -179,7 +179,7 @@ class _Rewrite:
         [file], attempt = snapshot.files, self.writer.output.attempt
         path = layout.data_file(self.writer.output.folder(), attempt.unique())
         self.stream.lake.store.copy(file.path, attempt.stage(path))
-        if measured:
+        if measured and not file.bounds:
             rows, bounded = self._rows([snapshot], self.scanner), self.writer.output.bounded
             file = replace(file, bounds=ranges.measure(self.scanner, rows, bounded))
         return Range(snapshot.low, (replace(file, path=path),))

@@ -42,6 +42,7 @@ from cdc_assets.sources.mysql.monitor import ReadMonitor
 from cdc_assets.storage import documents
 from cdc_assets.storage.futures import InFlight
 from cdc_assets.storage.retry import retry
+from cdc_assets.tables.ranges import bounded
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -286,8 +287,17 @@ class _TableRead:
         groups = (pa.concat_tables(piece, promote_options="default") for piece in pieces)
         for file_groups in in_runs(groups, 2 * CHUNK_BYTES, 2 * CHUNK_ROWS):
             path = layout.data_file(self.folder, secrets.token_hex(8))
-            lake, keys = self.run.lake, schema.key_fields
-            files.append(write_file(lake, file_groups, fields, schema.version, path, keys=keys))
+            files.append(
+                write_file(
+                    self.run.lake,
+                    file_groups,
+                    fields,
+                    schema.version,
+                    path,
+                    bounded=bounded(schema),
+                    keys=schema.key_fields,
+                )
+            )
             log.info("Reading %s: %s", self.table.name, self.progress)
         self.written += files
         return tuple(files)
