@@ -116,8 +116,9 @@ CASES = {
 
         ALTER TABLE items ADD email VARCHAR(42)
         UPDATE items SET email = 'private-{case}-new', contact = 'private-{case}-newer'""",
+    # With just the other cases' columns, it would have Kafka withhold the city of those too.
     "column_swap": """
-        ALTER TABLE items RENAME COLUMN email TO city, RENAME COLUMN city TO email
+        ALTER TABLE items RENAME COLUMN email TO city, RENAME COLUMN city TO email, ADD n INT
 
         UPDATE items SET city = 'private-{case}-new' WHERE id = 2""",
     "column_drop_and_add": """

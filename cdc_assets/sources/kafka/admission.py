@@ -9,7 +9,7 @@ from cdc_assets.model.definition import Lineage, TableDefinition
 from cdc_assets.model.kafka import Place, SchemaHistory
 from cdc_assets.model.stream import NEW, Cause, Reason
 from cdc_assets.sources.kafka.columns import default_of, fitted, is_complete, matched, names_of
-from cdc_assets.sources.kafka.early_masks import announced, early_masks, twin_masks
+from cdc_assets.sources.kafka.early_masks import Guesses, announced, early_masks, twin_masks
 from cdc_assets.sources.kafka.tables import KEY_UNCONFIRMED, UNSEEN, TopicTables, is_partial
 
 
@@ -72,8 +72,15 @@ def mask_twin(tables: TopicTables, images: Images, flush: Callable[[], None]) ->
     name = images.table
     if not (tables.followed(name) and FORMATS[tables.settings.format].changes):
         return None
-    sent = matched(images.wires, tables.definition(name), tables.history(name)).keys()
-    if not (twins := twin_masks(tables.writer, name, set(sent), tables.masked)):
+
+    def exposed() -> Guesses:
+        # A column that is new to the table is judged when it is added.
+        definition = tables.definition(name)
+        sent = set(matched(images.wires, definition, tables.history(name)))
+        found = twin_masks(tables.writer, name, sent, tables.masked)
+        return {column: found[column] for column in sorted(found.keys() & names_of(definition))}
+
+    if not (tables.masked and (twins := exposed())):
         return None
     # The rows of earlier messages may be waiting still.
     flush()
@@ -81,7 +88,7 @@ def mask_twin(tables: TopicTables, images: Images, flush: Callable[[], None]) ->
         tables.invalidate([name], "it has the columns of a masked table")
     elif tables.is_empty(name):
         tables.withhold(name, announced(name, twins))
-    for column, (_, origin) in twin_masks(tables.writer, name, set(sent), tables.masked).items():
+    for column, (_, origin) in exposed().items():
         return (
             f"it may hold {origin}, whose table could take the name {name} before its RENAME "
             f"comes. Under tables.{name}, mask {column} too or list it under unmask, and run: "
