@@ -163,8 +163,13 @@ class DuckDB(EmbeddedDatabase, Engine):
         self.rows(f"CREATE TABLE {name} AS {select}")
         return FromItem(name)
 
-    def load(self, tables: Iterable[pa.Table], fields: Sequence[Field]) -> FromItem:
-        """Make a FROM item for rows from elsewhere, which have exactly these fields."""
+    def load(
+        self, tables: Iterable[pa.Table], fields: Sequence[Field], *, in_memory: bool = False
+    ) -> FromItem:
+        """Make a FROM item for rows from elsewhere, which have exactly these fields.
+
+        With `in_memory` they leave no temporary file, which `erase` would have to wait for.
+        """
         path, self._batch_rows = self._scratch(), min(self._batch_rows, _BATCH_ROWS)
 
         def measured(table: pa.Table) -> pa.Table:
@@ -174,7 +179,11 @@ class DuckDB(EmbeddedDatabase, Engine):
 
         with self._explained(), pa.OSFile(str(path), "wb") as sink:
             parquet.write(sink, map(measured, tables), arrow_schema(fields), "micros")
-        return _read_parquet([_plain(str(path))])
+        loaded = _read_parquet([_plain(str(path))])
+        if in_memory:
+            loaded = self.materialize(f"SELECT * FROM {loaded}")
+            path.unlink()
+        return loaded
 
     def table(self, select: str, fields: Sequence[Field], most_bytes: int) -> pa.Table | None:
         """Fetch these fields of a SELECT. None if that would take more memory."""

@@ -154,7 +154,8 @@ class _Writer:
         files, keys = writer.files, changed_keys(writer.files, segment)
         if (earlier := writer.rows_with(valid, keys)) is None:
             return None
-        rows = select.project(engine.load(earlier, files.fields), schema, schema, HISTORY_FIELDS)
+        loaded = engine.load(earlier, files.fields, in_memory=True)
+        rows = select.project(loaded, schema, schema, HISTORY_FIELDS)
         versions = Versions(engine, self.stream, rows, schema)
         versions.apply(segment)
         later = engine.table(versions.valid, files.fields, MEMORY_BYTES)
