@@ -61,7 +61,7 @@ UPDATE ticks SET n = 2 WHERE kind = 'in' LIMIT 2;
 # Replaces the values that Debezium itself changes, which docs/from-debezium.md lists.
 UNCHANGED_BY_DEBEZIUM = """
 UPDATE numbers SET y = 1999 WHERE y = 0;
-UPDATE numbers SET f = 0.5 WHERE f > 1;
+UPDATE numbers SET f = 0 WHERE f > 0;
 UPDATE moments SET needed = '2001-01-01', d = '1000-01-01', dt = NULL, d3 = NULL WHERE id = 2;
 UPDATE moments SET ts = NULL WHERE id = 2;
 """

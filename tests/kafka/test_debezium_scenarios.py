@@ -109,6 +109,7 @@ def test_values_keys_and_ddl_in_each_encoding(version, pipeline_on, server_of, m
     with Debezium(pipeline, version, encodings, ADVISED | ADJUSTED) as debezium:
         snapshot = debezium.records()
         pipeline.run("".join(CHANGES).replace("2001-02-00", "2001-02-03") + DDL)
+        pipeline.run("UPDATE numbers SET f = IF(id = 11, 16777216, 0.1) WHERE f = 0;")
         changes = debezium.records()
 
     def lake(name, encoding, **settings):
