@@ -73,7 +73,8 @@ def test_scenarios_are_equal_or_flagged(version, pipeline_on, mock, tmp_path):
                 found = verdicts(lake, server, [each.database for each in scenarios])
                 assert not wrong(found), step
                 counts.update(found.values())
-    assert counts["equal"] > counts["flagged"]
+    # The converter of 1.9 cannot send NULL in a column with a default, which flags more tables.
+    assert counts["equal"] > counts["flagged"] / (2 if version < "2" else 1)
 
 
 @each_debezium
