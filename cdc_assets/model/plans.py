@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+# For the process to start, and for the captures before and after the reads.
+_START_SECONDS = 0.5
+
 
 @dataclass
 class PlannedTable:
@@ -25,7 +28,7 @@ class SourcePlan:
 
     @property
     def seconds(self) -> float:
-        return sum(table.seconds for table in self.tables if table.readable)
+        return _START_SECONDS + sum(table.seconds for table in self.tables if table.readable)
 
     @property
     def outlasts_binlog(self) -> bool:

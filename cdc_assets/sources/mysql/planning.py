@@ -1,5 +1,6 @@
 """What a sync would read of a server, from its catalog alone."""
 
+import math
 import re
 from collections.abc import Collection
 
@@ -15,7 +16,7 @@ from cdc_assets.privacy import masks
 from cdc_assets.sources.mysql.discovery import check_patterns, why_unreadable
 
 # A read over four connections, of rows that are in the server's memory, on two cores.
-ROWS_A_SECOND, BYTES_A_SECOND = 1_500_000, 200e6
+VALUES_A_SECOND, BYTES_A_SECOND, SECONDS_A_TABLE = 20e6, 250e6, 0.005
 _PRIVATE = re.compile(
     r"passw|passphrase|secret|token|email|phone|mobile|birth|passport|iban|credit_?card"
     r"|card_?(no|num)|id_?card|tax_?id|salary|api_?key|(^|_)(pwd|ssn|dob|cvv|pin|salt|address)($|_)"
@@ -39,7 +40,7 @@ def plan_reads(
             names = columns.get(table, [])
             masked = masks.configured(config, table, names)
             private = [c for c in names if c.lower() not in masked and _PRIVATE.search(c.lower())]
-            seconds = _seconds(settings.replica or settings, rows, size)
+            seconds = _seconds(settings.replica or settings, rows, len(names), size)
             readable = may_select(conn, table) or not why_unreadable(conn, config, table)
             planned = PlannedTable(
                 str(table), rows, size, seconds, table in keyed, readable, private
@@ -48,9 +49,9 @@ def plan_reads(
     return plan
 
 
-def _seconds(settings: MySQLSource, rows: int, size: int) -> float:
-    unlimited = max(rows / ROWS_A_SECOND, size / BYTES_A_SECOND)
-    return max(unlimited, rows / (settings.max_rows_per_second or ROWS_A_SECOND))
+def _seconds(settings: MySQLSource, rows: int, columns: int, size: int) -> float:
+    unlimited = SECONDS_A_TABLE + max(rows * columns / VALUES_A_SECOND, size / BYTES_A_SECOND)
+    return max(unlimited, rows / (settings.max_rows_per_second or math.inf))
 
 
 def _catalog(
