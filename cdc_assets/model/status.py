@@ -65,7 +65,7 @@ class ReadProgress:
             parts = [f"{self.rows:,} rows so far, {self.rate:,.0f} a second"]
         if self.waits_for:
             parts.append(f"waiting for {self.waits_for}")
-        return ", ".join(parts) or "its read has begun"
+        return ", ".join(parts) or "about to be read"
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """How far a replica is behind its primary, whose changes are the ones that count."""
 
 import re
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from cdc_assets.errors import SourceUnavailable
@@ -136,11 +137,14 @@ def _galera_status(conn: Connection) -> ReplicaStatus | None:
     return ReplicaStatus()
 
 
+@lru_cache(maxsize=16)
+def _has_group(conn: Connection) -> bool:
+    return any(name for _, name in conn.query(f"SHOW GLOBAL VARIABLES LIKE '{_GROUP_NAME}'"))
+
+
 def _group_status(conn: Connection) -> ReplicaStatus | None:
     """Tell whether a Group Replication member has applied its queue. None if it is no member."""
-    if conn.mariadb:
-        return None
-    if not any(name for _, name in conn.query(f"SHOW GLOBAL VARIABLES LIKE '{_GROUP_NAME}'")):
+    if conn.mariadb or not _has_group(conn):
         return None
     try:
         [(state, uncertified, received)] = conn.query(_GROUP_MEMBER)

@@ -6,13 +6,17 @@ from pathlib import Path
 import dagster as dg
 import pytest
 
+import cdc_assets
 from cdc_assets.config.dagster import STARTED_AT
 from cdc_assets.demo.server import free_port
 from cdc_assets.lake import lake as lake_module
+from cdc_assets.lake.read_progress import ProgressNotes, read_progress
+from cdc_assets.model.status import ReadProgress
 from cdc_assets.sensors import runs
 from cdc_assets.sensors.retention import delete_old_runs
 from tests.assets.daemon import WORK, failure
 from tests.lakes import data_files
+from tests.servers.replication import until
 
 CAPTURE, BINLOG = "cdc_capture_main", dg.AssetKey("main_binlog")
 
@@ -89,6 +93,26 @@ def test_source_that_is_down_fails_one_run_and_is_retried(daemon, pipeline, late
     daemon.settle()
     pipeline.assert_equal()
     assert daemon.check(BINLOG, "lag").passed
+
+
+def test_a_read_under_way_and_a_table_without_rows_show_as_they_are(daemon, pipeline, monkeypatch):
+    monkeypatch.setattr("cdc_assets.lake.read_progress.FIRST_SECONDS", 0)
+    pipeline.configure(tables={"*.b": {"snapshot": False}})
+    cdc_assets.capture(pipeline.config_file)
+    daemon.reload()
+    lake, table = pipeline.lake(), pipeline.table("a")
+    with ProgressNotes(lake, table.source) as notes:
+        notes.tables = {table.id: ReadProgress(100, 700, 10.0, "db1, which is busy")}
+        until(lambda: read_progress(lake, table.source))
+        daemon.evaluate("cdc_health")
+    said = daemon.check(daemon.key("a"), "not_stale").description
+    assert "100 of about 700 rows, 10 a second, 0:01:00 left, waiting for db1" in said
+    pipeline.run("INSERT INTO b VALUES (2, 2)")
+    daemon.settle()
+    assert daemon.materialize([daemon.key("a"), daemon.key("b")]).success
+    daemon.evaluate("cdc_catch_up")
+    assert daemon.instance.get_latest_materialization_event(daemon.key("b")) is None
+    assert pipeline.query("SELECT id FROM {db}_changes.b") == [(2,)]
 
 
 def test_run_that_finds_no_lake_makes_none(daemon, pipeline):

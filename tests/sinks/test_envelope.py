@@ -191,6 +191,14 @@ def test_adopting_a_table_that_ends_inside_a_transaction(pipeline, lake_first):
     assert rows(pipeline)[3]["binlog_gtidset"] == last
 
 
+def test_adopting_is_refused_if_a_table_was_altered_since(pipeline):
+    pipeline.run("CREATE TABLE a (id INT PRIMARY KEY, v INT);\nINSERT INTO a VALUES (1, 0)")
+    nifi_writes(pipeline, "z", (executed(pipeline), 40, "a", 1))
+    pipeline.run("INSERT INTO a VALUES (2, 7);\nALTER TABLE a MODIFY v INT FIRST")
+    with pytest.raises(CdcError, match="cannot be decoded for certain"):
+        sync(with_sink(pipeline, adopt=True).lake())
+
+
 def test_what_would_leave_a_gap_or_a_repeat_is_refused(pipeline):
     pipeline.run("CREATE TABLE a (id INT PRIMARY KEY);\nINSERT INTO a VALUES (1)")
     with pytest.raises(CdcError, match="nothing to adopt"):

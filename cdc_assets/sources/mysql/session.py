@@ -199,15 +199,10 @@ class BinlogCapture:
             return
         self.position = current_position(self.conn)
         tables.databases = database_defaults(self.conn)
-        if self.settings.start:
+        if (adopted := self._first_gtids()) or self.settings.start:
             from cdc_assets.sources.mysql.start import begin
 
-            self.position = begin(tables, self.conn)
-        elif gtids := self._first_gtids():
-            # The rows since then are wanted, so today's definitions have to do for them.
-            self.position = BinlogPosition("", 0, gtids)
-            check_position(self.conn, self.position)
-            discovery.adopt(tables, discovery.look(tables, self.conn))
+            self.position = begin(tables, self.conn, adopted)
         tables.writer.attempt.set(BEGAN, self.position)
 
     def _start_over(self, tables: BinlogTables, error: BinlogPurged) -> None:

@@ -5,7 +5,7 @@ tables lies between, so that stretch of the log is first searched for DDL.
 """
 
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -29,9 +29,9 @@ from cdc_assets.mysql.ddl.effects import (
     Unknown,
 )
 from cdc_assets.mysql.ddl.traits import server_traits
-from cdc_assets.mysql.events import Statement
+from cdc_assets.mysql.events import Rewind, Statement
 from cdc_assets.mysql.replica import replica_status
-from cdc_assets.mysql.server import log_end, server_clock
+from cdc_assets.mysql.server import check_position, log_end, server_clock
 from cdc_assets.sources.mysql import discovery
 from cdc_assets.sources.mysql.state import selection
 from cdc_assets.sources.mysql.tables import BinlogTables
@@ -83,9 +83,13 @@ def position_of(conn: Connection, settings: MySQLSource, zone: str) -> BinlogPos
     return seek.at_time(conn, parse_time(start, zone))
 
 
-def begin(tables: BinlogTables, conn: Connection) -> BinlogPosition:
-    """Define the tables as they were at `start`, and give its position."""
-    position = position_of(conn, tables.settings, tables.writer.lake.config.lake.timezone)
+def begin(tables: BinlogTables, conn: Connection, adopted: str | None) -> BinlogPosition:
+    """Define the tables as they were at `start`, or else at the GTIDs that a sink adopts."""
+    if tables.settings.start:
+        position = position_of(conn, tables.settings, tables.writer.lake.config.lake.timezone)
+    else:
+        position = BinlogPosition("", 0, adopted)
+        check_position(conn, position)
     found = discovery.look(tables, conn)
     known = {name: each for name, each in found.definitions.items() if each}
     ddl = check_ddl_since(conn, tables.settings, position, known)
@@ -111,13 +115,19 @@ def check_ddl_since(
     ddl = later = _search(conn, settings, start, definitions)
     if not ddl.last_change:
         return ddl
+    cause = f"{ddl.last_change[0]} was altered, renamed or dropped after"
+    consequence = "so its earlier rows cannot be decoded for certain."
+    if not settings.start:
+        raise ConfigError(
+            f"{cause} the adopted table's last change, {consequence}",
+            "Let the old flow run past that statement, and stop it again.",
+        )
     # From a later start, a table that was created and then altered is no longer known either.
     while later.last_change:
         earliest = seek.next_boundary(conn, *later.last_change[1])
         later = _search(conn, settings, earliest, definitions)
     raise ConfigError(
-        f"{ddl.last_change[0]} was altered, renamed or dropped after start, so its earlier rows "
-        "cannot be decoded for certain.",
+        f"{cause} start, {consequence}",
         f"Put it under exclude for the first sync. The earliest start that works is {earliest}",
     )
 
@@ -128,19 +138,21 @@ def _search(
     start: BinlogPosition,
     definitions: Mapping[TableName, TableDefinition],
 ) -> LoggedDdl:
-    ddl, server, databases = LoggedDdl(definitions), server_traits(conn), database_defaults(conn)
+    server, databases = server_traits(conn), database_defaults(conn)
 
     def pass_over(name: TableName) -> None:
         ddl.written.add(name)
 
-    with closing(BinlogReader(pass_over).read(conn, start, log_end(conn))) as events:
-        for event in events:
-            if not isinstance(event, Statement):
-                continue
-            found = effects(event, definitions, databases, server)
-            if not any(isinstance(each, Created) for each in found):
-                # On today's definition, the statement that led to it may seem to do nothing.
-                found += effects(event, {}, databases, server)
-            for name in filter(settings.selects, sorted(ddl.note(found))):
-                ddl.last_change = name, event.end
-    return ddl
+    reader = BinlogReader(pass_over)
+    while True:
+        ddl = LoggedDdl(definitions)
+        # After damage, the reader asks for one more pass.
+        with suppress(Rewind), closing(reader.read(conn, start, log_end(conn))) as events:
+            for event in (each for each in events if isinstance(each, Statement)):
+                found = effects(event, definitions, databases, server)
+                if not any(isinstance(each, Created) for each in found):
+                    # On today's definition, the statement that led to it may seem to do nothing.
+                    found += effects(event, {}, databases, server)
+                for name in filter(settings.selects, sorted(ddl.note(found))):
+                    ddl.last_change = name, event.end
+            return ddl

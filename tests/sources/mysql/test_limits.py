@@ -32,6 +32,7 @@ from cdc_assets.steps.scans import next_rounds
 from cdc_assets.steps.snapshot import snapshot as snapshot_step
 from tests.lakes import files_holding
 from tests.servers.replication import until
+from tests.service.test_follow import following, is_equal
 
 READS = ("SELECT `id`, `v`", "SELECT SUM(")
 ROWS = """
@@ -271,6 +272,29 @@ def test_capture_goes_on_while_a_snapshot_or_a_repair_waits(chunked, quick):
     wait_and_write("loading", 1)
     chunked.run("DELETE FROM t WHERE id = 1")
     wait_and_write("in doubt", 3)
+
+
+@pytest.mark.parametrize("most", [2, 4])
+def test_a_follower_merges_while_a_repair_waits(chunked, quick, most):
+    chunked.run("""
+        CREATE TABLE child (id INT PRIMARY KEY,
+          FOREIGN KEY (id) REFERENCES t (id) ON DELETE CASCADE);
+        INSERT INTO child VALUES (1), (2)
+    """)
+    with account(chunked, f"WITH MAX_USER_CONNECTIONS {most}") as name:
+        limits = {"max_connections": most, "pause_above": 12}
+        chunked.configure({"user": name, "password": "s3cret", **limits})
+        chunked.lake()
+        with following(chunked.config_file):
+            until(partial(is_equal, chunked))
+            with busy(chunked, 12):
+                chunked.run("DELETE FROM t WHERE id = 1")
+                until(lambda: "running threads" in (status_of(chunked, "child").detail or ""))
+                chunked.run("INSERT INTO t (id) VALUES (1000)")
+                until(lambda: chunked.query("SELECT MAX(id) FROM {db}.t") == [(1000,)])
+                assert len(chunked.read("child")) == 2
+            until(partial(is_equal, chunked))
+            assert [each.differing for each in cdc_assets.verify(chunked.config_file)] == [0, 0]
 
 
 def test_by_default_reads_back_off_from_a_struggling_server(chunked, monkeypatch):
