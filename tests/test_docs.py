@@ -145,6 +145,7 @@ def test_the_alert_rules_fire_in_prometheus(tmp_path):
 
     def case(values, firing):
         return {
+            "interval": "1m",
             "input_series": [
                 {"series": f"cdc_assets_{name}", "values": f"{value} " * 10}
                 for name, value in values.items()
