@@ -7,6 +7,7 @@ import pytest
 import cdc_assets
 from cdc_assets.mysql.binlog import tail
 from cdc_assets.sources import source_of
+from cdc_assets.sources.mysql import discovery, link
 from cdc_assets.steps.capture import capture_source
 from tests.servers.mysql import start
 from tests.servers.proxy import Proxy
@@ -58,6 +59,19 @@ def test_later_captures_open_no_connection(followed):
         assert connections(session) == before
     cdc_assets.merge(followed.config_file)
     followed.assert_equal()
+
+
+def test_tables_are_listed_only_after_ddl_or_now_and_then(followed, monkeypatch):
+    listings, list_tables = [], discovery.list_tables
+    monkeypatch.setattr(discovery, "list_tables", lambda c: listings.append(1) or list_tables(c))
+    followed.step("INSERT INTO t VALUES (2, 'b')")
+    assert not listings
+    followed.step("CREATE TABLE u SELECT 1 AS id")
+    assert listings
+    followed.run("SET sql_log_bin = 0;\nCREATE TABLE unlogged (id INT);\nSET sql_log_bin = 1")
+    monkeypatch.setattr(link, "_LISTING_SECONDS", 0)
+    followed.step("INSERT INTO t VALUES (3, 'c')")
+    assert followed.table("unlogged").snapshot_request
 
 
 def test_it_goes_on_after_heartbeats_a_new_file_and_another_capture(followed):

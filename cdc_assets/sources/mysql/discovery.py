@@ -111,6 +111,13 @@ def reselect(tables: BinlogTables, conn: Connection) -> None:
     tables.cascades.changed()
 
 
+def at_rest(tables: BinlogTables) -> bool:
+    """Tell whether only a look at the server's tables could find one that is unsettled."""
+    described = all(table.described for table in tables.live())
+    settled = tables.state.selection == state.selection(tables.settings)
+    return described and settled and tables.same_grants and not tables.altered
+
+
 def unsettled(tables: BinlogTables, conn: Connection) -> set[TableName]:
     """List the tables whose definition, or very existence, the catalog has to tell or confirm."""
     listed = set(list_tables(conn))

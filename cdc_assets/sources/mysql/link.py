@@ -1,5 +1,6 @@
 """The connections of a MySQL source's captures, which a follower keeps from one to the next."""
 
+import math
 import time
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 
 # After a failover the host's name may lead to another server, while the old one still answers.
 RECONNECT_SECONDS = 60.0
+# A server may have a great many tables, and the log tells of nearly every new one.
+_LISTING_SECONDS = 10.0
 
 
 class ServerLink:
@@ -23,6 +26,7 @@ class ServerLink:
         self._settings, self.tail = settings, tail
         self._conn: Connection | None = None
         self._opened, self._checked = 0.0, False
+        self._listed = -math.inf
         # The file and offset that the last capture read to.
         self.reached: tuple[str, int] | None = None
 
@@ -32,6 +36,7 @@ class ServerLink:
             self.close()
             self._conn = connect_for_capture(self._settings, checkpoint)
             self._opened, self._checked = time.monotonic(), False
+            self._listed = -math.inf
         return self._conn
 
     def check_once(self) -> None:
@@ -40,6 +45,14 @@ class ServerLink:
         if not self._checked:
             check_server(self._conn)
             self._checked = True
+
+    def note_listing(self) -> None:
+        self._listed = time.monotonic()
+
+    @property
+    def has_recent_listing(self) -> bool:
+        """Whether a capture has just found the server's tables to be those that the lake knows."""
+        return time.monotonic() < self._listed + _LISTING_SECONDS
 
     def close_if_old(self) -> None:
         if time.monotonic() > self._opened + RECONNECT_SECONDS:

@@ -88,7 +88,7 @@ class BinlogCapture:
         self._skipped: set[TableName] = set()
         # The engines of those tables, since the last DDL.
         self._engines: dict[TableName, str | None] = {}
-        self._functions_may_replace = True
+        self._functions_may_replace, self._met_ddl = True, False
         self._caught_up = 0.0
         # A loss of the log that the next pass starts from.
         self._purged: BinlogPurged | None = None
@@ -259,6 +259,7 @@ class BinlogCapture:
                     from cdc_assets.sources.mysql.statements import BinlogDdl
 
                     self._engines.clear()
+                    self._met_ddl = True
                     if self.conn.mariadb and unlogged.may_create_replacing_function(event):
                         self._functions_may_replace = True
                         tables.state = replace(tables.state, functions_may_replace=True)
@@ -283,7 +284,10 @@ class BinlogCapture:
         if tables.state.grants is None:
             discovery.recheck_generated(tables)
         for _ in range(_DESCRIBE_ROUNDS):
+            if self._link.has_recent_listing and not self._met_ddl and discovery.at_rest(tables):
+                break
             if not discovery.unsettled(tables, self.conn):
+                self._link.note_listing()
                 break
             wait_until_visible(self.conn, self.position)
             found = discovery.look(tables, self.conn)
