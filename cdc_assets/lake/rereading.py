@@ -4,10 +4,10 @@
 lake, read anew, still names it.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
-from cdc_assets.errors import DamagedFile, FaultKind
+from cdc_assets.errors import DamagedFile, Fault, FaultKind
 from cdc_assets.lake.lake import Lake
 from cdc_assets.model.reports import Outcome
 from cdc_assets.model.stream import Table
@@ -15,17 +15,33 @@ from cdc_assets.model.stream import Table
 T = TypeVar("T")
 
 
+class SeenDamage:
+    """The damage that one piece of work has met so far."""
+
+    def __init__(self, lake: Lake) -> None:
+        self._lake, self._seen = lake, set[Hashable]()
+
+    def is_new(self, damage: Iterable[Hashable]) -> bool:
+        """Tell whether the work is worth another try, and if so refresh the lake for it."""
+        if new := set(damage) - self._seen:
+            self._seen |= new
+            self._lake.refresh()
+        return bool(new)
+
+
+def damage_in(faults: Iterable[Fault | None]) -> list[Fault]:
+    return [each for each in faults if each and each.kind is FaultKind.DAMAGED_FILE]
+
+
 def rereading(lake: Lake, work: Callable[[], T]) -> T:
     """Do `work`, and again on the refreshed lake until it fails on the same file twice."""
-    failed_on: set[str] = set()
+    seen = SeenDamage(lake)
     while True:
         try:
             return work()
         except DamagedFile as error:
-            if error.path in failed_on:
+            if not seen.is_new([error.path]):
                 raise
-            failed_on.add(error.path)
-            lake.refresh()
 
 
 def rereading_tables(
@@ -33,11 +49,9 @@ def rereading_tables(
 ) -> list[Outcome]:
     """Do the same for work that reports its faults by table. Forgotten tables are left out."""
     tables = list(tables)
-    outcomes, known = work(tables), set[object]()
-    while new := {each.fault: each.table.id for each in outcomes if _is_new_loss(each, known)}:
-        known |= new.keys()
-        lake.refresh()
-        ids = set(new.values())
+    outcomes, seen = work(tables), SeenDamage(lake)
+    while seen.is_new(damage_in(each.fault for each in outcomes)):
+        ids = {each.table.id for each in outcomes if damage_in([each.fault])}
         outcomes = [each for each in outcomes if not (each.fault and each.table.id in ids)]
         done = {(each.table.id, each.dt) for each in outcomes}
         again = work([table for table in lake.tables(retired=True) if table.id in ids])
@@ -45,8 +59,3 @@ def rereading_tables(
         order = {table.id: at for at, table in enumerate(tables)}
         outcomes.sort(key=lambda each: (order[each.table.id], each.dt or ""))
     return outcomes
-
-
-def _is_new_loss(outcome: Outcome, known: set[object]) -> bool:
-    fault = outcome.fault
-    return bool(fault and fault.kind is FaultKind.DAMAGED_FILE and fault not in known)

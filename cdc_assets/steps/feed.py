@@ -13,6 +13,7 @@ from cdc_assets.engines import DuckDB
 from cdc_assets.engines.sql import string
 from cdc_assets.errors import CdcError, ConfigError, DamagedFile
 from cdc_assets.lake import Lake
+from cdc_assets.lake.rereading import SeenDamage
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.arrow import from_numpy
 from cdc_assets.model.schema import CHANGE_FIELDS, SEQ
@@ -59,7 +60,7 @@ def feed(
         raise ConfigError(f"{since} is no position in this lake, whose last is {end}.", _ANEW)
     loading = existing and not since
     at = end if loading or since is None else since
-    failed_on = None
+    seen = SeenDamage(lake)
     while True:
         try:
             if loading:
@@ -72,12 +73,11 @@ def feed(
             if not wait:
                 return
             time.sleep(_LOCAL_POLL_SECONDS if lake.store.folder else _REMOTE_POLL_SECONDS)
+            lake.refresh()
         except DamagedFile as error:
             # Another command may have replaced the file. Rows without a position cannot go on.
-            if loading or error.path == failed_on:
+            if loading or not seen.is_new([error.path]):
                 raise
-            failed_on = error.path
-        lake.refresh()
         tables = _chosen(lake, only)
 
 

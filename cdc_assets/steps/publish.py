@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
-from cdc_assets.errors import CdcError, Fault, FaultKind
+from cdc_assets.errors import CdcError, Fault
 from cdc_assets.lake import Lake
+from cdc_assets.lake.rereading import SeenDamage, damage_in
 from cdc_assets.model.status import SinkStatus
 from cdc_assets.sinks import ReloadingSink, sink_module
 from cdc_assets.sinks.base import Connections, Feed
@@ -37,11 +38,8 @@ def publish(
     Without `finish`, a sink that gathers small changes into larger files may wait for more.
     Given `connections`, a sink may leave its own there for the next call, and the caller closes it.
     """
-    report, seen = _publish(lake, sinks, only, finish, connections), set[Fault]()
-    # Another command may have replaced the file. Damage shows in the same file twice.
-    while new := {f for f in report.faults.values() if f.kind is FaultKind.DAMAGED_FILE} - seen:
-        seen |= new
-        lake.refresh()
+    report, seen = _publish(lake, sinks, only, finish, connections), SeenDamage(lake)
+    while seen.is_new(damage_in(report.faults.values())):
         again = _publish(lake, sinks, only, finish, connections)
         rows = {name: Counter(own) + Counter(again.rows[name]) for name, own in report.rows.items()}
         report = replace(again, rows={name: dict(own) for name, own in rows.items()})

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from cdc_assets.lake import Lake
+from cdc_assets.lake.rereading import SeenDamage
 from cdc_assets.model.reports import Verdict, VerifyReport
 from cdc_assets.model.stream import Cause, Reason, Table
 from cdc_assets.sources import source_of
@@ -25,11 +26,8 @@ def verify(
         source = source_of(lake.config, name)
         verdicts = source.verify(lake, own, report, repair, turn)
         for at, verdict in enumerate(verdicts):
-            # Another command may have replaced the file. Damage shows in the same file twice.
-            fault = None
-            while verdict.damaged and verdict.fault != fault:
-                fault = verdict.fault
-                lake.refresh()
+            seen = SeenDamage(lake)
+            while verdict.damaged and seen.is_new([verdict.fault]):
                 [verdict] = source.verify(lake, [verdict.table], report, repair, turn)
             verdicts[at] = verdict
         report.verdicts += verdicts
