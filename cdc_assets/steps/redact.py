@@ -32,6 +32,7 @@ from cdc_assets.tables.base import DerivedTable
 from cdc_assets.tables.changes import archive_entries, release, replaced_folders
 from cdc_assets.tables.changes_folder import switch_now
 from cdc_assets.tables.deltas import spread_recent
+from cdc_assets.tables.precedence import with_precedence
 from cdc_assets.tables.registry import CHANGES, DERIVED, of_rows
 
 Edit = Callable[[pa.Table], pa.Table]
@@ -101,8 +102,8 @@ def _rewrite_all(run: "_Redaction") -> None:
     # The changes folder still has the files that compaction has replaced.
     switch_now(lake, table)
     for kind in of_rows():
-        retry(partial(run.derived, kind))
-        retry(partial(run.bounds, kind))
+        for step in (run.derived, run.bounds):
+            with_precedence(partial(kind.log, lake, table), partial(step, kind))
     if _names_partitions(Stream(lake, lake.latest(table))):
         submit(lake, table.source, DropSegments((table.name,)))
     replaced = replaced_folders(lake, table)

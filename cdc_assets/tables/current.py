@@ -7,6 +7,7 @@ from datetime import timedelta
 
 from cdc_assets.config.tables import TableSettings
 from cdc_assets.lake import Lake
+from cdc_assets.lake.consumer import Consumer
 from cdc_assets.lake.lake import CURRENT_ROWS
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.days import now
@@ -68,7 +69,8 @@ class Folding(CurrentRows):
         written = fold_range(run.stream, hold=run.hold, quiet=self._quiet)
         if written is None:
             return []
-        run.consumer.touch(run.stream.table)
+        # Merges have moved the position on meanwhile.
+        Consumer(run.stream.lake, self.consumer).touch(run.stream.table)
         return [Outcome(run.stream.table, changed=True, written=written)]
 
 

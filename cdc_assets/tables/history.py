@@ -18,6 +18,7 @@ from cdc_assets.model.stream import DataFile, Progress, Range, Reset, RowSet, Ta
 from cdc_assets.storage.log import Commit, Key
 from cdc_assets.tables.base import DerivedTable, Update
 from cdc_assets.tables.current import allows_deltas, settings_digest
+from cdc_assets.tables.precedence import give_way
 
 logger = logging.getLogger(__name__)
 HISTORY_FIELDS = (SEQ, MISSING, REPAIR, VALID_FROM, VALID_TO)
@@ -52,6 +53,7 @@ class RowHistory(DerivedTable):
 
         lake, table = run.stream.lake, run.stream.table
         log, keys = self.log(lake, table), (self.key + "valid", self.key + "past")
+        give_way(log)
         deltas, written = allows_deltas(lake) and not self._whole, []
 
         def advance(until: int) -> None:

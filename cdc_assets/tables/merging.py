@@ -26,6 +26,7 @@ from cdc_assets.tables.deltas import (
 from cdc_assets.tables.folding import wait_for_fold
 from cdc_assets.tables.latest import can_apply_in_memory, changed_keys, read_changes, row_changes
 from cdc_assets.tables.memory import MEDIUM_BYTES, MEMORY_BYTES, memory_for
+from cdc_assets.tables.precedence import give_way
 from cdc_assets.tables.replay import Plan, ReplaySegment, plan
 
 logger = logging.getLogger(__name__)
@@ -54,6 +55,7 @@ class _Merge:
     def __init__(self, stream: Stream, *, hold: bool, deltas: bool) -> None:
         self._stream, self._hold, self._deltas = stream, hold, deltas
         self._log = CURRENT.log(stream.lake, stream.table)
+        give_way(self._log)
         self.current = self._log.get(CURRENT.key)
         self.written = 0
 

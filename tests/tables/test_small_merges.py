@@ -1,6 +1,7 @@
 """Merges that add recent files, the spreading of those, and folding beside them."""
 
 import random
+import threading
 from collections import Counter
 from datetime import timedelta
 
@@ -8,9 +9,11 @@ import pytest
 
 import cdc_assets
 from cdc_assets.engines.duckdb import EmbeddedDatabase
+from cdc_assets.steps import redact
 from cdc_assets.steps.capture import capture
 from cdc_assets.steps.merge import fold, merge
-from cdc_assets.tables import folding, latest, ranges
+from cdc_assets.tables import folding, latest, precedence, ranges
+from cdc_assets.tables.current import CURRENT
 from cdc_assets.tables.history import HISTORY
 from tests.iceberg.readers import assert_iceberg_equal
 from tests.lakes import files_holding
@@ -155,6 +158,40 @@ def test_an_erase_during_a_fold_leaves_nothing(pipeline, monkeypatch):
     assert files_holding(pipeline.folder / "lake", "private") == []
     pipeline.check()
     assert_iceberg_equal(pipeline.lake())
+
+
+def test_an_erase_that_a_merge_overtakes_is_not_overtaken_again(pipeline, monkeypatch):
+    monkeypatch.setattr(precedence, "_LEAST_SECONDS", 60)
+    load(pipeline)
+    merged(pipeline, "UPDATE t SET note = 'private' WHERE id = 4;\nDELETE FROM t WHERE id = 4")
+    merged(pipeline, "UPDATE t SET note = 'private' WHERE id = 6")
+    merged(pipeline, "DELETE FROM t WHERE id = 6")
+    edit, merges = redact.folding_deletes, []
+
+    def merging_meanwhile(*arguments):
+        pipeline.run("UPDATE t SET v = v + 1 WHERE id = 300")
+        capture(pipeline.lake(), "main")
+        lake = pipeline.lake()
+        merges.append(threading.Thread(target=merge, args=(lake, lake.tables())))
+        merges[-1].start()
+        merges[-1].join(None if len(merges) == 1 else 0.5)
+        return edit(*arguments)
+
+    monkeypatch.setattr(redact, "folding_deletes", merging_meanwhile)
+    cdc_assets.erase(f"{pipeline.database}.t", [4, 6], config=pipeline.config_file)
+    for each in merges:
+        each.join()
+    assert len(merges) == 2 and files_holding(pipeline.folder / "lake", "private") == []
+    pipeline.assert_equal()
+
+
+def test_the_pause_of_a_killed_erase_runs_out(pipeline):
+    load(pipeline)
+    log = CURRENT.log(pipeline.lake(), pipeline.table("t"))
+    log.update(lambda commit: commit.set(precedence._PAUSE, precedence._Pause(0.1, "killed")))
+    pipeline.check("DELETE FROM t WHERE id = 4")
+    log.refresh()
+    assert log.get(precedence._PAUSE) is None
 
 
 def test_a_quiet_table_is_folded_whole(pipeline):
