@@ -30,7 +30,7 @@ from cdc_assets.storage.log import Commit
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
-_AHEAD_MICROSECONDS = 10_000_000
+_AHEAD_MICROSECONDS = 120_000_000
 _FOREIGN_COMMIT = (
     "Someone else committed to this table. That was undone, since it only shows the lake.",
     "Give its readers no right to write, and turn off any compaction of it.",
