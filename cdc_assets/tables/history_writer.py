@@ -53,9 +53,15 @@ def advanced(
     inputs += [file for each in outdated for file in each.files]
     after = None
     if valid and not (folding or outdated) and _fits_memory(stream, valid, steps):
+        staying, delta_writer = list(ended), DeltaWriter(HISTORY, stream, schema, commit)
+        # DuckDB gives its memory back before the ranges take theirs.
         with DuckDB(stream.lake) as engine:
             writer = _Writer(engine, stream, commit, inputs, deltas=deltas)
-            after = writer.in_memory(engine, valid, last.segments[0], ended)
+            changes = writer.changes(engine, delta_writer, valid, last.segments[0], ended)
+        after = delta_writer.apply(valid, changes, deltas=deltas) if changes else None
+        if after is None:
+            commit.forget_staged()
+            ended = staying
     if after is None:
         with engine_for(stream.lake, sum(file.size for file in inputs)) as engine:
             writer = _Writer(engine, stream, commit, inputs, deltas=deltas)
@@ -145,12 +151,16 @@ class _Writer:
         self.engine, self.stream, self.commit, self.inputs = engine, stream, commit, inputs
         self.deltas, self.rows_each = deltas, ranges.rows_each(inputs)
 
-    def in_memory(
-        self, engine: DuckDB, valid: RowSet, segment: ReplaySegment, past: list[Range]
-    ) -> RowSet | None:
-        """Work on the changed keys' versions alone. None if they do not fit in memory."""
+    def changes(
+        self,
+        engine: DuckDB,
+        writer: DeltaWriter,
+        valid: RowSet,
+        segment: ReplaySegment,
+        past: list[Range],
+    ) -> RowChanges | None:
+        """Add to the past versions, and give the changed keys' valid ones. None if too large."""
         schema = segment.schema
-        writer = DeltaWriter(HISTORY, self.stream, schema, self.commit)
         files, keys = writer.files, changed_keys(writer.files, segment)
         if (earlier := writer.rows_with(valid, keys)) is None:
             return None
@@ -161,10 +171,8 @@ class _Writer:
         later = engine.table(versions.valid, files.fields, MEMORY_BYTES)
         if later is None:
             return None
-        changes = RowChanges(keys, files.sorted([later], np.arange(len(later))).table())
-        if after := writer.apply(valid, changes, deltas=self.deltas):
-            self._add_past(past, versions)
-        return after
+        self._add_past(past, versions)
+        return RowChanges(keys, files.sorted([later], np.arange(len(later))).table())
 
     def by_sql(self, valid: RowSet | None, steps: list[Plan], past: list[Range]) -> RowSet:
         """Rewrite the ranges that have changes, or all of them."""

@@ -12,7 +12,7 @@ from cdc_assets.engines.duckdb import EmbeddedDatabase
 from cdc_assets.steps import redact
 from cdc_assets.steps.capture import capture
 from cdc_assets.steps.merge import fold, merge
-from cdc_assets.tables import folding, latest, precedence, ranges
+from cdc_assets.tables import deltas, folding, latest, precedence, ranges
 from cdc_assets.tables.current import CURRENT
 from cdc_assets.tables.history import HISTORY
 from tests.iceberg.readers import assert_iceberg_equal
@@ -249,9 +249,11 @@ def test_a_history_grows_by_its_changes(pipeline, monkeypatch, image):
         step(most)
     assert parts()["valid"].recent and len(parts()["past"].ranges) > 1
     assert_iceberg_equal(pipeline.lake())
-    with monkeypatch.context() as patch:
-        patch.setattr(latest, "MEMORY_BYTES", 0)
-        step(1)
+    # The changes do not fit in memory, or a range that they fill does not.
+    for module, most in ((latest, 1), (deltas, 70)):
+        with monkeypatch.context() as patch:
+            patch.setattr(module, "MEMORY_BYTES", 0)
+            step(most)
     step(2)
     assert parts()["valid"].has_deltas
     assert f"{db}_history" in "".join(cdc_assets.ddl(pipeline.config_file))
