@@ -35,7 +35,7 @@ def in_steps(
     found = plan(stream, start, until)
     # Without delta files each step might rewrite the whole table, so one step is tried first.
     cheap = found and deltas and is_comparable(found.schema)
-    if found and cheap and _row_bytes(found) > LARGE_ROW_BYTES:
+    if found and cheap and has_large_rows(found):
         for end in _ends(stream, found)[:-1]:
             advance(end)
     try:
@@ -46,6 +46,10 @@ def in_steps(
         logger.info("The changes of %s are too large to apply at once.", stream.table.name)
         _in_halves(_ends(stream, found), advance)
         advance(until)
+
+
+def has_large_rows(found: Plan) -> bool:
+    return _row_bytes(found) > LARGE_ROW_BYTES
 
 
 def _in_halves(ends: list[int], advance: Callable[[int], None]) -> None:

@@ -3,6 +3,7 @@ import pytest
 from cdc_assets.engines import duckdb
 from cdc_assets.errors import OutOfMemory
 from cdc_assets.steps.capture import capture
+from cdc_assets.steps.sync import load
 from cdc_assets.tables import backlog, ranges, rewriting
 from cdc_assets.tables.registry import CURRENT, HISTORY
 
@@ -56,3 +57,27 @@ def test_large_rows_are_applied_in_steps_that_split_no_update(pipeline, monkeypa
         (False, 10, 5000),
         (True, 10, 5000),
     ]
+
+
+def test_a_resnapshot_of_large_rows_keeps_the_versions_that_are_the_same(pipeline):
+    pipeline.configure(tables={"*": {"history": True}})
+    pipeline.check("""
+        CREATE TABLE t (id INT PRIMARY KEY, v INT, body TEXT, data BLOB);
+        INSERT INTO t SELECT n, 0, REPEAT('a', 9000), NULL
+          FROM (SELECT 1 n UNION SELECT 2 UNION SELECT 3 UNION SELECT 4 UNION SELECT 5) AS ids;
+    """)
+    pipeline.run("""
+        SET sql_log_bin = 0;
+        UPDATE t SET body = CONCAT(body, 'b') WHERE id = 2;
+        UPDATE t SET data = '' WHERE id = 3;
+        UPDATE t SET id = 6 WHERE id = 4;
+    """)
+    load(pipeline.lake(), again=True)
+    pipeline.check()
+    versions = "SELECT id, _cdc_valid_to IS NULL FROM {db}_history.t ORDER BY ALL"
+    valid, ended = (1, 2, 3, 5, 6), (2, 3, 4)
+    expected = [*((id, True) for id in valid), *((id, False) for id in ended)]
+    assert pipeline.query(versions) == sorted(expected)
+    repairs = "SELECT id, _cdc_op FROM {db}_changes.t WHERE _cdc_repair ORDER BY _cdc_seq"
+    updates = [(id, op) for id in (2, 3) for op in ("update_before", "update_after")]
+    assert pipeline.query(repairs) == [(4, "delete"), *updates, (6, "insert")]

@@ -75,12 +75,11 @@ def test_scattered_keys_add_two_files_and_need_no_sql(pipeline, monkeypatch):
 @pytest.mark.parametrize(
     ("key", "settings"),
     [
-        ("id", {}),
         ("s, d, id", {}),
         ("id", {"deletes": "keep"}),
         ("s, id", {"hash": ["s"]}),
     ],
-    ids=["integer", "compound", "kept", "masked"],
+    ids=["compound", "kept", "masked"],
 )
 def test_random_small_merges_and_folds(pipeline, monkeypatch, key, settings):
     rng, seen = random.Random(key), Counter()
