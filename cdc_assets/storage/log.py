@@ -55,6 +55,8 @@ class _Record(Struct, omit_defaults=True):
     removes: list[str] = []
     # Moved into place before all other files, and removed after all.
     transient: list[tuple[str, str]] = []
+    # Otherwise the last file appears after all others, since it announces them.
+    any_order: bool = False
 
 
 class _Discard(Struct, frozen=True):
@@ -327,9 +329,9 @@ class Log:
         )
 
     def _finish(self, record: _Record) -> None:
-        # The last file appears after all others, so that it may be the one that announces them.
-        for moves in (record.transient, record.moves[:-1], record.moves[-1:]):
-            self._each(lambda move: self.store.move(*move), moves)
+        split = 0 if record.any_order else -1
+        for moves in (record.transient, record.moves[:split], record.moves[split:]):
+            self.store.move_all(moves)
         self._each(self.store.remove, record.removes)
         self._each(self.store.remove_file, [path for _, path in record.transient])
 
@@ -466,7 +468,7 @@ class Commit:
         self.log = log
         self._hold = hold
         self._number = log.number + 1
-        self._record = _Record(secrets.token_hex(6), {}, [], [])
+        self._record = _Record(secrets.token_hex(6), {}, [], [], any_order=True)
         self._staging = f"{log.path}/staging/{self._number}-{self._record.token}"
         self._serial = itertools.count()
         self._discards: list[str] = []
@@ -483,6 +485,11 @@ class Commit:
         staged = self.scratch() + PurePosixPath(path).suffix
         self.add_file(staged, path)
         return staged
+
+    def stage_last(self, path: str) -> str:
+        """Stage the final file, which appears only after all the others."""
+        self._record.any_order = False
+        return self.stage(path)
 
     def stage_transient(self, path: str) -> str:
         """Return where to write a file that lies at `path` only while the others come and go."""

@@ -24,5 +24,5 @@ def test_calls_in_sequence_do_not_grow_with_the_tables(pipeline_on, mysql, s3, m
     (idle_calls, idle), (one_calls, one), (all_calls, every) = map(cost, (0, 1, TABLES))
     assert idle <= 8 and idle_calls <= 30
     assert one <= 25 and one_calls <= 80
-    assert every <= 30 and all_calls - one_calls <= 45 * (TABLES - 1)
+    assert every <= 27 and all_calls - one_calls <= 45 * (TABLES - 1)
     pipeline.assert_equal()

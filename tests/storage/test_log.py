@@ -152,7 +152,7 @@ def test_a_record_that_cannot_be_finished_stops_writers_and_not_readers(store, m
 
     count_to(opened(store), 2)
     with monkeypatch.context() as patch:
-        patch.setattr(store, "move", deny)
+        patch.setattr(LocalStore, "move", deny)
         for _ in range(2):
             with pytest.raises(Denied):
                 opened(store).update(lambda commit: store.write(commit.stage("data/a"), b"rows"))

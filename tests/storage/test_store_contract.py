@@ -158,3 +158,18 @@ def test_killed_and_racing_writers_lose_and_double_nothing(anywhere, store):
 def test_doctor_leaves_nothing_behind(store):
     assert store.url() in check_store(store)
     assert set(store.names("")) <= {"_cdc_conditional_put"}
+
+
+def test_a_commits_last_file_can_wait_for_the_others(store, monkeypatch):
+    moved, move_all = [], store.move_all
+    monkeypatch.setattr(
+        store,
+        "move_all",
+        lambda moves: move_all(moves) or moved.append(sorted(store.names("data"))),
+    )
+    with Log(store, "log", timedelta(0)).begin() as commit:
+        for name in "ab":
+            commit.upload(commit.stage(f"data/{name}"), b"rows")
+        commit.upload(commit.stage_last("data/done"), b"")
+        commit.commit()
+    assert moved[-2:] == [["a", "b"], ["a", "b", "done"]]

@@ -74,13 +74,13 @@ class Publishing:
             names = set(gone) - {each.name for each in wanted(lake)}
             self._remove_all({name: self._known[name] for name in names})
 
-        def is_forgotten(relation: IcebergRelation) -> bool:
-            """`forget` may have removed a table while its files were being listed here."""
-            return any(lake.is_forgotten(table.id) for table in relation.tables)
-
+        # `forget` may have removed a table while its files were being listed here.
+        ids = list({table.id for each in due for table in each.tables})
         save = partial(lake.published.log.update, self._save)
-        _, forgotten = together(lake.store, save, partial(at_once, lake.store, is_forgotten, due))
-        if going := {each.name: self._noted(each) for each in compress(due, forgotten)}:
+        _, found = together(lake.store, save, partial(at_once, lake.store, lake.is_forgotten, ids))
+        forgotten = set(compress(ids, found))
+        late = (each for each in due if any(table.id in forgotten for table in each.tables))
+        if going := {each.name: self._noted(each) for each in late}:
             self._remove_all(going)
             save()
         return self._faults

@@ -252,8 +252,8 @@ class Write:
         *pending, completed = _timeline_files(self.instant, instant.action)
         for name in pending:
             self._stage(name, b"")
-        # Staged last, and so it appears last.
-        self._stage(completed, json.dumps(self._metadata(replaced)).encode())
+        staged = self._commit.stage_last(self.table.path(completed))
+        self._commit.upload(staged, json.dumps(self._metadata(replaced)).encode())
 
     def _stage(self, name: str, data: bytes | memoryview) -> None:
         self._commit.upload(self._commit.stage(self.table.path(name)), data)

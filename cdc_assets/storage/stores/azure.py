@@ -104,11 +104,7 @@ class AzureStore(VersionedStore):
         # What is there may be ours: the library sends a put again when its answer is lost.
         return self.read(path) == data
 
-    def move(self, source: str, target: str) -> None:
-        # Through this machine: the server's own copy shows an empty target until it is done.
-        with suppress(FileNotFoundError):
-            self.copy(source, target)
-            self._delete(self.key(source))
+    # `copy` goes through this machine: the server's own shows an empty target until it is done.
 
     def remove(self, path: str) -> None:
         with self._explained(path):

@@ -1,7 +1,10 @@
 """The interface of a store: a place to keep files."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from pathlib import Path
+
+from cdc_assets.storage.futures import at_once
 
 
 class Store(ABC):
@@ -44,6 +47,11 @@ class Store(ABC):
     @abstractmethod
     def move(self, source: str, target: str) -> None:
         """Rename a whole file. It is safe to repeat and to race: with no source it does nothing."""
+
+    def move_all(self, moves: Sequence[tuple[str, str]]) -> None:
+        """Move each source to its target. The last source goes only when all targets are there."""
+        for some in (moves[:-1], moves[-1:]):
+            at_once(self, lambda move: self.move(*move), some, local_threads=8)
 
     def copy(self, source: str, target: str) -> None:
         """Copy to a file that nobody reads yet."""

@@ -82,12 +82,6 @@ class GcsStore(VersionedStore):
         # What is there may be ours: the library sends a put again when its answer is lost.
         return self.read(path) == data
 
-    def move(self, source: str, target: str) -> None:
-        with suppress(FileNotFoundError):
-            self.copy(source, target)
-            with self._explained(source, may_be_missing=True):
-                self._blob(source).delete()
-
     def copy(self, source: str, target: str) -> None:
         with self._explained(source, may_be_missing=True):
             token, *_ = self._blob(target).rewrite(self._blob(source))

@@ -2,7 +2,10 @@
 
 import hashlib
 from abc import abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
 
+from cdc_assets.storage.futures import at_once
 from cdc_assets.storage.stores.remote import RemoteStore
 
 _LONGEST_KEY = 1024
@@ -24,6 +27,18 @@ class ObjectStore(RemoteStore):
             return f"{folder}/{_digest(name)}.{name.rpartition('.')[2]}"
         prefix = folder.encode()[:_LONGEST_PREFIX].rpartition(b"/")[0].decode()
         return f"{prefix}/{_digest(folder)}/{name}"
+
+    def move(self, source: str, target: str) -> None:
+        self.move_all([(source, target)])
+
+    def move_all(self, moves: Sequence[tuple[str, str]]) -> None:
+        def copy(move: tuple[str, str]) -> str | None:
+            with suppress(FileNotFoundError):
+                self.copy(*move)
+                return move[0]
+            return None
+
+        at_once(self, self.remove_file, filter(None, at_once(self, copy, moves)))
 
     def remove_if_empty(self, folder: str) -> None:
         """Do nothing, since a folder is only the prefix of its files."""

@@ -3,7 +3,7 @@
 import re
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -126,12 +126,6 @@ class S3Store(ObjectStore):
         with self._explained(path):
             # What is there may be ours: boto3 sends a put again when its answer is lost.
             return self._create(path, data) or self._get(path) == data
-
-    def move(self, source: str, target: str) -> None:
-        with suppress(FileNotFoundError):
-            self.copy(source, target)
-            with self._explained(source):
-                self.client.delete_object(**self._object(source))
 
     def copy(self, source: str, target: str) -> None:
         with self._explained(target):
