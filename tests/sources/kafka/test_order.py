@@ -428,14 +428,18 @@ def test_delays_and_repeats_leave_no_table_wrong_and_ok(mock, tmp_path, seed):
     database = Database(rng, schemas=seed % 3 != 2)
     for _ in range(rng.choice([15, 30, 60])):
         database.step()
-    in_order = following(mock, tmp_path / "in order", "debezium-json")
+    in_order = following(
+        mock, tmp_path / "in order", "debezium-json", replace_null_with_default=False
+    )
     in_order.deliver(database.records)
     in_order.sync()
     database.assert_right_or_flagged(in_order)
     # Only a name that has had no rows yet leaves it open whether Debezium captures its table.
     reasons = [str(each.incomplete) for each in in_order.lake().tables() if each.incomplete]
     assert all(re.search("no row of it|left out|was renamed to it", each) for each in reasons)
-    lake = following(mock, tmp_path / "disordered", "debezium-json")
+    lake = following(
+        mock, tmp_path / "disordered", "debezium-json", replace_null_with_default=False
+    )
     for run in disordered(database.records, rng, rng.choice([1, 2, 3])):
         lake.deliver(run)
         lake.sync(faults=None)
