@@ -240,7 +240,11 @@ class Log:
             self._recover(head.number if head else 0)
 
     def _remember(self) -> None:
-        self._cache.base, self._cache.number = self._base, self.number
+        cache = self._cache
+        if cache.base is not self._base:
+            # Other processes may have deleted keys unseen.
+            cache.decoded = {k: v for k, v in cache.decoded.copy().items() if k in self._state}
+        cache.base, cache.number = self._base, self.number
 
     def _each(self, action: Callable[[T], None], items: list[T]) -> None:
         at_once(self.store, action, items, local_threads=8)
