@@ -92,7 +92,7 @@ def small_merges(bench):
     each = written // merges // 1000
     work = f"{merges:,} merges of {_SMALL_KEYS} spread keys, each writing {each} kB"
     timing = Timing(seconds, cpu_seconds, psutil.Process().memory_info().rss, "")
-    yield Result(work, timing, merges * _SMALL_KEYS, within=round(merges * 0.02, 2))
+    yield Result(work, timing, merges * _SMALL_KEYS)
 
 
 def _reading_deltas(bench, prepared):
