@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from weakref import WeakKeyDictionary
 
 from cdc_assets.config.mysql import Address, MySQLSource, PauseAbove
 from cdc_assets.errors import CdcError
@@ -22,6 +23,9 @@ _SETTLE_SECONDS, _SAMPLES = 2.0, 3
 # A query may be this far ahead of its rate. So a small one is paid for on an idle session.
 _BURST_ROWS = 2048
 _LOG_SECONDS = 10.0
+_BETWEEN_SECONDS = 0.5
+# When each session's last query was paid for, unless it has since waited for another's.
+_ended: WeakKeyDictionary[Connection, float] = WeakKeyDictionary()
 
 
 class Paused(CdcError):
@@ -47,9 +51,9 @@ class Wait:
 class Pace:
     """Holds one query to its share of `max_rows_per_second`."""
 
-    def __init__(self, source: MySQLSource) -> None:
+    def __init__(self, source: MySQLSource, since: float) -> None:
         self._rate = (source.max_rows_per_second or math.inf) / source.read_connections
-        self._due = time.monotonic()
+        self._due = since
 
     def count(self, rows: int) -> None:
         """Count rows of a query that is still under way."""
@@ -72,10 +76,13 @@ def bulk_read(conn: Connection) -> Iterator[Pace]:
     wait_for_calm(conn)
     with _share_of_rate(conn):
         conn.between_reads(None)
-        yield (pace := Pace(conn.source))
+        # The moment spent on writing the last query's rows counts, and an idle time does not.
+        now, ended = time.monotonic(), _ended.get(conn, -math.inf)
+        yield (pace := Pace(conn.source, ended if now - ended < _BETWEEN_SECONDS else now))
         while (owed := pace.seconds_owed) > 0:
             time.sleep(min(owed, _LOOK_SECONDS))
             conn.between_reads(None)
+        _ended[conn] = time.monotonic()
 
 
 def rows_a_query(source: MySQLSource, most: int, seconds: float) -> int:
@@ -101,6 +108,7 @@ def _share_of_rate(conn: Connection) -> Iterator[None]:
     shares = [f"rate/{number}" for number in range(conn.source.read_connections)]
     wait = Wait(conn.between_reads)
     while not (share := locks.take_any(conn, shares)):
+        _ended.pop(conn, None)
         # The server queues those who wait, so that a long read cannot starve a short one.
         if locks.take(conn, share := shares[conn.id % len(shares)], seconds=1):
             break

@@ -170,7 +170,10 @@ def test_a_rate_spreads_the_rows_over_their_time(monkeypatch):
             self.now += seconds
 
     monkeypatch.setattr(throttle, "time", clock := Clock())
-    pace, draw = throttle.Pace(MySQLSource(host="h", max_rows_per_second=1000)), random.Random(1)
+    pace, draw = (
+        throttle.Pace(MySQLSource(host="h", max_rows_per_second=1000), 100),
+        random.Random(1),
+    )
     batches = [draw.randint(1, 500) for _ in range(2000)]
     for rows in batches:
         clock.now += rows / 5000
