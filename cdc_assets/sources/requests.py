@@ -43,7 +43,11 @@ class Resnapshot(Request, frozen=True):
             earlier = table.snapshot_request
             needed = (earlier and not earlier.optional) or table.repairs or not table.described
             tables.resnapshot(name, self.reason)
-            if self.reason.cause is Cause.REQUESTED and not needed:
+            if (
+                self.reason.cause is Cause.REQUESTED
+                and tables.can_withdraw_snapshots
+                and not needed
+            ):
                 tables.writer.allow_withdrawal(name)
 
 

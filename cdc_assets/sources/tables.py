@@ -16,6 +16,9 @@ _MASK_ORIGINS = Key("mask-origins", list[tuple[TableName, TableName]])
 class SourceTables:
     """A source's tables at the point that capture has reached. It outlives a commit."""
 
+    # Whether capture goes on noting what its log leaves out while a table waits for a snapshot.
+    can_withdraw_snapshots = False
+
     def __init__(self, writer: StreamWriter) -> None:
         self.writer = writer
         # For a table that has yet to be defined, the one whose masks it inherits.

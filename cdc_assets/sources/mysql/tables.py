@@ -29,6 +29,8 @@ _LOSSES_LISTED = 20
 class BinlogTables(SourceTables, Mapping[TableName, TableDefinition]):
     """As a mapping, the definitions that are being followed, at this point of the log."""
 
+    can_withdraw_snapshots = True
+
     def __init__(self, writer: StreamWriter, settings: MySQLSource) -> None:
         super().__init__(writer)
         self.settings = settings
