@@ -11,17 +11,17 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
-import numpy as np
 import pyarrow as pa
 
 from cdc_assets.engines.base import Engine, Output
+from cdc_assets.engines.disk_sort import sorted_on_disk
 from cdc_assets.engines.sql import FromItem, ascending, names, quote, string, subquery
 from cdc_assets.errors import CdcError, DamagedFile, OutOfMemory
 from cdc_assets.lake import Lake, layout
 from cdc_assets.lake.files import read_bytes, read_file, write_file
 from cdc_assets.lake.formats import parquet
 from cdc_assets.machine import cores
-from cdc_assets.model.arrow import arrow_schema, from_numpy, in_runs, to_text
+from cdc_assets.model.arrow import arrow_schema, in_runs, to_text
 from cdc_assets.model.schema import Field
 from cdc_assets.model.stream import DataFile, Range
 from cdc_assets.storage.futures import at_once
@@ -34,7 +34,7 @@ _BATCH_ROWS, _NARROW_BATCH_ROWS, _NARROW_ROW_BYTES = 2048, 32768, 384
 _BATCH_BYTES = 8 << 20
 # So few bytes are mostly overhead, and say nothing of the size of a row.
 _SMALL_BYTES = 64 << 10
-_HUGE_ROW_BYTES = 16 << 10
+_HUGE_ROW_BYTES = 2 << 10
 _GROUP_ROWS = 128 * 1024
 _GROUP_BYTES = 32 << 20
 # A query may want a few pages of a huge table. It does not wait for more checksums than this.
@@ -215,21 +215,9 @@ class DuckDB(EmbeddedDatabase, Engine):
         return ranges
 
     def _sorted_on_disk(self, select: str, order: Sequence[Field]) -> Iterator[pa.Table]:
-        """Sort only the keys, since DuckDB would hold thousands of whole rows at once."""
-        path, columns, keys = str(self._scratch()), [field.name for field in order], []
-        tables = self.tables(select)
-        first = next(tables)
-        with self._explained(), pa.ipc.new_file(path, first.schema) as writer:
-            for table in itertools.chain([first], tables):
-                writer.write_table(table, max_chunksize=1)
-                # A copy, which lets go of the other columns.
-                keys.append(table.select(columns).take(from_numpy(np.arange(len(table)))))
-        places = from_numpy(np.arange(sum(map(len, keys))))
-        ways = [(name, "ascending", "at_start") for name in columns]
-        numbered = pa.concat_tables(keys).append_column("_cdc_place", places)
-        with pa.OSFile(path) as file:
-            rows = map(pa.ipc.open_file(file).get_batch, numbered.sort_by(ways)[-1].to_pylist())
-            yield from _grouped(rows)
+        key, scratch = [field.name for field in order], (self._scratch(), self._scratch())
+        with self._explained():
+            yield from sorted_on_disk(self.tables(select), key, scratch, _GROUP_BYTES)
 
     def _write(self, tables: Iterable[pa.Table], output: Output) -> DataFile:
         path = layout.data_file(output.folder(), output.attempt.unique(), output.format)
