@@ -153,7 +153,7 @@ def _repeats(column: pa.ChunkedArray) -> bool:
     if len(column) < 8 * _SAMPLE or not pa.types.is_string(column.type):
         return False
     sample = column.slice(len(column) // 2, _SAMPLE)
-    # Long values get none, so that a file's size says how much memory its rows take.
+    # Long values would fill the dictionary's page at once, and are slow to compare.
     return sample.nbytes < 256 * _SAMPLE and len(set(sample.to_pylist())) < _SAMPLE // 2
 
 
