@@ -13,7 +13,7 @@ from fsspec.spec import AbstractFileSystem
 from cdc_assets.storage.stores.remote import RemoteStore
 
 # A call costs about as much as reading this many bytes.
-_LEAST = 256 << 10
+_LEAST = 128 << 10
 # A file's end is read for its footer alone, once for each plan that names the file.
 _FOOTER = 32 << 10
 
