@@ -1,6 +1,7 @@
 """Bringing a table's current rows up to its stream: in memory where that can be, or else by SQL."""
 
 import logging
+from contextlib import suppress
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -80,7 +81,8 @@ class _Merge:
         if found is None or (start and found.seq == start.seq and not reform):
             return
         if start and not reform and can_apply_in_memory(stream, start, found):
-            with self._log.begin(hold=self._hold) as attempt:
+            # What Arrow fails on is left to SQL, which makes a fault of this table alone.
+            with suppress(pa.ArrowException), self._log.begin(hold=self._hold) as attempt:
                 if merged := self._in_memory(start, found, attempt):
                     self._commit(merged, attempt)
                     return

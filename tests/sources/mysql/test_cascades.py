@@ -1,6 +1,7 @@
 import random
 from contextlib import suppress
 
+import pyarrow as pa
 import pytest
 from pymysql import OperationalError
 
@@ -8,7 +9,7 @@ from cdc_assets.sources.mysql.repair import reading, rounds
 from cdc_assets.steps.capture import capture
 from cdc_assets.steps.sync import sync
 from cdc_assets.steps.verify import verify
-from cdc_assets.tables import select
+from cdc_assets.tables import merging, select
 
 FAMILY = """
     CREATE TABLE parent (id INT PRIMARY KEY, label TEXT);
@@ -266,6 +267,8 @@ def test_a_table_that_sql_fails_on_stops_no_other(pipeline, monkeypatch):
     pipeline.check(FAMILY)
     monkeypatch.setattr(reading, "difference", lambda *_: "no query")
     assert pipeline.check("DELETE FROM parent WHERE id = 1").snapshots
+    monkeypatch.setattr(merging, "row_changes", lambda *_, **__: pa.array(["x"]).cast("int8"))
+    pipeline.check("UPDATE child SET v = 2")
     monkeypatch.setattr(select, "apply", lambda *_, **__: "no query")
     pipeline.run("UPDATE child SET v = 1;\nTRUNCATE grandchild")
     [fault] = map(str, sync(pipeline.lake()).faults)
