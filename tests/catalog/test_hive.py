@@ -3,7 +3,6 @@
 import shutil
 from collections import Counter
 from decimal import Decimal
-from urllib.parse import urlsplit
 
 import pytest
 
@@ -204,7 +203,7 @@ def test_capture_goes_on_without_the_catalog_which_then_catches_up(registered, s
     registered.assert_equal()
     # The folders that the view still names were spared.
     assert sorted(spark_utc.sql(f"SELECT * FROM {registered.database}.t")) == [(1, "a"), (2, "b")]
-    port = urlsplit(spark_utc.url).port
+    port = spark_utc.url.rpartition(":")[2].partition("?")[0]
     both = spark_utc.url.replace(f"localhost:{port}", f"127.0.0.1:{free_port()},localhost:{port}")
     registered.configure(catalog={"url": both})
     registered.sync()
@@ -279,7 +278,7 @@ def test_doctor_registers_reads_and_tidies_up_before_there_is_a_lake(pipeline, s
 
 
 def test_a_wrong_login_names_the_fix(registered, spark_utc, spark_east):
-    port = urlsplit(spark_utc.url).port
+    port = spark_utc.url.rpartition(":")[2].partition("?")[0]
     for url, words in (
         (f"hive://etl:wrong-secret@localhost:{port}?tls=false", "Check the user and password"),
         (spark_east.url, "?auth=kerberos"),

@@ -86,8 +86,8 @@ def test_files_and_deletes_of_the_spark_engine(pipeline, spark, rest, small_rang
     pipeline.check(STEPS[1] + f"INSERT INTO t VALUES {', '.join(f'({n}, 1, 2)' for n in range(9))}")
     pipeline.check("ALTER TABLE t CHANGE a b TEXT, CHANGE b a TEXT;\nDELETE FROM t WHERE id = 4")
     pipeline.check("UPDATE t SET a = 'new' WHERE id = 7")
-    base, deletes, _ = pipeline.lake().current(pipeline.table("t")).files
-    assert (base.crc32, deletes.rows) == (None, 2)
+    base, *later = pipeline.lake().current(pipeline.table("t")).files
+    assert (base.crc32, sum(each.rows for each in later if each.deletes_from)) == (None, 2)
     assert (1, "0", "8") in [(each.field_id, each.lower, each.upper) for each in base.bounds]
     assert_iceberg_equal(pipeline.lake(), readers=READERS)
     assert_sql_equal(pipeline, in_utc(spark), f"rest.{pipeline.database}", "spark")
