@@ -28,7 +28,7 @@ from benchmarks.peers import flink, java
 from cdc_assets.storage.stores import open_store
 from tests.servers.proxy import Proxy
 
-RATE, SECONDS, WARM_SECONDS, IDLE_SECONDS = 200, 40, 10, 30
+RATE, SECONDS, WARM_SECONDS, IDLE_SECONDS = 200, 40, 10, 60
 _MARKERS_A_SECOND = 10
 _CALL_SECONDS = 0.03
 
@@ -233,10 +233,6 @@ def on_disk(bench, load):
         store = open_store(config.lake.url, config)
         with _service(folder) as service, _in_iceberg(load, store) as visible:
             ours = load.measure(service.pid, visible, store.folder)
-            time.sleep(5)
-            used = _cpu(psutil.Process(service.pid))
-            time.sleep(IDLE_SECONDS)
-            idle = (_cpu(psutil.Process(service.pid)) - used) / IDLE_SECONDS
     targets = {
         "0.5 s and 1 s": ours.median <= 0.5 and ours.p99 <= 1,
         "as fresh": ours.median <= theirs.median and ours.p99 <= theirs.p99,
@@ -245,7 +241,17 @@ def on_disk(bench, load):
         "1 MB/s": ours.growth <= 1e6,
     }
     yield Row(f"to Iceberg, each 250 ms: {ours}", f"Flink CDC with Paimon: {theirs}", targets)
-    yield Row(f"an idle source: {idle:.1%} of a core", "", {"1%": idle <= 0.01})
+
+
+def idle(bench, load):
+    with _lake(bench, load) as (folder, _), _service(folder) as service:
+        load.run(2)
+        # By then the steps that follow a change, and those of the start, have ended.
+        time.sleep(WARM_SECONDS)
+        used = _cpu(psutil.Process(service.pid))
+        time.sleep(IDLE_SECONDS)
+        share = (_cpu(psutil.Process(service.pid)) - used) / IDLE_SECONDS
+    yield Row(f"an idle source: {share:.1%} of a core", "", {"1%": share <= 0.01})
 
 
 def to_kafka(bench, load):
@@ -306,5 +312,5 @@ def _register(name, part):
             yield from part(bench, Load(bench, server))
 
 
-for _name, _part in (("disk", on_disk), ("kafka", to_kafka), ("s3", to_s3)):
+for _name, _part in (("disk", on_disk), ("idle", idle), ("kafka", to_kafka), ("s3", to_s3)):
     _register(_name, _part)

@@ -9,6 +9,7 @@ with Flink(server, folder, tables, checkpoint_seconds=0.25) as flink:
 import json
 import subprocess
 import time
+from contextlib import suppress
 
 import fastavro
 import psutil
@@ -107,8 +108,8 @@ class _Table:
     """A Paimon table, read from its files. A commit's time is that of its snapshot file."""
 
     def __init__(self, folder):
-        self._folder = folder
-        self._snapshots = []
+        self._folder, self._since = folder, time.time()
+        self._snapshots = {}
         # By snapshot, the files that it added, each with its greatest id.
         self._added = {}
 
@@ -119,6 +120,8 @@ class _Table:
         """None until all are there. It is quick if the ids are above those of the other rows."""
         times, least = {}, min(ids)
         for at, snapshot in self._commits():
+            if at < self._since:
+                continue
             for path, greatest in self._appended(snapshot):
                 if greatest >= least:
                     rows = pq.read_table(path, columns=["id"], filters=[("id", ">=", least)])
@@ -132,9 +135,12 @@ class _Table:
         return sum(each["_FILE"]["_FILE_SIZE"] * (-1 if each["_KIND"] else 1) for each in entries)
 
     def _commits(self):
-        while (path := self._folder / f"snapshot/snapshot-{len(self._snapshots) + 1}").exists():
-            self._snapshots.append((path.stat().st_mtime, json.loads(path.read_text())))
-        return self._snapshots
+        # In prepared data that is over an hour old, Paimon removes the first ones.
+        for path in self._folder.glob("snapshot/snapshot-*"):
+            if (number := int(path.name.partition("-")[2])) not in self._snapshots:
+                with suppress(FileNotFoundError):
+                    self._snapshots[number] = path.stat().st_mtime, json.loads(path.read_text())
+        return [commit for _, commit in sorted(self._snapshots.items())]
 
     def _appended(self, snapshot):
         if snapshot["commitKind"] != "APPEND":

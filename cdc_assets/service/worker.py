@@ -13,6 +13,8 @@ logger = logging.getLogger(__name__)
 FIRST_PAUSE, LONGEST_PAUSE = 1.0, 30.0
 # A run that ended, but left some table behind, is repeated within this time.
 RETRY_SECONDS = 60.0
+# After so long with no work, it is looked for half as often.
+_QUIET_SECONDS = 5.0
 
 
 class Worker:
@@ -70,11 +72,13 @@ class Worker:
         """Let go of what was kept between runs."""
 
     def _await_work(self) -> None:
-        due = time.monotonic() + self._wait
+        began = time.monotonic()
+        due = began + self._wait
         while (left := due - time.monotonic()) > 0:
             if self._woken.is_set() or self.has_work():
                 return
-            self._woken.wait(min(left, self.poll_seconds))
+            slower = 2 if time.monotonic() > began + _QUIET_SECONDS else 1
+            self._woken.wait(min(left, slower * self.poll_seconds))
 
     def _loop(self) -> None:
         pause = 0.0
