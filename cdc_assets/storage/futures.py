@@ -1,7 +1,7 @@
 """Working ahead in threads, with a bound on how much is under way."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -22,7 +22,12 @@ def at_once(
     threads = min(len(items), REMOTE_THREADS)
     if store.folder:
         threads = local_threads if len(items) > 2 * local_threads else 1
-    if threads < 2:
+    return side_by_side(action, items, threads)
+
+
+def side_by_side(action: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
+    """Map in so many threads, or in this one if no second would have work."""
+    if min(threads, len(items)) < 2:
         return list(map(action, items))
     with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(action, items))

@@ -20,12 +20,13 @@ from cdc_assets.lake.stream import Stream
 from cdc_assets.model.arrow import arrow_schema, to_text
 from cdc_assets.model.schema import TableSchema
 from cdc_assets.model.stream import DataFile, FileKind, Range, RowSet
+from cdc_assets.storage.futures import side_by_side
 from cdc_assets.storage.log import Commit, Log
 from cdc_assets.tables import ranges
 from cdc_assets.tables.base import DerivedTable
 from cdc_assets.tables.keys import KeyColumns, lower_limits, range_starts
 from cdc_assets.tables.memory import MEMORY_BYTES, memory_for
-from cdc_assets.tables.row_files import RowFiles, SortedRows, side_by_side
+from cdc_assets.tables.row_files import RowFiles, SortedRows
 from cdc_assets.tables.select import of_kind
 
 _GROUP_ROWS, _GROUP_BYTES = 64 << 10, 16 << 20

@@ -1,8 +1,7 @@
 """Reading the files of keyed rows into Arrow. Their keys and deletes are kept for later merges."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
@@ -21,12 +20,12 @@ from cdc_assets.machine import cores
 from cdc_assets.model.arrow import arrow_type, from_numpy, from_text
 from cdc_assets.model.schema import Field, TableSchema
 from cdc_assets.model.stream import DataFile, FileKind
+from cdc_assets.storage.futures import side_by_side
 from cdc_assets.storage.log import Commit
 from cdc_assets.tables.key_filters import decode_filter, encode_filter, filter_path, may_hold
 from cdc_assets.tables.keys import KeyColumns, key_order, where
 
 T = TypeVar("T")
-R = TypeVar("R")
 _CACHE_BYTES = 64 << 20
 # What an entry costs beside its values.
 _ENTRY_BYTES = 16 << 10
@@ -38,13 +37,6 @@ _THREADED_BYTES = 1 << 20
 # A file never changes, so no entry goes out of date. Each is a value and its size.
 _cache: LRUCache[object, tuple[Any, int]] = LRUCache(_CACHE_BYTES, lambda entry: entry[1])
 _cache_lock = threading.Lock()
-
-
-def side_by_side(action: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
-    if min(threads, len(items)) < 2:
-        return list(map(action, items))
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(action, items))
 
 
 def reads_as_is(old: TableSchema, new: TableSchema) -> bool:
