@@ -233,7 +233,8 @@ class DuckDB(EmbeddedDatabase, Engine):
         except (duckdb.Error, OSError) as error:
             # `erase` may remove a file after its checksum was read.
             for file in list(self._paths):
-                if file.path in str(error) and not self.lake.store.exists(file.path):
+                path = self.lake.path_of(file)
+                if path in str(error) and not self.lake.store.exists(path):
                     raise DamagedFile(self.lake.store.url(file.path), "is missing") from error
             raise
 
@@ -258,24 +259,24 @@ class DuckDB(EmbeddedDatabase, Engine):
         if self._queries and self._checked > _CHECKED_FOR_QUERIES:
             return self._in_place(file)
         data = read_bytes(self.lake, file)
-        path = folder / file.path if folder else self._scratch()
+        path = folder / self.lake.path_of(file) if folder else self._scratch()
         if not folder:
             path.write_bytes(data)
             self._copies[file] = path
         return _plain(str(path))
 
     def _in_place(self, file: DataFile) -> str:
-        store = self.lake.store
+        store, path = self.lake.store, self.lake.path_of(file)
         if store.folder:
-            if not store.exists(file.path):
+            if not store.exists(path):
                 raise DamagedFile(store.url(file.path), "is missing")
-            return _plain(str(store.folder / file.path))
+            return _plain(str(store.folder / path))
         assert isinstance(store, RemoteStore)
         filesystem, root = store.filesystem()
         with self._registering:
             if not self.connection.filesystem_is_registered(root.partition(":")[0]):
                 self.connection.register_filesystem(filesystem)
-        return f"{root.rstrip('/')}/{file.path}"
+        return f"{root.rstrip('/')}/{path}"
 
 
 def _row_bytes(file: DataFile) -> int:

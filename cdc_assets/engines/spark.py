@@ -93,7 +93,7 @@ class Spark(Engine):
         with ThreadPoolExecutor(self.threads) as pool:
             list(pool.map(self._check, set(files) - self._checked))
         format = files[0].path.rpartition(".")[2]
-        return self._view([file.path for file in files], fields, format)
+        return self._view([self.lake.path_of(file) for file in files], fields, format)
 
     def numbered(self, files: Sequence[DataFile], fields: Sequence[Field]) -> FromItem:
         # Spark may read a file in several blocks, and counts upwards within each.
@@ -189,7 +189,7 @@ class Spark(Engine):
     def _check(self, file: DataFile) -> None:
         store = self.lake.store
         try:
-            if store.size(file.path) != file.size:
+            if store.size(self.lake.path_of(file)) != file.size:
                 raise DamagedFile(store.url(file.path), "has changed since it was committed")
         except FileNotFoundError:
             raise DamagedFile(store.url(file.path), "is missing") from None

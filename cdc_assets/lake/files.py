@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
+from msgspec.structs import replace
 
 from cdc_assets.errors import DamagedFile
 from cdc_assets.lake.bounds import BoundsFinder
@@ -108,7 +109,7 @@ def _compression(lake: "Lake") -> str:
 
 def read_bytes(lake: "Lake", file: DataFile) -> bytes:
     try:
-        data = lake.store.read(file.path)
+        data = lake.store.read(lake.path_of(file))
     except FileNotFoundError:
         raise DamagedFile(lake.store.url(file.path), "is missing") from None
     if len(data) != file.size or file.crc32 not in (None, zlib.crc32(data)):
@@ -126,7 +127,7 @@ def read_columns(lake: "Lake", file: DataFile, fields: Sequence[Field]) -> pa.Ta
         return read_file(lake, file, fields)
     from cdc_assets.lake.ranged import read_ranged
 
-    return read_ranged(lake.store, file, fields)
+    return read_ranged(lake.store, replace(file, path=lake.path_of(file)), fields)
 
 
 def require_files(lake: "Lake", files: Iterable[DataFile]) -> None:

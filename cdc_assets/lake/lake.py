@@ -17,7 +17,7 @@ from cdc_assets.lake.settings_fence import SettingsFence
 from cdc_assets.lake.source_log import SourceLog
 from cdc_assets.model.definition import TableName
 from cdc_assets.model.names import namesakes, table_ids
-from cdc_assets.model.stream import Progress, RowSet, Table
+from cdc_assets.model.stream import DataFile, Progress, RowSet, Table
 from cdc_assets.storage import documents
 from cdc_assets.storage.background import Background
 from cdc_assets.storage.futures import at_once, together
@@ -59,6 +59,8 @@ class Lake:
         # Called after each of capture's commits, for steps that run beside it.
         self.on_capture_commit: Callable[[SourceLog], None] = lambda _: None
         self.background = Background(self.store)
+        # By the paths that they will have, where the files lie that a commit's own steps read.
+        self.staged: dict[str, str] = {}
         # By consumer and table id, the positions that are on their way to the store.
         self._unsaved_progress: dict[str, dict[str, Progress | None]] = {}
         # A source's id is mostly its name, so its log can be on its way with the lake's own.
@@ -73,6 +75,10 @@ class Lake:
                 self.source_by_id(each)
         self._opened_ahead = {}
         self._complete_config()
+
+    def path_of(self, file: DataFile) -> str:
+        """Give the path at which a data file can be read now."""
+        return self.staged.get(file.path, file.path)
 
     def configure(self, config: Config) -> None:
         """Go by another configuration of the same lake."""

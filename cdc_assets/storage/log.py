@@ -517,8 +517,13 @@ class Commit:
     def add_file(self, staged: str, path: str) -> None:
         self._record.moves.append((staged, path))
 
-    def forget_staged(self) -> None:
-        self._record.moves.clear()
+    def keep_staged(self, wanted: Callable[[str], bool]) -> None:
+        """Remove the staged files whose paths are not wanted. Of two for one path, one stays."""
+        kept = {staged for path, staged in self.staged().items() if wanted(path)}
+        moves = self._record.moves
+        others = [staged for staged, _ in moves if staged not in kept]
+        moves[:] = [move for move in moves if move[0] in kept]
+        at_once(self.log.store, self.log.store.remove_file, others)
 
     def set(self, key: Key[T], value: T | None) -> None:
         """Give a key a value, or with None delete it."""

@@ -1,12 +1,15 @@
-"""Applying a backlog of large rows in several commits, since DuckDB holds 2,048 rows at once."""
+"""Applying a backlog of large rows in several steps, since DuckDB holds 2,048 rows at once."""
 
 import logging
 from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cdc_assets.engines import wants_spark
 from cdc_assets.errors import OutOfMemory
 from cdc_assets.lake.files import read_file
 from cdc_assets.lake.stream import Stream
@@ -20,32 +23,34 @@ logger = logging.getLogger(__name__)
 LARGE_ROW_BYTES, STEP_BYTES = 4 << 10, 64 << 20
 
 
-def in_steps(
-    stream: Stream,
-    start: RowSet | None,
-    until: int,
-    advance: Callable[[int], None],
-    *,
-    deltas: bool,
-) -> None:
-    """Have `advance` commit the rows up to `until`, and first up to earlier seqs if need be.
+class Advance(Protocol):
+    def __call__(self, until: int, /, *, deltas: bool) -> None:
+        """Stage the rows up to a seq, unless they are past it. Without `deltas`, fold them."""
 
-    It must do nothing for a seq that it has passed.
+
+def in_steps(
+    stream: Stream, start: RowSet | None, until: int, advance: Advance, *, deltas: bool
+) -> None:
+    """Have `advance` stage the rows up to `until`, and first up to earlier seqs if need be.
+
+    A step may end within a transaction, so only the last one's rows may be committed.
     """
     found = plan(stream, start, until)
-    # Without delta files each step might rewrite the whole table, so one step is tried first.
-    cheap = found and deltas and is_comparable(found.schema)
-    if found and cheap and has_large_rows(found):
+    if found is None:
+        advance(until, deltas=deltas)
+        return
+    between = partial(advance, deltas=True)
+    # Where there can be no delta files, each step might rewrite the whole table.
+    cheap = is_comparable(found.schema) and not wants_spark(stream.lake, found.changes_size)
+    if cheap and has_large_rows(found):
         for end in _ends(stream, found)[:-1]:
-            advance(end)
+            between(end)
     try:
-        advance(until)
+        advance(until, deltas=deltas)
     except OutOfMemory:
-        if found is None:
-            raise
         logger.info("The changes of %s are too large to apply at once.", stream.table.name)
-        _in_halves(_ends(stream, found), advance)
-        advance(until)
+        _in_halves(_ends(stream, found), between)
+        advance(until, deltas=deltas)
 
 
 def has_large_rows(found: Plan) -> bool:

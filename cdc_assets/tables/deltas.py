@@ -95,7 +95,10 @@ class DeltaWriter:
         self._kind, self._commit = kind, commit
 
     def apply(self, before: RowSet, changes: RowChanges, *, deltas: bool) -> RowSet | None:
-        """Apply changes. None, with nothing written, if that takes an engine."""
+        """Apply changes. None, with nothing written, if that takes an engine.
+
+        Without `deltas`, every range is whole afterwards.
+        """
         if (limits := self._limits(before)) is None:
             return None
         if deltas and ranges.fits_recent(before, changes.count, changes.rows.nbytes):
@@ -103,7 +106,7 @@ class DeltaWriter:
             recent = self._extend(before.recent, found, changes.rows, ranges.RECENT_FAN_IN)
             return replace(before, recent=recent)
         olds = before.ranges or (Range((), ()),)
-        parts = self._by_range(olds, self._with_recent(before, changes), limits)
+        parts = self._by_range(olds, self._with_recent(before, changes), limits, fold=not deltas)
         whole = {
             at
             for at, part in parts.items()
@@ -246,16 +249,17 @@ class DeltaWriter:
         return rows, {path: each for path, each in deletes.items() if path not in found}
 
     def _by_range(
-        self, olds: Sequence[Range], changes: RowChanges, limits: pa.Table
+        self, olds: Sequence[Range], changes: RowChanges, limits: pa.Table, *, fold: bool = False
     ) -> dict[int, RowChanges]:
-        """Divide changes, by the indices of the ranges that have some."""
+        """Divide changes, by the indices of the ranges that have some, or that are to be folded."""
         keys = range_starts(changes.keys.table, limits)
         rows = range_starts(self.files.keys(changes.rows), limits)
         parts = {}
         for at, old in enumerate(olds):
             paths = (file.path for file in old.files if file.path in changes.deletes)
             deletes = {path: changes.deletes[path] for path in paths}
-            if deletes or keys[at] < keys[at + 1] or rows[at] < rows[at + 1]:
+            folds = fold and any(file.kind is not FileKind.DATA for file in old.files)
+            if folds or deletes or keys[at] < keys[at + 1] or rows[at] < rows[at + 1]:
                 own = KeyColumns(changes.keys.table[keys[at] : keys[at + 1]])
                 parts[at] = RowChanges(own, changes.rows[rows[at] : rows[at + 1]], deletes)
         return parts

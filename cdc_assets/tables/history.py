@@ -22,6 +22,7 @@ from cdc_assets.tables.precedence import give_way
 
 logger = logging.getLogger(__name__)
 HISTORY_FIELDS = (SEQ, MISSING, REPAIR, VALID_FROM, VALID_TO)
+_ValidAndPast = tuple[RowSet | None, RowSet | None]
 
 
 class RowHistory(DerivedTable):
@@ -48,29 +49,25 @@ class RowHistory(DerivedTable):
         return done.seq < table.seq or unconverted or done.settings != settings_digest(lake, table)
 
     def update(self, run: Update) -> list[Outcome]:
-        from cdc_assets.tables.backlog import in_steps
         from cdc_assets.tables.deltas import added_bytes, replaced
 
         lake, table = run.stream.lake, run.stream.table
         log, keys = self.log(lake, table), (self.key + "valid", self.key + "past")
         give_way(log)
-        deltas, written = allows_deltas(lake) and not self._whole, []
-
-        def advance(until: int) -> None:
-            valid, past = map(log.get, keys)
-            with log.begin(hold=run.hold) as commit:
-                if after := _advanced(run.stream, valid, past, until, commit, deltas=deltas):
-                    for key, old, new in zip(keys, (valid, past), after, strict=True):
-                        commit.delete_after_grace(replaced(old, new) if old else ())
-                        commit.set(key, new)
-                        written.append(added_bytes(old, new))
-                    place_guard(commit, layout.data_folder(table, self.suffix))
-                    commit.commit()
-
-        in_steps(run.stream, log.get(keys[0]), table.seq, advance, deltas=deltas)
-        if written:
-            logger.info("Brought the history of %s up to date", table.name)
-        valid, past = map(log.get, keys)
+        before = valid, past = log.get(keys[0]), log.get(keys[1])
+        with log.begin(hold=run.hold) as commit:
+            deltas, written = allows_deltas(lake) and not self._whole, []
+            after = _staged(run.stream, valid, past, commit, deltas=deltas)
+            if after != before:
+                for key, old, new in zip(keys, before, after, strict=True):
+                    assert new
+                    commit.delete_after_grace(replaced(old, new) if old else ())
+                    commit.set(key, new)
+                    written.append(added_bytes(old, new))
+                place_guard(commit, layout.data_folder(table, self.suffix))
+                commit.commit()
+                logger.info("Brought the history of %s up to date", table.name)
+        valid, past = after
         files = [file for each in (valid, past) if each for file in each.files]
         outcome = Outcome.of(table, files, changed=bool(written))
         outcome.rows, outcome.written = sum(file.net_rows for file in files), sum(written)
@@ -83,37 +80,47 @@ class RowHistory(DerivedTable):
 HISTORY = RowHistory()
 
 
-def _advanced(
-    stream: Stream,
-    valid: RowSet | None,
-    past: RowSet | None,
-    until: int,
-    commit: Commit,
-    *,
-    deltas: bool,
-) -> tuple[RowSet, RowSet] | None:
+def _staged(
+    stream: Stream, valid: RowSet | None, past: RowSet | None, commit: Commit, *, deltas: bool
+) -> _ValidAndPast:
     """Bring the versions up to the stream, from its start if one of their files is lost."""
     from cdc_assets.lake.files import require_files
-    from cdc_assets.tables.history_writer import advanced
 
+    until = max(stream.table.seq, valid.seq if valid else 0)
     try:
         # Past versions are otherwise never read, and a resnapshot is the remedy for a lost file.
         entries = stream.entries(past.seq) if past else ()
         if past and any(isinstance(each, Reset) and each.snapshot for each in entries):
             require_files(stream.lake, past.files)
-        return advanced(stream, valid, past, until, commit, deltas=deltas)
+        return _advanced(stream, (valid, past), until, commit, deltas=deltas)
     except DamagedFile as error:
         files = [file for each in (valid, past) if each for file in each.files]
         if not any(error.path.endswith(file.path) for file in files):
             raise
         logger.warning("%s is damaged, so the history is built again.", error.path)
-    commit.forget_staged()
-    after = advanced(
-        stream, None, None, max(until, valid.seq if valid else 0), commit, deltas=deltas
-    )
-    if after and past and (older := _before_horizon(stream, past.files, commit)):
-        return after[0], replace(after[1], ranges=(Range((), older), *after[1].ranges))
-    return after
+    rebuilt, ended = _advanced(stream, (None, None), until, commit, deltas=deltas)
+    if ended is None:
+        return valid, past
+    if past and (older := _before_horizon(stream, past.files, commit)):
+        ended = replace(ended, ranges=(Range((), older), *ended.ranges))
+    return rebuilt, ended
+
+
+def _advanced(
+    stream: Stream, versions: _ValidAndPast, until: int, commit: Commit, *, deltas: bool
+) -> _ValidAndPast:
+    from cdc_assets.tables.backlog import in_steps
+    from cdc_assets.tables.history_writer import advanced
+    from cdc_assets.tables.staging import StagedRows
+
+    def advance(seq: int, /, *, deltas: bool) -> None:
+        nonlocal versions
+        versions = advanced(stream, *versions, seq, commit, deltas=deltas) or versions
+        staged.keep(versions)
+
+    with StagedRows(stream.lake, commit) as staged:
+        in_steps(stream, versions[0], until, advance, deltas=deltas)
+    return versions
 
 
 def _before_horizon(

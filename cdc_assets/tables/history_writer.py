@@ -52,7 +52,9 @@ def advanced(
     inputs = [*(valid.files if valid else ()), *(file for step in steps for file in step.files)]
     inputs += [file for each in outdated for file in each.files]
     after = None
-    if valid and not (folding or outdated) and _fits_memory(stream, valid, steps):
+    # Arrow can fold ranges, but not those whose deletes are out of date.
+    by_sql = outdated or (valid and must_fold(stream.lake, valid.files, deltas=True))
+    if valid and not by_sql and _fits_memory(stream, valid, steps):
         staying, delta_writer = list(ended), DeltaWriter(HISTORY, stream, schema, commit)
         # DuckDB gives its memory back before the ranges take theirs.
         with DuckDB(stream.lake) as engine:
@@ -60,7 +62,6 @@ def advanced(
             changes = writer.changes(engine, delta_writer, valid, last.segments[0], ended)
         after = delta_writer.apply(valid, changes, deltas=deltas) if changes else None
         if after is None:
-            commit.forget_staged()
             ended = staying
     if after is None:
         with engine_for(stream.lake, sum(file.size for file in inputs)) as engine:
@@ -73,13 +74,12 @@ def advanced(
 
 def _fits_memory(stream: Stream, valid: RowSet, steps: Sequence[Plan]) -> bool:
     step, *more = steps
-    changes = step.files[len(step.base) :]
     return (
         not more
         and step.schema.version == valid.schema
         and step.changes_memory <= MEMORY_BYTES
         and can_apply_in_memory(stream, valid, step)
-        and not wants_spark(stream.lake, sum(file.size for file in changes))
+        and not wants_spark(stream.lake, step.changes_size)
     )
 
 

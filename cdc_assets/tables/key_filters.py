@@ -27,6 +27,12 @@ def filter_path(file: DataFile, key_ids: Iterable[int]) -> str:
     return f"{folder}/_{name.removesuffix('.parquet')}-{ids:08x}.keys"
 
 
+def filtered_path(path: str) -> str:
+    """Give the path of the file that a filter lies beside. Any other path stays as it is."""
+    folder, _, name = path.rpartition("/")
+    return f"{folder}/{name[1:].rpartition('-')[0]}.parquet" if name.endswith(".keys") else path
+
+
 def key_hashes(keys: pa.Table) -> Hashes:
     """Hash keys, by the CRC-32 of their columns' bytes in Arrow. Stored filters depend on this."""
     hashes: Iterable[int] = itertools.repeat(0)

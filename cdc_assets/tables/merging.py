@@ -18,17 +18,13 @@ from cdc_assets.storage.log import Commit
 from cdc_assets.tables import select
 from cdc_assets.tables.backlog import in_steps
 from cdc_assets.tables.current import CURRENT, keeps_deleted, must_reform
-from cdc_assets.tables.deltas import (
-    DeltaWriter,
-    added_bytes,
-    replaced,
-    spread_recent,
-)
+from cdc_assets.tables.deltas import DeltaWriter, added_bytes, replaced
 from cdc_assets.tables.folding import wait_for_fold
 from cdc_assets.tables.latest import can_apply_in_memory, changed_keys, read_changes, row_changes
 from cdc_assets.tables.memory import MEDIUM_BYTES, MEMORY_BYTES, memory_for
 from cdc_assets.tables.precedence import give_way
 from cdc_assets.tables.replay import Plan, ReplaySegment, plan
+from cdc_assets.tables.staging import StagedRows
 
 logger = logging.getLogger(__name__)
 
@@ -41,66 +37,88 @@ class Merged(NamedTuple):
 
 
 def merge_table(stream: Stream, *, hold: bool, deltas: bool) -> Merged:
-    """Bring the current rows up to the stream.
+    """Bring the current rows up to the stream, in one commit.
 
     `hold` keeps replaced files past their grace period, for a catalog that still names them.
     Without `deltas`, every range is whole afterwards.
     """
     wait_for_fold(stream.table)
-    merge = _Merge(stream, hold=hold, deltas=deltas)
-    in_steps(stream, merge.current, stream.table.rows_seq, merge.until, deltas=deltas)
-    return Merged(merge.current, merge.written)
+    log = CURRENT.log(stream.lake, stream.table)
+    give_way(log)
+    current = log.get(CURRENT.key)
+    until = max(stream.table.rows_seq, current.seq if current else 0)
+    if _plan(stream, current, until, deltas=deltas) is None:
+        return Merged(current, 0)
+    with log.begin(hold=hold) as commit:
+        try:
+            merged = _staged(stream, current, until, commit, deltas=deltas)
+        except DamagedFile as error:
+            if not (current and any(error.path.endswith(file.path) for file in current.files)):
+                raise
+            name = stream.table.name
+            logger.warning("%s is damaged. Building %s again from its changes.", error.path, name)
+            merged = _staged(stream, None, until, commit, deltas=deltas)
+        if merged is None or merged == current:
+            return Merged(current, 0)
+        commit.delete_after_grace(replaced(current, merged) if current else ())
+        commit.set(CURRENT.key, merged)
+        if current is None or current.keeps_deleted is None:
+            place_guard(commit, layout.data_folder(stream.table))
+        commit.commit()
+    return Merged(merged, added_bytes(current, merged))
+
+
+def _plan(stream: Stream, start: RowSet | None, until: int, *, deltas: bool) -> Plan | None:
+    """Plan a merge. None if there is nothing to do."""
+    if start and must_reform(stream, start, deltas=deltas):
+        return plan(stream, start, max(until, start.seq))
+    if start and start.seq >= until:
+        return None
+    found = plan(stream, start, until)
+    return None if found and start and found.seq == start.seq else found
+
+
+def _staged(
+    stream: Stream, start: RowSet | None, until: int, commit: Commit, *, deltas: bool
+) -> RowSet | None:
+    with StagedRows(stream.lake, commit) as staged:
+        merge = _Merge(stream, start, staged)
+        in_steps(stream, start, until, merge.advance, deltas=deltas)
+    return merge.rows
 
 
 class _Merge:
-    def __init__(self, stream: Stream, *, hold: bool, deltas: bool) -> None:
-        self._stream, self._hold, self._deltas = stream, hold, deltas
-        self._log = CURRENT.log(stream.lake, stream.table)
-        give_way(self._log)
-        self.current = self._log.get(CURRENT.key)
-        self.written = 0
+    def __init__(self, stream: Stream, start: RowSet | None, staged: StagedRows) -> None:
+        self._stream, self._staged, self.rows = stream, staged, start
 
-    def until(self, seq: int) -> None:
-        seq = max(seq, self.current.seq) if self.current else seq
-        try:
-            self._advance(self.current, seq)
-        except DamagedFile as error:
-            files = self.current.files if self.current else ()
-            if not any(error.path.endswith(file.path) for file in files):
-                raise
-            name = self._stream.table.name
-            logger.warning("%s is damaged. Building %s again from its changes.", error.path, name)
-            self._advance(None, seq)
-
-    def _advance(self, start: RowSet | None, until: int) -> None:
-        stream = self._stream
-        reform = start is not None and must_reform(stream, start, deltas=self._deltas)
-        if start and start.seq >= until and not reform:
+    def advance(self, until: int, /, *, deltas: bool) -> None:
+        stream, start, commit = self._stream, self.rows, self._staged.commit
+        if (found := _plan(stream, start, until, deltas=deltas)) is None:
             return
-        found = plan(stream, start, until)
-        if found is None or (start and found.seq == start.seq and not reform):
-            return
-        if start and not reform and can_apply_in_memory(stream, start, found):
+        # Arrow can fold ranges, and SQL does every other change of their form.
+        as_formed = start and not must_reform(stream, start, deltas=True)
+        if start and as_formed and can_apply_in_memory(stream, start, found):
             # What Arrow fails on is left to SQL, which makes a fault of this table alone.
-            with suppress(pa.ArrowException), self._log.begin(hold=self._hold) as attempt:
-                if merged := self._in_memory(start, found, attempt):
-                    self._commit(merged, attempt)
+            with suppress(pa.ArrowException):
+                if merged := self._in_memory(start, found, deltas=deltas):
+                    self._keep(merged)
                     return
         if start and start.recent and not found.reset:
-            self.written += spread_recent(CURRENT, stream, self._log, hold=self._hold)
-            start = self.current = self._log.get(CURRENT.key)
-            found = plan(stream, start, until) or found
+            start = DeltaWriter(CURRENT, stream, stream.schema(start.schema), commit).spread(start)
+            self._keep(start)
+            found = plan(stream, start, max(until, start.seq)) or found
         # Most merges need no DuckDB, which takes longer to load than they do to run.
         from cdc_assets.tables.rewriting import rewritten
 
-        with self._log.begin(hold=self._hold) as attempt:
-            self._commit(rewritten(stream, start, found, attempt, deltas=self._deltas), attempt)
+        self._keep(rewritten(stream, start, found, commit, deltas=deltas))
 
-    def _in_memory(self, start: RowSet, found: Plan, attempt: Commit) -> RowSet | None:
-        writer, [segment] = (
-            DeltaWriter(CURRENT, self._stream, found.schema, attempt),
-            found.segments,
-        )
+    def _keep(self, rows: RowSet) -> None:
+        self._staged.keep([rows])
+        self.rows = rows
+
+    def _in_memory(self, start: RowSet, found: Plan, *, deltas: bool) -> RowSet | None:
+        writer = DeltaWriter(CURRENT, self._stream, found.schema, self._staged.commit)
+        [segment] = found.segments
         # The key columns of a few files are read at once.
         keys_memory = min(sum(file.memory for file in found.base), MEDIUM_BYTES)
         with memory_for(max(found.changes_memory, keys_memory)):
@@ -113,20 +131,8 @@ class _Merge:
             changes = row_changes(writer.files, images, keep_deleted=keeps_deleted(self._stream))
             # The rows have been copied.
             del images
-            merged = writer.apply(start, changes, deltas=self._deltas)
+            merged = writer.apply(start, changes, deltas=deltas)
         return merged and replace(merged, seq=found.seq, ts=found.ts, schema=found.schema.version)
-
-    def _commit(self, merged: RowSet, attempt: Commit) -> None:
-        current = self.current
-        if merged == current:
-            return
-        attempt.delete_after_grace(replaced(current, merged) if current else ())
-        attempt.set(CURRENT.key, merged)
-        if current is None or current.keeps_deleted is None:
-            place_guard(attempt, layout.data_folder(self._stream.table))
-        attempt.commit()
-        self.written += added_bytes(current, merged)
-        self.current = merged
 
 
 def _whole_images(writer: DeltaWriter, rows: RowSet, segment: ReplaySegment) -> pa.Table | None:

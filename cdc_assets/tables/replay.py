@@ -57,6 +57,10 @@ class Plan:
         return sum(file.memory for file in self.files[len(self.base) :])
 
     @property
+    def changes_size(self) -> int:
+        return sum(file.size for file in self.files[len(self.base) :])
+
+    @property
     def files(self) -> list[DataFile]:
         return [
             *self.base,
