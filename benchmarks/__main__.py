@@ -44,25 +44,39 @@ def main():
         scratch = Path(name).resolve()
         kept = args.keep.resolve() if args.keep else scratch
         bench = Bench(args.scale, kept, scratch, args.repeat)
-        if not args.prepare:
-            print_row(HEADINGS)
-            print_row(["---"] * len(HEADINGS))
-        return max(attempt(name, bench, args.prepare) for name in dict.fromkeys(chosen))
+        printer = Printer()
+        return max(attempt(name, bench, args.prepare, printer) for name in dict.fromkeys(chosen))
 
 
-def attempt(name, bench, only_prepare):
+def attempt(name, bench, only_prepare, printer):
     """Returns 1 if the benchmark broke. The others still run."""
     began, chosen = time.monotonic(), BENCHMARKS[name]
     try:
         if chosen.prepare:
             chosen.prepare(bench)
         for result in () if only_prepare else chosen.run(bench):
-            print_row(result.cells())
+            printer.show(result)
     except Exception:
         traceback.print_exc()
         return 1
     print(f"{name} took {time.monotonic() - began:.0f} s", file=sys.stderr, flush=True)
     return 0
+
+
+class Printer:
+    """Prints results as rows. One that has other headings than the last begins a new table."""
+
+    def __init__(self):
+        self._headings = None
+
+    def show(self, result):
+        headings = getattr(result, "headings", HEADINGS)
+        if headings != self._headings:
+            self._headings = headings
+            print()
+            print_row(headings)
+            print_row(["---"] * len(headings))
+        print_row(result.cells())
 
 
 def print_row(cells):

@@ -12,6 +12,7 @@ A benchmark is a generator of Results in any module of this package:
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -21,11 +22,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 from cdc_assets.demo.server import Server
 from tests.servers import mysql
 
 ROOT = Path(__file__).parent.parent
 GB = 10**9
+_SERVICE_SECONDS = 300
 SERVER_OPTIONS = (
     # Part of a MariaDB's identity, so it must not follow the port.
     "--server-id=1",
@@ -225,7 +229,8 @@ class Bench:
     def python(self, module, *arguments):
         return self.run([sys.executable, "-m", module, *arguments])
 
-    def run(self, command, folder=None):
+    def run(self, command, folder=None, until=None):
+        """With `until`, the process is a service: it is timed until that call gives true."""
         path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
         with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
             began = time.perf_counter()
@@ -236,13 +241,28 @@ class Bench:
                 stdout=output,
                 stderr=errors,
             )
+            reached = until and _stop_when(process, until)
             _, status, usage = os.wait4(process.pid, 0)
-            seconds = time.perf_counter() - began
+            seconds = (reached or time.perf_counter()) - began
             process.returncode = os.waitstatus_to_exitcode(status)
             output.seek(0)
             errors.seek(0)
-            if process.returncode:
+            if not reached and (until or process.returncode):
                 said = (output.read() + errors.read())[-3000:]
                 raise RuntimeError(f"{command} exited with {process.returncode}:\n{said}")
             peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
             return Timing(seconds, usage.ru_utime + usage.ru_stime, peak, output.read())
+
+
+def _stop_when(process, until):
+    """Give the time at which `until` held, or None if the process ended or took too long."""
+    deadline, watched = time.perf_counter() + _SERVICE_SECONDS, psutil.Process(process.pid)
+    try:
+        while watched.status() != psutil.STATUS_ZOMBIE and time.perf_counter() < deadline:
+            if until():
+                return time.perf_counter()
+            time.sleep(0.05)
+        return None
+    finally:
+        # Popen's own methods would collect an ended process, and its usage with it.
+        os.kill(process.pid, signal.SIGTERM)

@@ -1,4 +1,7 @@
-"""Load the definitions of a cdc.yaml as a code server does or, given a home, capture as a run."""
+"""Load the definitions of a cdc.yaml as a code server does or, given a home, capture as a run.
+
+Jobs that are named after the home run in place of that capture, as if a sensor had started them.
+"""
 
 import sys
 
@@ -6,11 +9,21 @@ import dagster as dg
 
 import cdc_assets
 
-config, *home = sys.argv[1:]
-definitions = cdc_assets.build_definitions(config)
-if home:
-    instance = dg.DagsterInstance.local_temp(home[0], overrides={"telemetry": {"enabled": False}})
-    job = definitions.get_repository_def().get_job("cdc_capture_main")
-    job.execute_in_process(instance=instance)
-else:
-    definitions.get_repository_def().load_all_definitions()
+
+def instance_in(home):
+    return dg.DagsterInstance.local_temp(home, overrides={"telemetry": {"enabled": False}})
+
+
+def main(config, home=None, *jobs):
+    repository = cdc_assets.build_definitions(config).get_repository_def()
+    if not home:
+        repository.load_all_definitions()
+        return
+    instance = instance_in(home)
+    for name in jobs or ["cdc_capture_main"]:
+        tags = {"dagster/sensor_name": f"{name}_sensor"} if jobs else {}
+        repository.get_job(name).execute_in_process(instance=instance, tags=tags)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
