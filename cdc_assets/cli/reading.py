@@ -68,14 +68,15 @@ def tail(
 ) -> None:
     """Print change rows as JSON lines, in commit order."""
     from cdc_assets.api.arguments import open_to_read
-    from cdc_assets.cli.rows import print_json_lines
+    from cdc_assets.cli.row_text import json_lines
+    from cdc_assets.cli.rows import print_lines
     from cdc_assets.steps.feed import feed
 
     if not (since.isdecimal() or since.lower() == "now"):
         raise cdc_assets.ConfigError(f"--since is {since}.", "Give a _cdc_seq, or: now")
     opened, seq = open_to_read(config, lake), int(since) if since.isdecimal() else None
     for changed in feed(opened, tables or (), seq, existing=existing, wait=follow):
-        print_json_lines(changed.parts, changed.order.tolist())
+        print_lines(changed.in_order(json_lines(changed.parts)))
 
 
 @app.command()

@@ -24,10 +24,11 @@ class ResetRows(NamedTuple):
     pieces: Iterable[pa.Table]
 
 
-def reset_rows(stream: Stream, seq: int, *, whole: bool, skip: int) -> ResetRows:
+def reset_rows(stream: Stream, seq: int, *, whole: bool, skip: int | None) -> ResetRows:
     """Read the rows at a seq: whole, or as they differ from those just before.
 
-    Their order is always the same, so a run can go on after the first `skip`.
+    Their order is always the same, so a run can go on after the first `skip`. A reader that never
+    does so gives None, which spares sorting a whole table.
     """
     new = as_applied(stream, seq)
     assert new
@@ -36,17 +37,18 @@ def reset_rows(stream: Stream, seq: int, *, whole: bool, skip: int) -> ResetRows
     def pieces() -> Iterator[pa.Table]:
         with DuckDB(stream.lake) as engine:
             if old is None:
-                order, rows = (
-                    ascending(schema.key_fields or schema.fields),
-                    rows_of(engine, stream, new),
+                rows = (
+                    f"SELECT 'insert' AS _cdc_op, * FROM ({rows_of(engine, stream, new)}) AS found"
                 )
-                rows = f"SELECT 'insert' AS _cdc_op, * FROM ({rows}) AS found ORDER BY {order}"
+                if skip is not None:
+                    rows += f" ORDER BY {ascending(schema.key_fields or schema.fields)}"
             else:
                 rows = between(engine, stream, old, new)
             time = f"MAKE_TIMESTAMP({new.ts}::BIGINT)"
             own = f"{seq} AS _cdc_seq, {time} AS _cdc_ts, {time} AS _cdc_source_ts"
             items = f"_cdc_op, {own}, {not whole} AS _cdc_repair, {names(schema.fields)}"
-            tables = engine.tables(f"SELECT {items} FROM ({rows}) AS sent OFFSET {skip}")
+            offset = f" OFFSET {skip}" if skip else ""
+            tables = engine.tables(f"SELECT {items} FROM ({rows}) AS sent{offset}")
             fields = [*CHANGE_FIELDS, *schema.fields]
             types = arrow_schema(fields)
             yield from whole_updates(with_fields(table, fields).cast(types) for table in tables)

@@ -2,26 +2,24 @@
 
 import time
 from collections.abc import Collection, Iterator
-from itertools import pairwise
-from typing import NamedTuple
+from itertools import pairwise, starmap
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from cdc_assets.engines import DuckDB
-from cdc_assets.engines.sql import string
 from cdc_assets.errors import CdcError, ConfigError, DamagedFile
 from cdc_assets.lake import Lake
 from cdc_assets.lake.rereading import SeenDamage
 from cdc_assets.lake.stream import Stream
-from cdc_assets.model.arrow import from_numpy
+from cdc_assets.model.arrow import arrow_type, from_numpy, from_strings
 from cdc_assets.model.schema import CHANGE_FIELDS, SEQ
 from cdc_assets.model.stream import Reset, Table
 from cdc_assets.sinks.base import Position
 from cdc_assets.sinks.batches import Part, SinkBatch, stream_batches
 from cdc_assets.tables import select
-from cdc_assets.tables.relations import changed_columns, shown_changes
+from cdc_assets.tables.relations import change_labels, changed_columns
 
 _LOCAL_POLL_SECONDS, _REMOTE_POLL_SECONDS = 0.1, 2.0
 _ANEW = "Or begin again with the existing rows: existing=True, or --existing."
@@ -34,10 +32,14 @@ class Changed(NamedTuple):
     # Puts the rows of all the parts, joined, in commit order.
     order: npt.NDArray[np.intp]
 
+    def in_order(self, joined: Any) -> Any:
+        """Sort a table or an array that has a row for each row of the parts."""
+        return joined.take(from_numpy(self.order)) if (np.diff(self.order) < 0).any() else joined
+
     def runs(self) -> Iterator[pa.Table]:
         """Yield the rows in commit order, cut wherever their columns may change."""
         if all(part.schema == self.parts[0].schema for part in self.parts):
-            yield pa.concat_tables(self.parts).take(from_numpy(self.order))
+            yield self.in_order(pa.concat_tables(self.parts))
             return
         starts = np.cumsum([0, *map(len, self.parts)])
         owners = np.searchsorted(starts, self.order, "right") - 1
@@ -113,7 +115,7 @@ def _existing(lake: Lake, tables: list[Table], at: int) -> Iterator[Changed]:
 
     held = None
     for stream in (Stream(lake, table) for table in tables if not table.retired):
-        found = reset_rows(stream, stream.table.seq, whole=True, skip=0)
+        found = reset_rows(stream, stream.table.seq, whole=True, skip=None)
         for rows in filter(len, found.pieces):
             if held:
                 yield numbered(held, 0)
@@ -149,17 +151,32 @@ def _require_complete(stream: Stream, at: int) -> None:
 
 
 def _shown(lake: Lake, streams: dict[str, Stream], batch: SinkBatch) -> Changed:
+    parts = [(part, streams[part.table.id]) for part in batch.parts]
+    if all(part.schema.version == stream.schema().version for part, stream in parts):
+        return Changed([_labelled(stream, part.rows) for part, stream in parts], batch.order())
+    from cdc_assets.engines import DuckDB
+
     with DuckDB(lake) as engine:
 
-        def shown(part: Part) -> pa.Table:
-            stream = streams[part.table.id]
+        def converted(part: Part, stream: Stream) -> pa.Table:
             schema = stream.schema()
             given = engine.load([part.rows], [*CHANGE_FIELDS, *part.schema.fields])
             rows = select.project(
                 given, part.schema, schema, CHANGE_FIELDS, changed_columns(schema)
             )
-            name = string(str(part.table.name))
-            rows = f"SELECT *, {name} AS _cdc_table FROM ({shown_changes(stream, rows)}) AS shown"
-            return pa.concat_tables(engine.tables(rows))
+            return _labelled(stream, pa.concat_tables(engine.tables(rows)))
 
-        return Changed(list(map(shown, batch.parts)), batch.order())
+        return Changed(list(starmap(converted, parts)), batch.order())
+
+
+def _labelled(stream: Stream, rows: pa.Table) -> pa.Table:
+    """Name rows that are in today's schema. A column that has been dropped may be absent."""
+    stored = set(rows.column_names)
+    columns = {
+        name: rows[field.name]
+        if field.name in stored
+        else pa.nulls(len(rows), arrow_type(field.type))
+        for name, field in change_labels(stream)
+    }
+    columns["_cdc_table"] = pa.repeat(from_strings([str(stream.table.name)])[0], len(rows))
+    return pa.Table.from_arrays(list(columns.values()), list(columns))

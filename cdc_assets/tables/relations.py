@@ -172,15 +172,20 @@ def changed_columns(schema: TableSchema) -> list[Column]:
     ]
 
 
-def shown_changes(stream: Stream, rows: str) -> str:
-    """Give change rows, which have the `changed_columns`, the names that users see."""
+def change_labels(stream: Stream) -> list[tuple[str, Field]]:
+    """List the fields of a table's changes, with the names that users see."""
     schema = stream.schema()
     gone = changed_columns(schema)[len(schema.columns) :]
-    items = [
-        *shown(schema, raw=stream.table.raw or schema.fills_raw),
-        *(f"{quote(column.stored)} AS {labels.former_name(column)}" for column in gone),
-        *(field.name for field in CHANGE_FIELDS),
+    return [
+        *labels.shown(schema, raw=stream.table.raw or schema.fills_raw),
+        *((labels.former_name(column), column.value) for column in gone if column.value),
+        *((field.name, field) for field in CHANGE_FIELDS),
     ]
+
+
+def shown_changes(stream: Stream, rows: str) -> str:
+    """Give change rows, which have the `changed_columns`, the names that users see."""
+    items = (f"{quote(field.name)} AS {quote(name)}" for name, field in change_labels(stream))
     return f"SELECT {', '.join(items)} FROM ({rows}) AS changes"
 
 

@@ -148,3 +148,26 @@ def test_a_reset_without_changes_in_an_old_lake_is_refused(tmp_path):
         except CdcError as error:
             refused.append(str(error))
     assert any("release 0.1.0" in each for each in refused), refused
+
+
+def test_rows_in_todays_schema_need_no_sql_and_are_the_same(pipeline, monkeypatch):
+    pipeline.run(
+        "CREATE TABLE t (id INT PRIMARY KEY, gone TEXT, _cdc_op TINYINT, a BIGINT UNSIGNED,"
+        " b DECIMAL(65,2), c FLOAT, d DATE, e DATETIME, f TIMESTAMP NULL, g BLOB, h BIT, i TIME)"
+    )
+    pipeline.sync()
+    pipeline.run("INSERT INTO t (id, gone) VALUES (1, 'x');\nALTER TABLE t DROP gone")
+    pipeline.sync()
+    [first] = rows_of(pipeline)
+    pipeline.run(
+        "SET sql_mode = '';\nINSERT INTO t VALUES"
+        " (2, 3, 4, 5.5, 6.5, '0000-00-00', '9999-12-31', '2027-01-31', 0xff, 1, '-1:00')"
+    )
+    pipeline.sync()
+    query = f"SELECT * EXCLUDE (dt) FROM {pipeline.database}_changes.t WHERE id = 2"
+    expected = cdc_assets.sql(query, pipeline.config_file)
+    monkeypatch.setattr("duckdb.connect", None)
+    name = f"{pipeline.database}.t"
+    [found] = cdc_assets.changes(name, pipeline.config_file, since=first["_cdc_seq"])
+    assert found.drop_columns("_cdc_table").equals(expected)
+    assert found["_cdc_table"].to_pylist() == [name]

@@ -16,12 +16,14 @@ from cdc_assets.kafka.formats.columns import content, join, to_base64
 from cdc_assets.kafka.formats.values import as_text
 from cdc_assets.kafka.messages import Ints, Mask, ints, mask
 from cdc_assets.kafka.widening import ANY_TEXT
+from cdc_assets.model.arrow import from_numpy, from_strings
 from cdc_assets.model.definition import TableName
 from cdc_assets.model.schema import MISSING, Column, TableSchema
 from cdc_assets.model.types import ColumnType
 
 # The messages of a change, beside those of `model.rows`: an update as one, and a key alone.
 UPDATE, TOMBSTONE = 4, 5
+_NULL = from_strings(["null"])[0]
 
 
 @dataclass(frozen=True)
@@ -153,8 +155,8 @@ def literal(value: object) -> str:
 
 
 def numbers(values: pa.Array | Ints) -> pa.Array:
-    text = (pa.array(values) if isinstance(values, np.ndarray) else values).cast(pa.string())
-    return text.fill_null("null")
+    text = (from_numpy(values) if isinstance(values, np.ndarray) else values).cast(pa.string())
+    return text.fill_null(_NULL)
 
 
 def quoted(text: pa.Array) -> pa.Array:
@@ -163,7 +165,7 @@ def quoted(text: pa.Array) -> pa.Array:
     # The backslash comes first, since the others' escapes have one.
     for char in map(chr, special[::-1]):
         text = pc.replace_substring(text, char, literal(char)[1:-1])
-    return join('"', text, '"').fill_null("null")
+    return join('"', text, '"').fill_null(_NULL)
 
 
 def members(fields: Mapping[str, pa.Array | str | list[pa.Array | str]]) -> list[pa.Array | str]:
