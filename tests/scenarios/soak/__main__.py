@@ -17,6 +17,7 @@ import pymysql
 
 from tests.scenarios.soak.scenario import FEATURES, Scenario, draw_features
 from tests.scenarios.soak.servers import ReplicaBroke, Servers
+from tests.servers.kafka import Broker
 from tests.servers.mysql import start
 
 # The version, whether it has GTIDs, and whether the lake reads a replica.
@@ -34,7 +35,7 @@ SECONDS_ON_A_SERVER = 300
 SECONDS_FOR_A_SEED = 900
 
 
-def run_on_server(label, seeds, until, args):
+def run_on_server(label, broker, seeds, until, args):
     """Count the seeds that passed, that failed, and that the server itself did not survive."""
     version, gtids, replicated = SERVERS[label]
     counts = Counter()
@@ -43,14 +44,14 @@ def run_on_server(label, seeds, until, args):
         names = ("primary", "replica") if replicated else ("primary",)
         servers = Servers(*(exits.enter_context(start(version, data / n, gtids)) for n in names))
         for seed in seeds:
-            counts[outcome := run_seed(label, servers, seed, args)] += 1
+            counts[outcome := run_seed(label, servers, broker, seed, args)] += 1
             if outcome == "void" or time.monotonic() > until:
                 break
     print(f"{time.strftime('%H:%M')} {label}: {dict(counts)}", flush=True)
     return counts
 
 
-def run_seed(label, servers, seed, args):
+def run_seed(label, servers, broker, seed, args):
     folder = Path(tempfile.mkdtemp(prefix=f"soak-{label}-{seed}-"))
     features = draw_features(seed, servers, args.without)
     log = logging.FileHandler(folder / "log.txt")
@@ -58,7 +59,7 @@ def run_seed(label, servers, seed, args):
     logging.basicConfig(handlers=[log], level=logging.INFO, force=True)
     try:
         signal.alarm(SECONDS_FOR_A_SEED)
-        Scenario(servers, seed, folder, features).run(args.rounds)
+        Scenario(servers, seed, folder, features, broker).run(args.rounds)
     except Exception as error:
         if isinstance(error, ReplicaBroke) or not is_up(servers):
             print(f"{label} seed {seed}: MySQL crashed or stopped replicating: {error!r:.300}")
@@ -100,10 +101,11 @@ def main():
     signal.signal(signal.SIGALRM, hung)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     counts, turn = Counter(), min(SECONDS_ON_A_SERVER, 60 * args.minutes / len(args.server))
-    for label in itertools.cycle(args.server):
-        counts += run_on_server(label, seeds, min(end, time.monotonic() + turn), args)
-        if time.monotonic() > end:
-            break
+    with tempfile.TemporaryDirectory() as folder, Broker(Path(folder)) as broker:
+        for label in itertools.cycle(args.server):
+            counts += run_on_server(label, broker, seeds, min(end, time.monotonic() + turn), args)
+            if time.monotonic() > end:
+                break
     print(f"{counts.total()} seeds from {args.seed}: {dict(counts)}")
     return 1 if counts["failed"] else 0
 

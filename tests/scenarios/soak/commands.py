@@ -18,7 +18,7 @@ from cdc_assets.model.reports import faults_of
 from cdc_assets.sources.mysql import snapshot
 from cdc_assets.steps.compact import compact_open_days
 from cdc_assets.steps.open import open_lake
-from cdc_assets.tables import compaction, ranges
+from cdc_assets.tables import backlog, compaction, ranges
 
 
 def verify(config, repair=False):
@@ -70,13 +70,14 @@ def run(command, config, excuses=()):
 
 @contextmanager
 def patched():
-    """Make ranges and chunks tiny, and spare the mock broker what it cannot answer."""
+    """Make ranges, chunks and steps tiny, and spare the mock broker what it cannot answer."""
     with (
         mock.patch.object(Cluster, "topic_ids", lambda *_: {}),
         mock.patch.dict(consumer._PROPERTIES, {"check.crcs": False}),
         mock.patch.object(compaction, "GROWTH", 2),
         mock.patch.object(snapshot, "CHUNK_ROWS", 5),
         mock.patch.multiple(ranges, RANGE_ROWS=8, DELTA_MIN_BYTES=0, DELTA_SHARE=2),
+        mock.patch.multiple(backlog, LARGE_ROW_BYTES=100, STEP_BYTES=500),
     ):
         yield
 

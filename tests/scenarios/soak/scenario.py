@@ -72,7 +72,10 @@ class Follower:
 
 
 class Scenario:
-    def __init__(self, servers, seed, folder, features):
+    """`sink_broker` is a real one. The mock also hands out the messages of aborted transactions."""
+
+    def __init__(self, servers, seed, folder, features, sink_broker=None):
+        self.sink_broker = sink_broker
         self.servers, self.seed, self.folder, self.features = servers, seed, folder, features
         self.random = random.Random(seed)
         self.history = [f"-- features: {', '.join(sorted(features))}"]
@@ -107,6 +110,7 @@ class Scenario:
         self.relay = enter(closing(CanalRelay(primary)))
         self.shop = Shop(self.relay, self.seed, self.history, "expressions" in self.features)
         self.broker = enter(MockBroker())
+        self.sink_broker = self.sink_broker or self.broker
         self.main = Follower(self.folder / "main", self.binlog_settings())
         self.followers = [self.main]
         if "kafka source" in self.features:
@@ -133,8 +137,8 @@ class Scenario:
     def binlog_settings(self):
         source = {"url": self.servers.url, "include": [f"{DATABASE}.*", f"{SHOP}.*"]}
         source["exclude"] = self.random.choice(([], [], [], ["*.t1"]))
-        self.sink_topic = self.broker.topic()
-        to_kafka = {"url": self.broker.url, "format": "json", "topic": self.sink_topic}
+        self.sink_topic = self.sink_broker.topic(4)
+        to_kafka = {"url": self.sink_broker.url, "format": "json", "topic": self.sink_topic}
         sinks = {
             "hudi": SINK,
             "envelope": {"type": "envelope", "url": "envelope"},
@@ -268,7 +272,7 @@ class Scenario:
         if follower is not self.main:
             return
         if "kafka sink" in self.features:
-            checks.assert_topic_adds_up(self.broker.read(self.sink_topic), rows)
+            checks.assert_topic_adds_up(self.sink_broker.read(self.sink_topic), rows)
         if "days" in self.features:
             today = self.noon().date().isoformat()
             follower.days.pop(today, None)
