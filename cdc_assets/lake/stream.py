@@ -1,7 +1,6 @@
 """The one reader of a table's stream."""
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -29,15 +28,18 @@ class Segment(Struct):
 class Stream:
     """A table's entries and rows, up to where the stream ended when `table` was read."""
 
-    def __init__(self, lake: Lake, table: Table) -> None:
+    def __init__(self, lake: Lake, table: Table, archive: Archive | None = None) -> None:
         self.lake = lake
         self.table = table
+        self._archive = archive
         self.source = lake.source_by_id(table.source)
         self._segments: dict[str, Segment] = {}
 
-    @cached_property
+    @property
     def archive(self) -> Archive:
-        return Archive(self.lake, self.table)
+        # On Python 3.11 a cached_property has one lock for all tables, which would wait in turn.
+        self._archive = self._archive or Archive(self.lake, self.table)
+        return self._archive
 
     @property
     def open_day(self) -> str:

@@ -124,8 +124,7 @@ def _member(lake: Lake, kind: DerivedTable, table: Table, listed: Cursors) -> _M
     if kind is CHANGES:
         # Others may have come further than `table`, and the table must never go back.
         if max(stream.archive.seq, listed.get(table.id, (0, 0))[0]) > table.seq:
-            archive, stream = stream.archive, Stream(lake, lake.latest(table))
-            stream.archive = archive
+            stream = Stream(lake, lake.latest(table), stream.archive)
         return _Member(stream, stream.schema(), {})
     if not (parts := kind.parts(lake, table)):
         return None
