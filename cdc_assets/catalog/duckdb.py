@@ -59,7 +59,7 @@ def create_views(
     views, text = Views(), query and query.lower()
     lists, describes = lists_tables(query or ""), _only_describes(query or "")
     lake, names = engine.lake, list(_names(engine.lake))
-    with ColumnsOnly(lake) as columns_only, lake.holding(_logs(lake, names, text, lists)):
+    with ColumnsOnly(lake) as columns_only, lake.logs.holding(_logs(lake, names, text, lists)):
         for database, name, whole in names:
             relation = replace(whole, skipped=skipped)
             for kind in DERIVED if lists or _mentions(text, name) else ():

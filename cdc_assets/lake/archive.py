@@ -126,7 +126,7 @@ class Archive:
     def is_being_removed(self, dt: str) -> bool:
         """Tell whether the day's own folder awaits removal, which would take new files with it."""
         day, folder = self.day(dt), layout.day_folder(self.table, dt)
-        return folder in self.log.discarded() or bool(day and folder in day.replaced)
+        return folder in self.log.discards.paths() or bool(day and folder in day.replaced)
 
     def put(self, commit: Commit, dt: str, day: Day) -> Day:
         """Set a day, and let go of what only its earlier version needed."""

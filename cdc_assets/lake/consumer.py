@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from cdc_assets.errors import CdcError, Fault
 from cdc_assets.lake import layout
-from cdc_assets.lake.lake import PROGRESS, Lake
+from cdc_assets.lake.lake import Lake
+from cdc_assets.lake.open_logs import PROGRESS
 from cdc_assets.model.days import now
 from cdc_assets.model.reports import Outcome
 from cdc_assets.model.stream import Progress, Table
@@ -54,7 +55,7 @@ class Consumer:
     def __init__(self, lake: Lake, name: str) -> None:
         self._log = lake.log(layout.progress_log(name))
         self._lake, self._name = lake, name
-        self.progress = lake.with_unsaved(name, self._log)
+        self.progress = lake.logs.progress(name, self._log)
         self._unsaved: dict[str, Progress | None] = {}
 
     def position(self, table: Table) -> Progress:
@@ -97,5 +98,5 @@ class Consumer:
                 commit.set(PROGRESS + table_id, each)
 
         if unsaved:
-            self._lake.save_progress(self._name, unsaved, partial(self._log.update, change))
+            self._lake.logs.save_progress(self._name, unsaved, partial(self._log.update, change))
             self._unsaved.clear()

@@ -1,7 +1,6 @@
 """A lake, opened for one configuration."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable
 from datetime import timedelta
 from functools import partial
 
@@ -11,7 +10,7 @@ from cdc_assets.config import Config
 from cdc_assets.config.base import matches, require_known, suggest
 from cdc_assets.errors import CdcError, ConfigError
 from cdc_assets.lake import layout
-from cdc_assets.lake.published import PUBLISHED_LOG, PublishedTables
+from cdc_assets.lake.open_logs import OpenLogs
 from cdc_assets.lake.read_settings import READ_SETTINGS, ReadSettings
 from cdc_assets.lake.settings_fence import SettingsFence
 from cdc_assets.lake.source_log import SourceLog
@@ -19,15 +18,12 @@ from cdc_assets.model.definition import TableName
 from cdc_assets.model.names import namesakes, table_ids
 from cdc_assets.model.stream import DataFile, Progress, RowSet, Table
 from cdc_assets.storage import documents
-from cdc_assets.storage.background import Background
-from cdc_assets.storage.futures import at_once, together
 from cdc_assets.storage.log import Commit, Key, Log
 from cdc_assets.storage.stores import Store, open_store
 
 # How long a replaced file stays for the queries that are still reading it.
 GRACE = timedelta(minutes=15)
 CURRENT_ROWS = Key("current", RowSet)
-PROGRESS = Key("table/", Progress)
 _SOURCES = Key("source/", str)
 _FORMAT = Key("format", int)
 # The ids of the sources whose servers fold names, and the tables that hold deleted rows.
@@ -54,26 +50,21 @@ class Lake:
         self.config = config
         self.store = store or open_store(config.lake.url, config)
         self.fence = SettingsFence(self.is_forgotten)
-        self._published: PublishedTables | None = None
-        self._held: dict[str, Log] = {}
+        self.logs = OpenLogs(self.store, self.fence, lambda: self.keep_replaced)
         # Called after each of capture's commits, for steps that run beside it.
         self.on_capture_commit: Callable[[SourceLog], None] = lambda _: None
-        self.background = Background(self.store)
         # By the paths that they will have, where the files lie that a commit's own steps read.
         self.staged: dict[str, str] = {}
-        # By consumer and table id, the positions that are on their way to the store.
-        self._unsaved_progress: dict[str, dict[str, Progress | None]] = {}
         # A source's id is mostly its name, so its log can be on its way with the lake's own.
-        likely = [] if self.store.folder else [name.lower() for name in config.sources]
-        self._opened_ahead: dict[str, Log] = {}
-        self._open_ahead([layout.LAKE_LOG, *map(layout.source_log, likely)])
-        self.root = self.log(layout.LAKE_LOG)
+        likely = [layout.source_log(name.lower()) for name in config.sources]
+        opened = self.logs.open_at_once([layout.LAKE_LOG, *likely])
+        self.root = opened.get(layout.LAKE_LOG) or self.log(layout.LAKE_LOG)
         self.fence.adopt(self.root)
         self._sources: dict[str, SourceLog] = {}
         for each in self.source_ids().values():
-            if layout.source_log(each) in self._opened_ahead:
-                self.source_by_id(each)
-        self._opened_ahead = {}
+            if log := opened.get(layout.source_log(each)):
+                self._sources[each] = SourceLog(each, log)
+                self.fence.watch(log)
         self._complete_config()
 
     def path_of(self, file: DataFile) -> str:
@@ -179,77 +170,8 @@ class Lake:
         configured = self.config.lake.keep_replaced
         return GRACE if configured is None else configured
 
-    @property
-    def published(self) -> PublishedTables:
-        self._published = published = self._published or self._open_published()
-        return published
-
-    def latest_published(self) -> PublishedTables:
-        """Get ready to publish, which must go by tables' logs that are read after their own."""
-        self._opened_ahead = {}
-        if PUBLISHED_LOG not in self._held:
-            self._published = None
-        return self.published
-
-    def _open_published(self) -> PublishedTables:
-        return PublishedTables(
-            Log(self.store, PUBLISHED_LOG, self.keep_replaced, background=self.background)
-        )
-
     def log(self, path: str) -> Log:
-        if log := self._held.get(path) or self._opened_ahead.pop(path, None):
-            return log
-
-        def oldest_reader() -> int | None:
-            return self.published.oldest_read(path)
-
-        return Log(
-            self.store,
-            path,
-            self.keep_replaced,
-            oldest_reader,
-            guard=self.fence,
-            background=self.background,
-        )
-
-    @contextmanager
-    def holding(self, paths: Iterable[str], *, once: Iterable[str] = ()) -> Iterator[None]:
-        """Open logs at once, and in the block give these to whoever asks, with no further read.
-
-        It is for logs that may be read a moment early, since a commit to one finds that out.
-        Those in `once` go only to the first who asks, so that a second attempt reads them anew.
-        """
-        paths = list(paths)
-        self._opened_ahead = {}
-        ahead = partial(self._open_ahead, [*paths, *once])
-        self._published, _ = together(self.store, self._open_published, ahead)
-        self._held = {path: self.log(path) for path in paths} | {PUBLISHED_LOG: self.published.log}
-        try:
-            yield
-        finally:
-            self._held, self._opened_ahead = {}, {}
-
-    @contextmanager
-    def overlapping(self) -> Iterator[None]:
-        """In the block, go on while a remote store takes what only saves time, such as progress."""
-        try:
-            with self.background.running():
-                yield
-        finally:
-            if not self.background.is_running:
-                self._unsaved_progress = {}
-
-    def _open_ahead(self, paths: list[str]) -> None:
-        def open_log(path: str) -> None:
-            try:
-                self._opened_ahead[path] = self.log(path)
-            except CdcError:
-                # The first is sure to be needed. Whoever needs another meets its fault then.
-                if path == paths[0]:
-                    raise
-
-        if not self.store.folder and len(paths) > 1:
-            at_once(self.store, open_log, paths)
+        return self.logs.open(path)
 
     def stop_older_runs(self) -> None:
         """Extend the fence to every source, and read the lake as the older runs have left it."""
@@ -258,7 +180,8 @@ class Lake:
 
     def refresh(self) -> None:
         self.root.refresh()
-        self._sources, self._held, self._opened_ahead, self._published = {}, {}, {}, None
+        self._sources = {}
+        self.logs.forget()
 
     def source_ids(self) -> dict[str, str]:
         """Map the latest name in cdc.yaml of each source ever captured to its permanent id."""
@@ -377,20 +300,4 @@ class Lake:
 
     def progress(self, consumer: str) -> dict[str, Progress]:
         """Read how far a consumer has come, by table id."""
-        return self.with_unsaved(consumer, self.log(layout.progress_log(consumer)))
-
-    def save_progress(
-        self, consumer: str, progress: dict[str, Progress | None], commit: Callable[[], None]
-    ) -> None:
-        """Make the commit of some positions. That to a held log may run in the background."""
-        if self.background.is_running:
-            self._unsaved_progress.setdefault(consumer, {}).update(progress)
-        if layout.progress_log(consumer) in self._held:
-            self.background.do(consumer, commit)
-        else:
-            self.background.wait(consumer)
-            commit()
-
-    def with_unsaved(self, consumer: str, log: Log) -> dict[str, Progress]:
-        noted = dict(log.items(PROGRESS)) | self._unsaved_progress.get(consumer, {})
-        return {table_id: each for table_id, each in noted.items() if each}
+        return self.logs.progress(consumer, self.log(layout.progress_log(consumer)))

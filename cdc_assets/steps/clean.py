@@ -41,7 +41,7 @@ def clean(lake: Lake, tables: Iterable[Table] | None = None) -> list[Outcome]:
     """Clean up, with an outcome for each table that retention took days from, and each fault."""
     tables = lake.tables(retired=True) if tables is None else list(tables)
     consumers = [_CONSUMER, *(kind.consumer for kind in DERIVED)]
-    with lake.holding(map(layout.progress_log, consumers)):
+    with lake.logs.holding(map(layout.progress_log, consumers)):
         due = _due(lake, tables)
         if not due:
             register(lake, tables)
@@ -119,7 +119,7 @@ class _Cleaning:
         if self._replaced[table.id]:
             self._moved.append((CHANGES, table))
         for kind in of_rows() if has_partitions_in_catalog(self._lake) else ():
-            going = kind.log(self._lake, table).discarded()
+            going = kind.log(self._lake, table).discards.paths()
             # Only these go with no change of the rows: a rewritten day, or a range that has moved.
             if not all(path.startswith(layout.PRIVATE) for path in going):
                 self._moved.append((kind, table))
@@ -138,7 +138,7 @@ class _Cleaning:
         for kind, log in zip(DERIVED, logs, strict=True):
             # A busy table's logs do this with each commit.
             log.tidy()
-            if log.discarded():
+            if log.discards.paths():
                 self._waiting.add(table.id)
             if has_misplaced_ranges(kind, log):
                 self._misplaced[table.id] = table

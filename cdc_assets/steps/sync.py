@@ -39,7 +39,7 @@ class SyncReport:
 
 def sync(lake: Lake, source: str | None = None, only: Collection[str] = ()) -> SyncReport:
     """Bring everything up to where the sources are now. A fault stops only what it must."""
-    with lake.overlapping():
+    with lake.logs.overlapping():
         report = _sync_tables(lake, source, only)
     report.published = publish(lake, only=only)
     report.faults += report.published.faults.values()

@@ -84,7 +84,7 @@ def _advance(lake: Lake, table: Table, archive: Archive, dt: str) -> bool:
     # The catalog cannot be pointed away from a folder that capture adds to.
     if has_partitions_in_catalog(lake) and not day.compacted:
         return False
-    if (due := day.switch) and archive.log.grace_has_ended(due.at):
+    if (due := day.switch) and archive.log.discards.grace_has_ended(due.at):
         try:
             old = documents.require(lake.store, due.old_files, list[str])
         except DamagedFile:

@@ -66,7 +66,7 @@ def assert_iceberg_equal(lake, tables=None, readers=("pyiceberg",)):
     for relation in wanted(lake):
         if ids is not None and ids.isdisjoint(each.id for each in relation.tables):
             continue
-        noted = lake.published.log.get(PUBLISHED + relation.name)
+        noted = lake.logs.published.log.get(PUBLISHED + relation.name)
         assert noted and noted.revision == relation.revision, f"{relation.name} is behind: {noted}"
         if noted.oldest_read:
             for reader in readers:

@@ -29,7 +29,7 @@ class AsIfRemote(LocalStore):
 @pytest.fixture(params=["cached", "cold", "remote"])
 def store(request, tmp_path, monkeypatch):
     if request.param == "cold":
-        monkeypatch.setattr("cdc_assets.storage.log.cached_log", lambda *_: CachedLog())
+        monkeypatch.setattr("cdc_assets.storage.log_view.cached_log", lambda *_: CachedLog())
     return AsIfRemote(tmp_path) if request.param == "remote" else LocalStore(tmp_path)
 
 

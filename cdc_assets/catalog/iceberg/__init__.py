@@ -26,7 +26,7 @@ def publish_tables(
     Returns faults as `register` does.
     """
     only = None if tables is None else {table.id for table in tables}
-    known = dict(lake.latest_published().log.items(PUBLISHED))
+    known = dict(lake.logs.latest_published().log.items(PUBLISHED))
     every = {each.name: each for each in wanted(lake)}
     due = [
         each
@@ -52,7 +52,7 @@ def missing_tables(lake: Lake) -> list[str]:
         return [f"There are no Iceberg tables, since {reason}."]
     notes = [
         f"{name} has no Iceberg table, since {each.not_shown}."
-        for name, each in sorted(lake.published.log.items(PUBLISHED))
+        for name, each in sorted(lake.logs.published.log.items(PUBLISHED))
         if each.not_shown
     ]
     if reason := refusal(lake, CHANGES):
@@ -64,6 +64,6 @@ def publishing_faults(lake: Lake) -> list[Fault]:
     """Read why Iceberg tables have stayed behind the lake."""
     return [
         Fault(FaultKind.NOT_REGISTERED, each.fault, table=name, system="Iceberg")
-        for name, each in sorted(lake.published.log.items(PUBLISHED))
+        for name, each in sorted(lake.logs.published.log.items(PUBLISHED))
         if each.fault
     ]

@@ -39,7 +39,7 @@ _FOREIGN_COMMIT = (
 
 def open_ahead(lake: Lake, paths: Collection[str]) -> None:
     """Open Iceberg tables in the background, for the next run of `Publishing`."""
-    published = lake.published
+    published = lake.logs.published
 
     def open_table(known: Published) -> None:
         # Publishing meets the same fault, and deals with it.
@@ -50,7 +50,7 @@ def open_ahead(lake: Lake, paths: Collection[str]) -> None:
 
     for _, known in published.log.items(PUBLISHED):
         if known.path in paths:
-            lake.background.do(known.path, partial(open_table, known))
+            lake.logs.background.do(known.path, partial(open_table, known))
 
 
 class Publishing:
@@ -76,7 +76,7 @@ class Publishing:
 
         # `forget` may have removed a table while its files were being listed here.
         ids = list({table.id for each in due for table in each.tables})
-        save = partial(lake.published.log.update, self._save)
+        save = partial(lake.logs.published.log.update, self._save)
         _, found = together(lake.store, save, partial(at_once, lake.store, lake.is_forgotten, ids))
         forgotten = set(compress(ids, found))
         late = (each for each in due if any(table.id in forgotten for table in each.tables))
@@ -145,8 +145,8 @@ class Publishing:
 
     def _open(self, relation: IcebergRelation) -> IcebergTable:
         lake = self._lake
-        lake.background.wait(relation.path)
-        table: IcebergTable | None = lake.published.opened_ahead.pop(relation.path, None)
+        lake.logs.background.wait(relation.path)
+        table: IcebergTable | None = lake.logs.published.opened_ahead.pop(relation.path, None)
         if table and now() - table.opened_at < _AHEAD_MICROSECONDS:
             table.opened_at = now()
             return table
