@@ -73,7 +73,10 @@ class DerivedTable(ABC):
 
     def parts(self, lake: Lake, table: Table) -> dict[str, RowSet]:
         """Read the row sets, in the order of their keys."""
-        return dict(sorted(self.log(lake, table).items(self.key), key=lambda item: item[0]))
+        return self.parts_in(self.log(lake, table))
+
+    def parts_in(self, log: Log) -> dict[str, RowSet]:
+        return dict(sorted(log.items(self.key), key=lambda item: item[0]))
 
     def rows(self, lake: Lake, table: Table) -> RowSet | None:
         """Read all the row sets as one."""
