@@ -54,6 +54,8 @@ class Feature:
     table: dict = field(default_factory=dict)
     source: dict = field(default_factory=dict)
     sections: dict = field(default_factory=dict)
+    # Is called before each run, and not timed.
+    before: Callable[[], object] = lambda: None
     # For a service: whether it has done its work.
     until: Callable[[], bool] | None = None
     # The name under which later features find the lake that this one leaves.
@@ -157,6 +159,7 @@ class Shop:
 
     def _once(self, feature, command):
         self.begin(feature.lake, feature.table, feature.source, **feature.sections)
+        feature.before()
         timing = self.bench.run(command, self.folder, feature.until)
         feature.check(timing.output)
         return timing
@@ -276,9 +279,9 @@ def _compacting(work, lake, check, **options):
     return Feature(work, lake, check, ("compact",), python, job, **options)
 
 
-def _tailing(work, lake, count, options=(), keywords=""):
+def tailing(work, lake, count, options=(), keywords="", **settings):
     python = f"print(sum(map(len, cdc_assets.changes('shop.orders', {keywords}))))"
-    return Feature(work, lake, prints(count), ("tail", "shop.orders", *options), python)
+    return Feature(work, lake, prints(count), ("tail", "shop.orders", *options), python, **settings)
 
 
 def querying(work, lake, totals, options=(), keywords="", **settings):
@@ -344,8 +347,8 @@ def _readings(shop):
     noon, then = facts["noon"], facts["totals at noon"]
     yield querying("`sql --lake`", "day", totals, ("--lake", "lake"), "lake='lake'")
     yield querying("`sql --as-of`", "day", then, ("--as-of", noon), f"as_of={noon!r}")
-    yield _tailing("`tail` of every change", "day", facts["changes"])
-    yield _tailing("`tail --existing`", "day", totals[0], ("--existing",), "existing=True")
+    yield tailing("`tail` of every change", "day", facts["changes"])
+    yield tailing("`tail --existing`", "day", totals[0], ("--existing",), "existing=True")
 
 
 def _upkeep(shop):
@@ -406,7 +409,6 @@ def _small_changes(shop):
     """The cost of each of these should follow the change, and not the table."""
     shop.begin("day")
     [seq] = shop.in_lake("SELECT MAX(_cdc_seq) FROM shop_changes.orders")
-    # A time is looked for in the last file that began before it, which should be a long one.
     starts = {"a time": _iso(time.time()), "a GTID set": shop.gtids()}
     images = scatter(shop)
     for name, start in starts.items():
@@ -422,7 +424,7 @@ def _small_changes(shop):
     valid = shop.equals_mysql("shop_history.orders WHERE _cdc_valid_to IS NULL")
     jobs, history = ("cdc_capture_main", "cdc_nightly"), {"history": True}
     yield syncing("The same with `history`", "history", valid, table=history, dagster=jobs)
-    yield _tailing("`tail` of those", "updated", images, ("--since", seq), f"since={seq}")
+    yield tailing("`tail` of those", "updated", images, ("--since", seq), f"since={seq}")
 
     def folded(output):
         assert "CREATE EXTERNAL TABLE" in output
