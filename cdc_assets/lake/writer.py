@@ -314,7 +314,9 @@ class StreamWriter:
         """Append what a reset does as repair rows, so that a table's changes add up to its rows."""
         table = self.tables[name]
         entries = [*table.recent, *(entry for each, entry in self._entries if each == name)]
-        first_load = not table.earlier and not any(isinstance(each, Reset) for each in entries)
+        # Any other entries may be in segments, or only in the archive.
+        whole = any(isinstance(each, NewSchema) and each.version == 1 for each in entries)
+        first_load = whole and not any(isinstance(each, Reset) for each in entries)
         if first_load or not self._restate_rows:
             return
         stream, first = self._uncommitted(name, reset), self.seq + 1

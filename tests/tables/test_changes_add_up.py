@@ -5,6 +5,9 @@ from collections import Counter
 import pytest
 
 import cdc_assets
+from cdc_assets.model.stream import Reset
+from cdc_assets.sources.requests import DropSegments
+from cdc_assets.sources.submit import submit
 from cdc_assets.steps.compact import compact
 
 UNLOGGED = "SET sql_log_bin = 0;\n{};\nSET sql_log_bin = 1;\n"
@@ -65,3 +68,22 @@ def test_changes_add_up(pipeline, clock, reset, key):
     pipeline.sync()
     assert not any(each.fault for each in compact(pipeline.lake()))
     pipeline.check("INSERT INTO t VALUES (20, 20)")
+
+
+@pytest.mark.parametrize("reset", ["truncate", "resnapshot"])
+def test_changes_add_up_when_only_the_archive_has_the_first_load(pipeline, clock, reset):
+    pipeline.check("CREATE TABLE first (id INT)")
+    pipeline.check(
+        "CREATE TABLE t (id INT PRIMARY KEY, v INT);\nINSERT INTO t VALUES (1, 1), (2, 2)"
+    )
+    clock.advance(days=2)
+    pipeline.check()
+    compact(pipeline.lake())
+    table = pipeline.table("t")
+    submit(pipeline.lake(), table.source, DropSegments((table.name,)))
+    assert not any(isinstance(each, Reset) for each in pipeline.table("t").recent)
+    pipeline.run(RESETS[reset])
+    if reset == "resnapshot":
+        cdc_assets.snapshot(pipeline.config_file, again=True)
+    pipeline.check()
+    assert added_up(pipeline) == Counter(pipeline.run("SELECT id, v FROM t"))
