@@ -3,9 +3,11 @@
 import bisect
 import itertools
 import os
+import sqlite3
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,10 +17,12 @@ import pyarrow as pa
 
 from cdc_assets.engines.base import Engine, Output
 from cdc_assets.engines.disk_sort import sorted_on_disk
+from cdc_assets.engines.out_of_line import OutOfLineValues
 from cdc_assets.engines.sql import FromItem, ascending, names, quote, string, subquery
 from cdc_assets.errors import CdcError, DamagedFile, OutOfMemory
 from cdc_assets.lake import Lake, layout
-from cdc_assets.lake.files import read_bytes, read_file, write_file
+from cdc_assets.lake.batches import row_groups
+from cdc_assets.lake.files import read_bytes, write_file
 from cdc_assets.lake.formats import parquet
 from cdc_assets.machine import cores
 from cdc_assets.model.arrow import arrow_schema, in_runs, to_text
@@ -61,7 +65,7 @@ class EmbeddedDatabase:
                 pa.default_memory_pool().release_unused()
                 self._connection = duckdb.connect(
                     config={
-                        "memory_limit": os.environ.get(MEMORY_VARIABLE, "600MB"),
+                        "memory_limit": os.environ.get(MEMORY_VARIABLE, "450MB"),
                         "threads": cores(),
                         "temp_directory": self._folder.name,
                         "autoinstall_known_extensions": False,
@@ -83,7 +87,7 @@ class EmbeddedDatabase:
                 yield pa.table({})
                 return
             reader = relation.to_arrow_reader(self._batch_rows)
-            groups = _grouped(reader)
+            groups = _grouped(map(self._fetched, reader))
             yield next(groups, pa.Table.from_batches([], reader.schema))
             yield from groups
 
@@ -92,25 +96,33 @@ class EmbeddedDatabase:
             self._connection.close()
         self._folder.cleanup()
 
+    def _fetched(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        return batch
+
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (duckdb.Error, OSError) as error:
+        except (duckdb.Error, sqlite3.Error, OSError) as error:
             cause = str(error).partition("\n")[0]
             if "Out of Memory" in cause:
                 fix = f"Allow DuckDB more memory, as with {MEMORY_VARIABLE}=4GB."
                 raise OutOfMemory(f"{cause}\n{fix}") from error
-            if "No space left" in cause:
+            if "No space left" in cause or "disk is full" in cause:
                 fix = f"Free space in {tempfile.gettempdir()}, or point TMPDIR at a larger disk."
                 raise CdcError(f"{cause}\n{fix}") from error
             raise
 
 
 class DuckDB(EmbeddedDatabase, Engine):
-    """The embedded engine. With `queries`, it reads only the needed parts of large inputs."""
+    """The embedded engine. With `queries`, it reads only the needed parts of large inputs.
 
-    def __init__(self, lake: Lake, *, queries: bool = False) -> None:
+    SELECTs get references for the long values of the fields `out_of_line`, as that module says.
+    """
+
+    def __init__(
+        self, lake: Lake, *, queries: bool = False, out_of_line: Collection[Field] = ()
+    ) -> None:
         Engine.__init__(self, lake)
         EmbeddedDatabase.__init__(
             self, _BATCH_ROWS if queries else _NARROW_BATCH_ROWS, lake.store.url()
@@ -120,32 +132,54 @@ class DuckDB(EmbeddedDatabase, Engine):
         self._registering = threading.Lock()
         self._checked = self._widest = 0
         self._paths: dict[DataFile, str] = {}
-        self._copies: dict[DataFile, Path] = {}
+        self._copies: defaultdict[DataFile, list[Path]] = defaultdict(list)
+        self._converted: dict[tuple[DataFile, tuple[Field, ...]], Path] = {}
+        self._long = OutOfLineValues(out_of_line, self._scratch()) if out_of_line else None
+        if self._long:
+            self.connection.create_function("md5_of_values", self._long.md5)
+            self.rows("CREATE MACRO md5(text) AS md5_of_values(text)")
+
+    @property
+    def copies_files(self) -> bool:
+        """Whether a scan begins by making copies on this machine."""
+        return not self.lake.store.folder or self._long is not None
+
+    def close(self) -> None:
+        if self._long:
+            self._long.close()
+        super().close()
+
+    def _fetched(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        return self._long.restored(batch) if self._long else batch
 
     def scan(self, files: Sequence[DataFile], fields: Sequence[Field]) -> FromItem:
-        self._expect_rows_of(max(map(_row_bytes, files), default=0))
-        return _read_parquet(self._local_or_in_place(files, fields))
+        shortens = self._long and any(field in self._long.fields for field in fields)
+        # DuckDB would have to download an extension to read another format.
+        as_is = {file for file in files if file.path.endswith(".parquet") and not shortens}
+        # Only small files are fetched at once, since each is held in memory on its way.
+        small = [file for file in as_is if file.size <= _FETCHED_WHOLE and file not in self._paths]
+        at_once(self.lake.store, self._path, small)
+        self._expect_rows_of(max(map(_row_bytes, as_is), default=0))
+        return _read_parquet(
+            self._path(file) if file in as_is else self._convert(file, fields) for file in files
+        )
 
-    def _expect_rows_of(self, widest: int) -> None:
-        self._widest = max(self._widest, widest)
+    def _expect_rows_of(self, held: int, fetched: int = 0) -> None:
+        """Allow for rows of so many bytes in DuckDB, and of so many once they are fetched."""
+        self._widest, widest = max(self._widest, held), max(held, fetched)
         if widest > _NARROW_ROW_BYTES:
             self._batch_rows = min(self._batch_rows, _BATCH_ROWS, _BATCH_BYTES // widest + 1)
-        if widest > _BATCH_BYTES // _BATCH_ROWS:
+        if held > _BATCH_BYTES // _BATCH_ROWS:
             # Else it gathers the rows of small row groups until it has 2,048, however large.
             self.rows("SET GLOBAL enable_caching_operators = false")
 
-    def _local_or_in_place(self, files: Sequence[DataFile], fields: Sequence[Field]) -> list[str]:
-        # Only small files are fetched at once, since each is held in memory on its way.
-        small = {file for file in files if file.size <= _FETCHED_WHOLE and file not in self._paths}
-        parquets = [file for file in small if file.path.endswith(".parquet")]
-        at_once(self.lake.store, lambda file: self._path(file, fields), parquets)
-        return [self._path(file, fields) for file in files]
-
     def release(self, files: Iterable[DataFile]) -> None:
         for file in files:
-            if copy := self._copies.pop(file, None):
-                del self._paths[file]
+            for copy in self._copies.pop(file, ()):
+                self._paths.pop(file, None)
                 copy.unlink()
+            if self._long:
+                self._long.release(file.path)
 
     def numbered(self, files: Sequence[DataFile], fields: Sequence[Field]) -> FromItem:
         source = self.scan(files, fields)
@@ -170,15 +204,8 @@ class DuckDB(EmbeddedDatabase, Engine):
 
         With `in_memory` they leave no temporary file, which `erase` would have to wait for.
         """
-        path, self._batch_rows = self._scratch(), min(self._batch_rows, _BATCH_ROWS)
-
-        def measured(table: pa.Table) -> pa.Table:
-            if table.nbytes > _SMALL_BYTES:
-                self._expect_rows_of(table.nbytes // len(table))
-            return table
-
-        with self._explained(), pa.OSFile(str(path), "wb") as sink:
-            parquet.write(sink, map(measured, tables), arrow_schema(fields), "micros")
+        self._batch_rows = min(self._batch_rows, _BATCH_ROWS)
+        path = self._local_file(tables, fields)
         loaded = _read_parquet([_plain(str(path))])
         if in_memory:
             loaded = self.materialize(f"SELECT * FROM {loaded}")
@@ -241,12 +268,29 @@ class DuckDB(EmbeddedDatabase, Engine):
     def _scratch(self) -> Path:
         return Path(self._folder.name, f"{next(self._serial)}.parquet")
 
-    def _path(self, file: DataFile, fields: Sequence[Field]) -> str:
-        if not file.path.endswith(".parquet"):
-            # DuckDB would have to download an extension to read another format.
-            copy = self._scratch()
-            copy.write_bytes(parquet.encode([read_file(self.lake, file, fields)], fields, "micros"))
-            return _plain(str(copy))
+    def _local_file(
+        self, tables: Iterable[pa.Table], fields: Sequence[Field], owner: str = ""
+    ) -> Path:
+        def prepared(table: pa.Table) -> pa.Table:
+            held = self._long.shortened(table, fields, owner) if self._long else table
+            if table.nbytes > _SMALL_BYTES:
+                self._expect_rows_of(held.nbytes // len(table), table.nbytes // len(table))
+            return held
+
+        path = self._scratch()
+        with self._explained(), pa.OSFile(str(path), "wb") as sink:
+            parquet.write(sink, map(prepared, tables), arrow_schema(fields), "micros")
+        return path
+
+    def _convert(self, file: DataFile, fields: Sequence[Field]) -> str:
+        copy = self._converted.get((file, tuple(fields)))
+        if copy is None or copy not in self._copies[file]:
+            copy = self._local_file(row_groups(self.lake, file, fields), fields, file.path)
+            self._converted[file, tuple(fields)] = copy
+            self._copies[file].append(copy)
+        return _plain(str(copy))
+
+    def _path(self, file: DataFile) -> str:
         if file not in self._paths:
             self._paths[file] = self._fetch(file)
         return self._paths[file]
@@ -262,7 +306,7 @@ class DuckDB(EmbeddedDatabase, Engine):
         path = folder / self.lake.path_of(file) if folder else self._scratch()
         if not folder:
             path.write_bytes(data)
-            self._copies[file] = path
+            self._copies[file].append(path)
         return _plain(str(path))
 
     def _in_place(self, file: DataFile) -> str:

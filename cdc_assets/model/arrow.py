@@ -62,10 +62,10 @@ def from_numpy(values: npt.NDArray[Any], type: pa.DataType | None = None) -> pa.
 
 
 def from_strings(values: Iterable[str]) -> pa.Array:
-    return _from_bytes([value.encode() for value in values], pa.string())
+    return from_bytes([value.encode() for value in values], pa.string())
 
 
-def _from_bytes(encoded: list[bytes], type: pa.DataType) -> pa.Array:
+def from_bytes(encoded: list[bytes], type: pa.DataType) -> pa.Array:
     offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
     return pa.Array.from_buffers(type, len(encoded), buffers)
@@ -102,7 +102,7 @@ def from_text(texts: Sequence[str | None], type: pa.DataType) -> pa.Array:
     """Convert value text. Raises ValueError if the type cannot hold one."""
     given = [text for text in texts if text is not None]
     if pa.types.is_binary(type):
-        values = _from_bytes(list(map(bytes.fromhex, given)), type)
+        values = from_bytes(list(map(bytes.fromhex, given)), type)
     elif pa.types.is_timestamp(type):
         # DuckDB gives the zone, which is always UTC.
         local = from_strings(text.removesuffix("+00") for text in given)

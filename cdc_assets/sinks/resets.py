@@ -13,6 +13,7 @@ from cdc_assets.lake.stream import Stream
 from cdc_assets.model.arrow import arrow_schema
 from cdc_assets.model.schema import CHANGE_FIELDS, TableSchema
 from cdc_assets.tables.difference import as_applied, between
+from cdc_assets.tables.long_columns import long_columns
 from cdc_assets.tables.replay import rows_of
 
 
@@ -33,9 +34,12 @@ def reset_rows(stream: Stream, seq: int, *, whole: bool, skip: int | None) -> Re
     new = as_applied(stream, seq)
     assert new
     old, schema = None if whole else as_applied(stream, seq - 1), new.schema
+    files = [*new.files, *(old.files if old else ())]
+    # Rows without a key are sorted by all their values.
+    long = long_columns(stream, files) if schema.key or skip is None else ()
 
     def pieces() -> Iterator[pa.Table]:
-        with DuckDB(stream.lake) as engine:
+        with DuckDB(stream.lake, out_of_line=long) as engine:
             if old is None:
                 rows = (
                     f"SELECT 'insert' AS _cdc_op, * FROM ({rows_of(engine, stream, new)}) AS found"
@@ -53,5 +57,4 @@ def reset_rows(stream: Stream, seq: int, *, whole: bool, skip: int | None) -> Re
             types = arrow_schema(fields)
             yield from whole_updates(with_fields(table, fields).cast(types) for table in tables)
 
-    files = [*new.files, *(old.files if old else ())]
     return ResetRows(schema, new.ts, sum(file.size for file in files), pieces() if files else ())

@@ -16,6 +16,7 @@ from cdc_assets.model.position import BinlogPosition
 from cdc_assets.model.rows import OPS, Block, Changes
 from cdc_assets.model.schema import OP, TableSchema
 from cdc_assets.tables.difference import as_applied, between
+from cdc_assets.tables.long_columns import long_columns
 
 _NOWHERE = BinlogPosition("", 0)
 
@@ -42,6 +43,7 @@ def restated(stream: Stream) -> Iterator[Block]:
     """Yield the changes that do to a table's rows what the reset at the end of its stream does."""
     old, new = (as_applied(stream, stream.table.seq - back) for back in (1, 0))
     if old and new and (old.files or new.files):
-        with DuckDB(stream.lake) as engine:
+        long = long_columns(stream, [*old.files, *new.files])
+        with DuckDB(stream.lake, out_of_line=long) as engine:
             changes = between(engine, stream, old, new)
             yield from repair_blocks(engine, stream.table.name, new.schema, changes, new.ts)

@@ -13,7 +13,6 @@ from cdc_assets.lake.rereading import rereading_tables
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.days import day_of, now
 from cdc_assets.model.reports import Outcome
-from cdc_assets.model.schema import ROW_FIELDS
 from cdc_assets.model.stream import Cause, Entry, Gap, Progress, Reason, Reset, Snapshot, Table
 from cdc_assets.steps.consumers import Consumers
 from cdc_assets.storage import documents
@@ -229,9 +228,7 @@ def _can_end_at(stream: Stream, seq: int, needed: int) -> bool:
 
 def _reset_at(stream: Stream, last: Entry, commit: Commit) -> Reset | Gap:
     """Write a snapshot of the rows after this entry, to stand for all that led to them."""
-    from cdc_assets.engines import engine_for
-    from cdc_assets.tables.as_of import plan_to, write_folder
-    from cdc_assets.tables.replay import rows_of
+    from cdc_assets.tables.as_of import plan_to, write_rows
 
     seq, reason = last.seq, Reason(Cause.RETENTION, "retention removed the earlier changes")
     if stream.table.changes_only:
@@ -239,9 +236,7 @@ def _reset_at(stream: Stream, last: Entry, commit: Commit) -> Reset | Gap:
     found = plan_to(stream, seq)
     assert found and not found.gap
     folder = f"{layout.snapshot_folder(stream.table, seq)}-{commit.unique()}"
-    with engine_for(stream.lake, sum(file.size for file in found.files)) as engine:
-        rows = rows_of(engine, stream, found)
-        files = write_folder(engine, rows, found.schema, ROW_FIELDS, commit, folder, found.files)
+    files = write_rows(stream, found, commit, folder)
     manifest = f"{folder}/manifest.json"
     stream.lake.store.write(commit.stage(manifest), documents.encode(Snapshot(files)))
     return Reset(seq, found.ts, reason, found.schema.version, seq, manifest)

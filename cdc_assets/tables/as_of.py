@@ -4,16 +4,17 @@ from collections.abc import Sequence
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
-from cdc_assets.engines.base import Engine
+from cdc_assets.engines import Engine, engine_for
 from cdc_assets.errors import CdcError, ConfigError
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.days import to_datetime, to_micros
-from cdc_assets.model.schema import Field, TableSchema
+from cdc_assets.model.schema import ROW_FIELDS, Field, TableSchema
 from cdc_assets.model.stream import DataFile, Gap, Reset
 from cdc_assets.storage.log import Commit
 from cdc_assets.tables import ranges
 from cdc_assets.tables.daily import DAILY
-from cdc_assets.tables.replay import Plan, plan
+from cdc_assets.tables.long_columns import long_columns
+from cdc_assets.tables.replay import Plan, plan, rows_of
 
 # Ranges are about 16 MB.
 _RANGES_IN_A_FILE = 4
@@ -111,6 +112,14 @@ def plan_to(stream: Stream, seq: int) -> Plan | None:
     stored = [stream.lake.current(stream.table), *DAILY.parts(stream.lake, stream.table).values()]
     starts = [each for each in stored if each and each.seq <= seq]
     return plan(stream, max(starts, key=lambda each: each.seq, default=None), seq)
+
+
+def write_rows(stream: Stream, found: Plan, commit: Commit, folder: str) -> tuple[DataFile, ...]:
+    """Carry a plan out, and write its rows to one folder."""
+    size, long = sum(file.size for file in found.files), long_columns(stream, found.files)
+    with engine_for(stream.lake, size, long) as engine:
+        rows = rows_of(engine, stream, found)
+        return write_folder(engine, rows, found.schema, ROW_FIELDS, commit, folder, found.files)
 
 
 def write_folder(

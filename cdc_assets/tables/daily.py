@@ -187,14 +187,10 @@ def _whole(lake: Lake, built: RowSet) -> bool:
 
 
 def _rows_at_end(stream: Stream, dt: str, commit: Commit) -> RowSet:
-    from cdc_assets.engines import engine_for
-    from cdc_assets.tables.as_of import plan_at, write_folder
-    from cdc_assets.tables.replay import rows_of
+    from cdc_assets.tables.as_of import plan_at, write_rows
 
     end = end_of(dt, stream.archive.zone) - 1
     found = plan_at(stream, end)
     folder = DAILY.folder(stream.table, commit.unique(), dt)
-    with engine_for(stream.lake, sum(file.size for file in found.files)) as engine:
-        rows = rows_of(engine, stream, found)
-        files = write_folder(engine, rows, found.schema, ROW_FIELDS, commit, folder, found.files)
+    files = write_rows(stream, found, commit, folder)
     return RowSet(found.seq, end, found.schema.version, (), (Range((), files),))

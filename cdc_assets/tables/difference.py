@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-from cdc_assets.engines import DuckDB, Engine
-from cdc_assets.engines.sql import FromItem, ascending, names, same, subquery, with_signs
+from cdc_assets.engines import Engine
+from cdc_assets.engines.sql import ascending, names, same, subquery, with_signs
 from cdc_assets.lake.stream import Stream
 from cdc_assets.model.schema import Field, TableSchema
 from cdc_assets.tables import select
-from cdc_assets.tables.backlog import has_large_rows
 from cdc_assets.tables.replay import Plan, plan, rows_of
 
 
@@ -15,27 +14,6 @@ def only_in(rows: str, other: str, fields: Sequence[Field]) -> str:
     """Select these fields of each row as often as `rows` has it more than `other` does."""
     exact = f"SELECT {with_signs(fields)}"
     return f"{exact} FROM ({rows}) AS side EXCEPT ALL {exact} FROM ({other}) AS side"
-
-
-def compares_by_digests(engine: Engine, rows: Plan) -> bool:
-    """Tell whether DuckDB could not hold these rows to compare them, and can do without."""
-    return bool(rows.schema.key) and isinstance(engine, DuckDB) and has_large_rows(rows)
-
-
-def differing_keys(engine: Engine, old: str, new: str, schema: TableSchema) -> FromItem:
-    """Find the keys whose rows differ, comparing text and bytes by their digests."""
-    key = schema.key_fields
-    items = ", ".join(
-        f"SHA256({names([field])}) AS {names([field])}"
-        if field.type.name in ("text", "binary") and field not in key
-        else names([field])
-        for field in schema.fields
-    )
-    old, new = (
-        f"FROM {engine.materialize(f'SELECT {items} FROM ({rows})')}" for rows in (old, new)
-    )
-    sides = (only_in(*pair, schema.fields) for pair in ((old, new), (new, old)))
-    return engine.materialize(" UNION ".join(f"SELECT {names(key)} FROM ({s})" for s in sides))
 
 
 def difference(engine: Engine, old: str, new: str, schema: TableSchema) -> str:
@@ -66,12 +44,4 @@ def as_applied(stream: Stream, seq: int) -> Plan | None:
 def between(engine: Engine, stream: Stream, old: Plan, new: Plan) -> str:
     """Select the changes that lead from one plan's rows to another's, in the later schema."""
     had = select.project(subquery(rows_of(engine, stream, old)), old.schema, new.schema, ())
-    has = rows_of(engine, stream, new)
-    if compares_by_digests(engine, new):
-        keys = differing_keys(engine, had, has, new.schema)
-        match = same(new.schema.key_fields, "this", "other")
-        had, has = (
-            f"SELECT this.* FROM ({rows}) AS this SEMI JOIN {keys} AS other ON {match}"
-            for rows in (had, has)
-        )
-    return difference(engine, had, has, new.schema)
+    return difference(engine, had, rows_of(engine, stream, new), new.schema)

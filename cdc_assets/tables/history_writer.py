@@ -19,6 +19,7 @@ from cdc_assets.tables.current import must_fold
 from cdc_assets.tables.deltas import DeltaWriter, RowChanges
 from cdc_assets.tables.history import HISTORY, HISTORY_FIELDS
 from cdc_assets.tables.latest import can_apply_in_memory, changed_keys
+from cdc_assets.tables.long_columns import long_columns
 from cdc_assets.tables.memory import MEMORY_BYTES
 from cdc_assets.tables.replay import Plan, ReplaySegment, plan
 from cdc_assets.tables.resets import split_at_resets
@@ -64,7 +65,8 @@ def advanced(
         if after is None:
             ended = staying
     if after is None:
-        with engine_for(stream.lake, sum(file.size for file in inputs)) as engine:
+        size, long = sum(file.size for file in inputs), long_columns(stream, inputs)
+        with engine_for(stream.lake, size, long) as engine:
             writer = _Writer(engine, stream, commit, inputs, deltas=deltas)
             after = writer.by_sql(valid, steps, ended)
             ended += writer.converted(outdated, schema)

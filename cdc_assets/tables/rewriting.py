@@ -16,6 +16,7 @@ from cdc_assets.tables.current import CURRENT, keeps_deleted, must_fold, must_re
 from cdc_assets.tables.deltas import DeltaWriter
 from cdc_assets.tables.keys import is_comparable
 from cdc_assets.tables.latest import row_changes
+from cdc_assets.tables.long_columns import long_columns
 from cdc_assets.tables.memory import MEDIUM_BYTES, MEMORY_BYTES, memory_for
 from cdc_assets.tables.replay import Plan, rows_of
 from cdc_assets.tables.resets import keeping_deleted
@@ -38,7 +39,7 @@ def rewritten(
         with (
             # DuckDB itself is not small.
             memory_for(max(sum(file.memory for file in plan.files), MEDIUM_BYTES)),
-            engine_for(stream.lake, sum(sizes)) as engine,
+            engine_for(stream.lake, sum(sizes), long_columns(stream, plan.files)) as engine,
             DuckDB(stream.lake, queries=True) as in_place,
         ):
             merged = _Rewrite(engine, in_place, stream, plan, attempt).run(current, deltas=deltas)
@@ -58,8 +59,8 @@ class _Rewrite:
         self, engine: Engine, in_place: DuckDB, stream: Stream, plan: Plan, attempt: Commit
     ) -> None:
         # What reads a few columns of many files, which need no copy on this machine.
-        remote = isinstance(engine, DuckDB) and not stream.lake.store.folder
-        self.in_place, self.scanner = in_place, in_place if remote else engine
+        copies = isinstance(engine, DuckDB) and engine.copies_files
+        self.in_place, self.scanner = in_place, in_place if copies else engine
         self.engine, self.stream, self.plan, self.schema = engine, stream, plan, plan.schema
         self.keep_deleted = keeps_deleted(stream)
         self.writer = ranges.RangeWriter(
@@ -106,7 +107,9 @@ class _Rewrite:
 
         def releasing(index: int) -> list[Range]:
             found = after(index)
-            self.engine.release(before[index].files)
+            # A row that a partial image has moved takes its values from another range.
+            if not self.plan.segments[0].has_partial_images:
+                self.engine.release(before[index].files)
             return found
 
         return [each for found in self.engine.map(releasing, range(len(before))) for each in found]

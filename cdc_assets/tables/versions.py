@@ -6,7 +6,6 @@ from cdc_assets.lake.stream import Stream
 from cdc_assets.model.days import to_datetime
 from cdc_assets.model.schema import VALID_TO, TableSchema
 from cdc_assets.tables import select
-from cdc_assets.tables.difference import compares_by_digests, differing_keys
 from cdc_assets.tables.history import HISTORY_FIELDS
 from cdc_assets.tables.replay import Plan, ReplaySegment, rows_of
 
@@ -76,9 +75,6 @@ class Versions:
         if was_empty:
             self.valid = came
             return
-        if compares_by_digests(self.engine, plan):
-            self._reset_large_rows(came, moment)
-            return
         old, new = (self.engine.materialize(self._numbered(each)) for each in (self.valid, came))
 
         def side(this: FromItem, join: str, other: FromItem, end: str) -> str:
@@ -91,20 +87,6 @@ class Versions:
         ended = side(old, "ANTI", new, f"{moment} AS _cdc_valid_to")
         self.ended.setdefault(self.schema.version, []).append(ended)
         self.valid = f"{side(old, 'SEMI', new, _OPEN)} UNION ALL {side(new, 'ANTI', old, _OPEN)}"
-
-    def _reset_large_rows(self, came: str, moment: str) -> None:
-        keys = differing_keys(self.engine, self.valid, came, self.schema)
-
-        def side(rows: str, join: str, end: str) -> str:
-            return (
-                f"SELECT {names(HISTORY_FIELDS[:-1])}, {end}, {names(self.schema.fields)} "
-                f"FROM ({rows}) AS this {join} JOIN {keys} AS other "
-                f"ON {same(self.schema.key_fields, 'this', 'other')}"
-            )
-
-        ended = side(self.valid, "SEMI", f"{moment} AS _cdc_valid_to")
-        self.ended.setdefault(self.schema.version, []).append(ended)
-        self.valid = f"{side(self.valid, 'ANTI', _OPEN)} UNION ALL {side(came, 'SEMI', _OPEN)}"
 
     def _paired(self, images: str) -> str:
         """Pair images without a key: the n-th removal of some values ends their n-th row."""

@@ -11,6 +11,7 @@ from functools import partial
 from unittest import mock
 
 import cdc_assets
+from cdc_assets.engines import out_of_line
 from cdc_assets.errors import CdcError, FaultKind, StepFailed
 from cdc_assets.kafka import consumer
 from cdc_assets.kafka.client import Cluster
@@ -18,7 +19,7 @@ from cdc_assets.model.reports import faults_of
 from cdc_assets.sources.mysql import snapshot
 from cdc_assets.steps.compact import compact_open_days
 from cdc_assets.steps.open import open_lake
-from cdc_assets.tables import backlog, compaction, ranges
+from cdc_assets.tables import backlog, compaction, long_columns, ranges
 
 
 def verify(config, repair=False):
@@ -70,7 +71,7 @@ def run(command, config, excuses=()):
 
 @contextmanager
 def patched():
-    """Make ranges, chunks and steps tiny, and spare the mock broker what it cannot answer."""
+    """Make every size limit tiny, and spare the mock broker what it cannot answer."""
     with (
         mock.patch.object(Cluster, "topic_ids", lambda *_: {}),
         mock.patch.dict(consumer._PROPERTIES, {"check.crcs": False}),
@@ -78,6 +79,8 @@ def patched():
         mock.patch.object(snapshot, "CHUNK_ROWS", 5),
         mock.patch.multiple(ranges, RANGE_ROWS=8, DELTA_MIN_BYTES=0, DELTA_SHARE=2),
         mock.patch.multiple(backlog, LARGE_ROW_BYTES=100, STEP_BYTES=500),
+        mock.patch.multiple(long_columns, LARGE_ROW_BYTES=50, ROOM_BYTES=500),
+        mock.patch.object(out_of_line, "LONG_BYTES", 3),
     ):
         yield
 
