@@ -126,11 +126,14 @@ def replay(
         if segment.schema is not schema:
             rows = select.project(engine.materialize(rows), schema, segment.schema, ROW_FIELDS)
             schema = segment.schema
-        if segment.sets:
-            kept = engine.materialize(
-                select.latest_per_key(segment.whole_changes(engine, stream, rows), schema)
-            )
-            rows = select.apply(rows, f"SELECT * FROM {kept}", schema, keep_deleted=keep_deleted)
+        if not segment.sets:
+            continue
+        changes, last = segment.whole_changes(engine, stream, rows), None
+        if schema.key:
+            # Only keys are held, so a query reads no other column of the changes than it needs.
+            last = f"SELECT * FROM {engine.materialize(select.last_changes(changes, schema))}"
+        latest = select.latest_per_key(changes, schema, last)
+        rows = select.apply(rows, latest, schema, keep_deleted=keep_deleted, keys=last)
     return rows
 
 

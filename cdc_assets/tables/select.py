@@ -173,24 +173,44 @@ def changes(
     return f"SELECT * FROM ({select}) AS changed WHERE _cdc_seq > {after}{limit}"
 
 
-def latest_per_key(changes: str, schema: TableSchema) -> str:
-    """Select the changes that decide the rows: each key's last, or all without a key."""
+def last_changes(changes: str, schema: TableSchema) -> str:
+    """Select each changed key, with the `_cdc_seq` of its last change."""
+    key = names(schema.key_fields)
+    return f"SELECT {key}, MAX(_cdc_seq) AS _cdc_seq FROM ({changes}) AS changed GROUP BY {key}"
+
+
+def latest_per_key(changes: str, schema: TableSchema, last: str | None = None) -> str:
+    """Select the changes that decide the rows: each key's last, or all without a key.
+
+    `last` selects the `last_changes`, if they have been worked out.
+    """
     select = f"SELECT _cdc_op, {names([SEQ, MISSING, *schema.fields])} FROM ({changes}) AS changed"
     if not schema.key:
         return select
-    last = f"SELECT MAX(_cdc_seq) FROM ({changes}) AS changed GROUP BY {names(schema.key_fields)}"
-    return f"{select} WHERE _cdc_seq IN ({last})"
+    last = last or last_changes(changes, schema)
+    return f"{select} WHERE _cdc_seq IN (SELECT _cdc_seq FROM ({last}) AS last_changes)"
 
 
-def apply(rows: str, latest: str, schema: TableSchema, *, keep_deleted: bool = False) -> str:
-    """Select the rows after the latest changes. `keep_deleted` flags and keeps deleted ones."""
+def apply(
+    rows: str,
+    latest: str,
+    schema: TableSchema,
+    *,
+    keep_deleted: bool = False,
+    keys: str | None = None,
+) -> str:
+    """Select the rows after the latest changes. `keep_deleted` flags and keeps deleted ones.
+
+    `keys` selects the keys of `latest`, if there is a quicker way to them.
+    """
     values, fields = names(schema.fields), names([*ROW_FIELDS, *schema.fields])
     changed = f"SELECT _cdc_seq, _cdc_missing, _cdc_op = 'delete' AS {DELETED.name}, {values}"
     if schema.key:
         wanted = "_cdc_op <> 'update_before'" if keep_deleted else ADDS
         return (
             f"SELECT {names([*ROW_FIELDS, *schema.fields], 'earlier')} FROM ({rows}) AS earlier "
-            f"ANTI JOIN ({latest}) AS later ON {same(schema.key_fields, 'earlier', 'later')} "
+            f"ANTI JOIN ({keys or latest}) AS later "
+            f"ON {same(schema.key_fields, 'earlier', 'later')} "
             f"UNION ALL {changed} FROM ({latest}) AS later WHERE {wanted}"
         )
     # Without a key the table is a multiset: a row stays as often as it came more than it went.
