@@ -57,7 +57,7 @@ def _equals_source(pipeline: Pipeline, context: Context, lake: Lake, checked: Ch
 
     scans = last_scans(lake, "equals_source")
     examples: dict[str, list[str]] = {}
-    for (name, turn), tables in next_rounds(lake, chain(*checked.values())).items():
+    for (name, turn), tables in next_rounds(lake, chain(*checked.values()), scans).items():
         if name in pipeline.paused_sources(context.instance):
             yield from _paused(pipeline, context, name)
             continue

@@ -1,6 +1,6 @@
 """The rotating verify: each round compares the next share of every table, and notes the result."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from cdc_assets.lake import Lake
 from cdc_assets.lake.checks import Scan, last_scans, save_scans
@@ -14,9 +14,14 @@ from cdc_assets.steps.verify import verify
 _CHECK = "equals_source"
 
 
-def next_rounds(lake: Lake, tables: Iterable[Table]) -> dict[tuple[str, int], list[Table]]:
-    """Group the tables that can be compared by their source's name and their next turn."""
-    scans = last_scans(lake, _CHECK)
+def next_rounds(
+    lake: Lake, tables: Iterable[Table], scans: Mapping[str, Scan] | None = None
+) -> dict[tuple[str, int], list[Table]]:
+    """Group the tables that can be compared by their source's name and their next turn.
+
+    `scans` are the check's last results, if they have been read.
+    """
+    scans = last_scans(lake, _CHECK) if scans is None else scans
     next_turn = 1 + max((each.turn for each in scans.values()), default=0)
     rounds: dict[tuple[str, int], list[Table]] = {}
     for name, own in lake.by_source(tables).items():

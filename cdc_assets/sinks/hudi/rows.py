@@ -18,7 +18,7 @@ from cdc_assets.model.schema import ROW_FIELDS, SEQ, TableSchema
 from cdc_assets.sinks.hudi import files, keys
 from cdc_assets.sinks.hudi.schema import RECORD_KEY, HudiSchema
 from cdc_assets.sinks.hudi.table import Counts, FileGroup, Write
-from cdc_assets.storage.futures import bounded_map
+from cdc_assets.storage.futures import bounded_map, side_by_side
 from cdc_assets.tables.replay import ReplaySegment, replay
 
 # Each holds a file group in memory.
@@ -103,22 +103,22 @@ class Upsert:
             if group.partition in self._named
             and len(keys.between(self._named[group.partition], group.low, group.high))
         }
-        with ThreadPoolExecutor(_THREADS) as pool:
-            found = [chunk for each in pool.map(action, likely) for chunk in each.chunks]
-            if not self._shape.key or set(self._shape.partition_by) <= set(self._shape.key):
-                return
-            # An image need not tell which partition its row was in.
-            seen = pc.is_in(self._touched, pa.chunked_array(found, pa.string()))
-            lost = self._touched.filter(pc.invert(seen))
+        visited = side_by_side(action, list(likely), _THREADS)
+        found = [chunk for each in visited for chunk in each.chunks]
+        if not self._shape.key or set(self._shape.partition_by) <= set(self._shape.key):
+            return
+        # An image need not tell which partition its row was in.
+        seen = pc.is_in(self._touched, pa.chunked_array(found, pa.string()))
+        lost = self._touched.filter(pc.invert(seen))
 
-            def probe(group: FileGroup) -> None:
-                wanted = keys.between(lost, group.low, group.high)
-                if len(wanted):
-                    held = pc.is_in(files.read_keys(self._write.table, group), wanted)
-                    if pc.any(held).as_py():
-                        action(group)
+        def probe(group: FileGroup) -> None:
+            wanted = keys.between(lost, group.low, group.high)
+            if len(wanted):
+                held = pc.is_in(files.read_keys(self._write.table, group), wanted)
+                if pc.any(held).as_py():
+                    action(group)
 
-            list(pool.map(probe, [group for group in self._groups if group not in likely]))
+        side_by_side(probe, [group for group in self._groups if group not in likely], _THREADS)
 
     def _read(self, group: FileGroup) -> tuple[pa.Table, pa.ChunkedArray, pa.ChunkedArray]:
         """Read the group's rows, which of them are changed, and the keys of those."""

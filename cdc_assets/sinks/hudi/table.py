@@ -12,7 +12,6 @@ import re
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -24,6 +23,7 @@ from msgspec.structs import replace
 from cdc_assets.errors import CdcError
 from cdc_assets.model.days import now, to_datetime
 from cdc_assets.sinks.hudi.schema import HudiSchema, avro_schema, properties
+from cdc_assets.storage.futures import at_once
 from cdc_assets.storage.log import Commit, Key, Log
 from cdc_assets.storage.stores import Store
 
@@ -186,8 +186,7 @@ class HudiTable:
         # Oldest first, and data before timeline: a gap in the timeline would hide files, and
         # without its replacecommit a replaced file would be read again.
         for time, instant in list(self._instants().items())[:-keep]:
-            with ThreadPoolExecutor(8) as pool:
-                list(pool.map(self.store.remove, map(self.path, instant.superseded)))
+            at_once(self.store, self.store.remove, map(self.path, instant.superseded))
             for name in [*instant.emptied, *_timeline_files(time, instant.action)]:
                 self.store.remove(self.path(name))
             commit.set(_INSTANTS + time, None)
