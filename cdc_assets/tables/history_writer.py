@@ -52,21 +52,20 @@ def advanced(
     ended, outdated = _split_outdated(stream, past.ranges if past else (), schema)
     inputs = [*(valid.files if valid else ()), *(file for step in steps for file in step.files)]
     inputs += [file for each in outdated for file in each.files]
-    after = None
+    after, long = None, long_columns(stream, inputs)
     # Arrow can fold ranges, but not those whose deletes are out of date.
     by_sql = outdated or (valid and must_fold(stream.lake, valid.files, deltas=True))
     if valid and not by_sql and _fits_memory(stream, valid, steps):
         staying, delta_writer = list(ended), DeltaWriter(HISTORY, stream, schema, commit)
         # DuckDB gives its memory back before the ranges take theirs.
-        with DuckDB(stream.lake) as engine:
+        with DuckDB(stream.lake, out_of_line=long) as engine:
             writer = _Writer(engine, stream, commit, inputs, deltas=deltas)
             changes = writer.changes(engine, delta_writer, valid, last.segments[0], ended)
         after = delta_writer.apply(valid, changes, deltas=deltas) if changes else None
         if after is None:
             ended = staying
     if after is None:
-        size, long = sum(file.size for file in inputs), long_columns(stream, inputs)
-        with engine_for(stream.lake, size, long) as engine:
+        with engine_for(stream.lake, sum(file.size for file in inputs), long) as engine:
             writer = _Writer(engine, stream, commit, inputs, deltas=deltas)
             after = writer.by_sql(valid, steps, ended)
             ended += writer.converted(outdated, schema)
