@@ -1,4 +1,4 @@
-"""Each key's last change, found in memory. `select.latest_per_key` does the same in SQL."""
+"""Each key's last change, found in memory. `ReplaySegment.latest` does the same in SQL."""
 
 from collections.abc import Sequence
 
@@ -37,7 +37,7 @@ def changed_keys(files: RowFiles, segment: ReplaySegment) -> KeyColumns:
 
 
 def read_changes(files: RowFiles, segment: ReplaySegment) -> pa.Table:
-    """Read a segment's changes in order, with the columns of `select.latest_per_key`."""
+    """Read a segment's changes in order, with the columns of `ReplaySegment.latest`."""
     return _in_order(files, segment, [OP, SEQ, MISSING, *files.schema.fields])
 
 

@@ -147,5 +147,5 @@ def _whole_images(writer: DeltaWriter, rows: RowSet, segment: ReplaySegment) -> 
         return None
     with DuckDB(files.lake) as engine:
         prior = select.project(engine.load(earlier, files.fields), schema, schema, ROW_FIELDS)
-        latest = select.latest_per_key(segment.whole_changes(engine, files.stream, prior), schema)
+        latest = segment.latest(engine, files.stream, prior)
         return engine.table(latest, [OP, SEQ, MISSING, *schema.fields], MEMORY_BYTES)

@@ -18,6 +18,7 @@ def complete(engine: Engine, rows: str, changes: str, schema: TableSchema) -> st
 
     A column that nothing tells stays in `_cdc_missing`. Columns that are always left out together
     are a group, and come from the same image, so the work does not grow with a table's width.
+    The SELECT joins those images each time that it is run.
     """
     if not schema.key:
         return changes
@@ -43,11 +44,10 @@ def complete(engine: Engine, rows: str, changes: str, schema: TableSchema) -> st
         f"{missing} AS _cdc_missing" if field == MISSING else names([field])
         for field in (*CHANGE_FIELDS, *schema.fields)
     )
-    done = engine.materialize(
+    return (
         f"SELECT {', '.join(items)} FROM (SELECT {own} FROM {images} WHERE _cdc_seq > 0) "
         f"AS images{joins}"
     )
-    return f"SELECT * FROM {done}"
 
 
 def moved_keys(changes: str, schema: TableSchema) -> str:

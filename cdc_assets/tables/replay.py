@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from cdc_assets.engines.base import Engine
+from cdc_assets.engines.sql import names
 from cdc_assets.errors import CdcError
 from cdc_assets.lake.stream import Stream
-from cdc_assets.model.schema import ROW_FIELDS, TableSchema
+from cdc_assets.model.schema import MISSING, OP, ROW_FIELDS, SEQ, TableSchema
 from cdc_assets.model.stream import ChangeSet, DataFile, Entry, Gap, NewSchema, Reset, RowSet
 from cdc_assets.tables import select
 from cdc_assets.tables.partial import complete
@@ -32,6 +33,26 @@ class ReplaySegment:
         """Select the changes, with partial images filled in from the rows that they apply to."""
         changes = self.changes(engine, stream)
         return complete(engine, rows, changes, self.schema) if self.has_partial_images else changes
+
+    def last_changes(self, engine: Engine, stream: Stream) -> str:
+        """Select each changed key, with the `_cdc_seq` of its last change."""
+        key = names(self.schema.key_fields)
+        return (
+            f"SELECT {key}, MAX(_cdc_seq) AS _cdc_seq "
+            f"FROM ({self.changes(engine, stream)}) AS changed GROUP BY {key}"
+        )
+
+    def latest(self, engine: Engine, stream: Stream, rows: str, last: str | None = None) -> str:
+        """Select the whole changes that decide the rows: each key's last, or all without a key.
+
+        `last` selects the `last_changes`, if they have been worked out.
+        """
+        fields = names([OP, SEQ, MISSING, *self.schema.fields])
+        every = f"SELECT {fields} FROM ({self.whole_changes(engine, stream, rows)}) AS changed"
+        if not self.schema.key:
+            return every
+        last = last or self.last_changes(engine, stream)
+        return f"{every} WHERE _cdc_seq IN (SELECT _cdc_seq FROM ({last}) AS last_changes)"
 
 
 @dataclass
@@ -128,11 +149,11 @@ def replay(
             schema = segment.schema
         if not segment.sets:
             continue
-        changes, last = segment.whole_changes(engine, stream, rows), None
+        last = None
         if schema.key:
             # Only keys are held, so a query reads no other column of the changes than it needs.
-            last = f"SELECT * FROM {engine.materialize(select.last_changes(changes, schema))}"
-        latest = select.latest_per_key(changes, schema, last)
+            last = f"SELECT * FROM {engine.materialize(segment.last_changes(engine, stream))}"
+        latest = segment.latest(engine, stream, rows, last)
         rows = select.apply(rows, latest, schema, keep_deleted=keep_deleted, keys=last)
     return rows
 

@@ -140,14 +140,14 @@ class _Rewrite:
         [segment] = self.plan.segments
         if not segment.sets:
             return None, {}
-        changes = segment.changes(self.engine, self.stream)
+        touched: list[Range] = []
         if segment.has_partial_images:
+            changes = segment.changes(self.engine, self.stream)
             numbered = ranges.numbered(changes, self.schema, before)
-            touched = self.engine.rows(f"SELECT DISTINCT _cdc_range FROM ({numbered}) AS changed")
-            rows = self._rows([before[index] for (index,) in touched])
-            changes = segment.whole_changes(self.engine, self.stream, rows)
-        latest = ranges.numbered(select.latest_per_key(changes, self.schema), self.schema, before)
-        kept = self.engine.materialize(latest)
+            found = self.engine.rows(f"SELECT DISTINCT _cdc_range FROM ({numbered}) AS changed")
+            touched = [before[index] for (index,) in found]
+        latest = segment.latest(self.engine, self.stream, self._rows(touched))
+        kept = self.engine.materialize(ranges.numbered(latest, self.schema, before))
         adding = f"COUNT(CASE WHEN {select.ADDS} THEN 1 END)"
         counts = self.engine.rows(f"SELECT _cdc_range, COUNT(*), {adding} FROM {kept} GROUP BY 1")
         return kept, {index: (changed, added) for index, changed, added in counts}

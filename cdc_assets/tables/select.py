@@ -25,9 +25,7 @@ from cdc_assets.model.deletes import DELETE_PATH, DELETE_POSITION
 from cdc_assets.model.schema import (
     CHANGE_FIELDS,
     DELETED,
-    MISSING,
     ROW_FIELDS,
-    SEQ,
     Column,
     Field,
     TableSchema,
@@ -171,24 +169,6 @@ def changes(
     )
     limit = "" if until is None else f" AND _cdc_seq <= {until}"
     return f"SELECT * FROM ({select}) AS changed WHERE _cdc_seq > {after}{limit}"
-
-
-def last_changes(changes: str, schema: TableSchema) -> str:
-    """Select each changed key, with the `_cdc_seq` of its last change."""
-    key = names(schema.key_fields)
-    return f"SELECT {key}, MAX(_cdc_seq) AS _cdc_seq FROM ({changes}) AS changed GROUP BY {key}"
-
-
-def latest_per_key(changes: str, schema: TableSchema, last: str | None = None) -> str:
-    """Select the changes that decide the rows: each key's last, or all without a key.
-
-    `last` selects the `last_changes`, if they have been worked out.
-    """
-    select = f"SELECT _cdc_op, {names([SEQ, MISSING, *schema.fields])} FROM ({changes}) AS changed"
-    if not schema.key:
-        return select
-    last = last or last_changes(changes, schema)
-    return f"{select} WHERE _cdc_seq IN (SELECT _cdc_seq FROM ({last}) AS last_changes)"
 
 
 def apply(
