@@ -1,4 +1,4 @@
-"""Counts a store's calls, and the longest chain of them in which each waits for the one before.
+"""Counts a store's calls, their bytes, and the longest chain in which each waits for the last.
 
 No clock is read. A thread inherits the depth of whoever gave it its work, and hands its own on
 with its result, so the count is the same on a busy machine.
@@ -6,18 +6,35 @@ with its result, so the count is the same on a busy machine.
 
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
+
+from urllib3 import HTTPConnectionPool
+
+
+class Cost(NamedTuple):
+    calls: int
+    in_sequence: int
+    # Up and down, in the bodies that state their length, as those of all files do.
+    bytes: int
 
 
 class RoundTrips:
-    def __init__(self, monkeypatch, client):
-        """`client` is the class of a client, and the name of its method that makes one call."""
-        self._own, self.calls, self.in_sequence = threading.local(), 0, 0
-        call, submit, result = getattr(*client), ThreadPoolExecutor.submit, Future.result
+    def __init__(self, monkeypatch):
+        # Every store's client sends its requests through this. A redirect is a second call.
+        call, submit, result = HTTPConnectionPool.urlopen, ThreadPoolExecutor.submit, Future.result
+        # The depth and the bytes of each call.
+        self._own, self._calls = threading.local(), []
+        # How many connections each client that was used keeps open.
+        self.pool_sizes = set()
 
-        def counted(*arguments, **options):
+        def counted(pool, method, *arguments, **options):
+            self.pool_sizes.add(pool.pool.maxsize)
             self._own.depth = self._depth + 1
-            self.calls, self.in_sequence = self.calls + 1, max(self.in_sequence, self._depth)
-            return call(*arguments, **options)
+            response = call(pool, method, *arguments, **options)
+            headers = () if method == "HEAD" else (options["headers"], response.headers)
+            size = sum(int(each.get("Content-Length", 0)) for each in headers)
+            self._calls.append((self._depth, size))
+            return response
 
         def inheriting(pool, work, /, *arguments, **options):
             depths = [self._depth]
@@ -39,7 +56,7 @@ class RoundTrips:
             finally:
                 self._own.depth = max(self._depth, *getattr(future, "depths", [0]))
 
-        monkeypatch.setattr(*client, counted)
+        monkeypatch.setattr(HTTPConnectionPool, "urlopen", counted)
         monkeypatch.setattr(ThreadPoolExecutor, "submit", inheriting)
         monkeypatch.setattr(Future, "result", waiting)
 
@@ -48,7 +65,7 @@ class RoundTrips:
         return getattr(self._own, "depth", 0)
 
     def of(self, work):
-        """Give the number of calls that `work` makes, and how many of them are in sequence."""
-        self._own.depth = self.calls = self.in_sequence = 0
+        self._own.depth, self._calls = 0, []
         work()
-        return self.calls, self.in_sequence
+        depths, sizes = zip(*self._calls, strict=True)
+        return Cost(len(depths), max(depths), sum(sizes))

@@ -13,10 +13,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from cdc_assets.storage.futures import REMOTE_THREADS
 from cdc_assets.storage.log import Log
 from cdc_assets.storage.stores.check import check_store
 from tests.servers.hadoop_fixtures import REMOTE_STORES
 from tests.storage import committer
+from tests.storage.round_trips import RoundTrips
 
 
 @pytest.fixture
@@ -60,6 +62,14 @@ def test_removing_a_folder_spares_its_namesakes(store):
     store.remove("t/1")
     assert sorted(store.names("t")) == ["1.json", "10"]
     assert "t" in store.names("")
+
+
+@pytest.mark.parametrize("anywhere", REMOTE_STORES, indirect=True)
+def test_a_folders_files_go_at_once_over_connections_that_stay_open(store, monkeypatch):
+    at_once(lambda number: store.write(f"t/{number}", b"x"), 12)
+    trips = RoundTrips(monkeypatch)
+    assert trips.of(lambda: store.remove("t")).in_sequence <= 3 and store.names("t") == []
+    assert min(trips.pool_sizes) >= REMOTE_THREADS
 
 
 def test_only_an_empty_folder_is_removed_as_such(store):

@@ -10,9 +10,12 @@ from typing import Any
 from cdc_assets.config import Config
 from cdc_assets.config.clouds import AzureSettings
 from cdc_assets.errors import CdcError, ConfigError, Denied, missing_extra
+from cdc_assets.storage.futures import at_once
 from cdc_assets.storage.stores.objects import VersionedStore
+from cdc_assets.storage.stores.remote import CONNECTIONS
 
 try:
+    import requests
     from azure.core import exceptions
     from azure.storage.blob import ContainerClient, ExponentialRetry
 except ImportError:
@@ -34,12 +37,17 @@ def _client(place: re.Match[str], settings: AzureSettings) -> ContainerClient:
     account, container = place["account"].lower(), place["container"].lower()
     # The library's own first wait is 15 seconds.
     retries = ExponentialRetry(initial_backoff=0, increment_base=2, random_jitter_range=1)
+    # Its own session would keep ten connections.
+    session = requests.Session()
+    for scheme in ("http://", "https://"):
+        session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=CONNECTIONS))
+    options: dict[str, Any] = {"retry_policy": retries, "session": session}
     key, token = (
         each and each.get_secret_value() for each in (settings.account_key, settings.sas_token)
     )
     if not (key or token):
         if text := os.environ.get("AZURE_STORAGE_CONNECTION_STRING"):
-            client = ContainerClient.from_connection_string(text, container, retry_policy=retries)
+            client = ContainerClient.from_connection_string(text, container, **options)
             if client.account_name == account:
                 return client
         key, token = os.environ.get("AZURE_STORAGE_KEY"), os.environ.get("AZURE_STORAGE_SAS_TOKEN")
@@ -49,7 +57,7 @@ def _client(place: re.Match[str], settings: AzureSettings) -> ContainerClient:
 
         login = DefaultAzureCredential()
     endpoint = settings.endpoint_url or f"https://{place['host'].replace('.dfs.', '.blob.', 1)}"
-    return ContainerClient(endpoint, container, login, retry_policy=retries)
+    return ContainerClient(endpoint, container, login, **options)
 
 
 def _code(error: Exception) -> str:
@@ -110,8 +118,9 @@ class AzureStore(VersionedStore):
         with self._explained(path):
             keys = list(self._container.list_blob_names(name_starts_with=self._prefix(path)))
         # With a hierarchical namespace a folder is a blob too, and goes after what it holds.
-        for key in [*sorted(keys, reverse=True), self.key(path)]:
-            self._delete(key)
+        keys.append(self.key(path))
+        for depth in sorted({key.count("/") for key in keys}, reverse=True):
+            at_once(self, self._delete, [key for key in keys if key.count("/") == depth])
 
     def remove_file(self, path: str) -> None:
         self._delete(self.key(path))

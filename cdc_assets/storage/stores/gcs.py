@@ -10,6 +10,7 @@ from cdc_assets.config.clouds import GcsSettings
 from cdc_assets.errors import CdcError, ConfigError, Denied, missing_extra
 from cdc_assets.storage.futures import at_once
 from cdc_assets.storage.stores.objects import VersionedStore
+from cdc_assets.storage.stores.remote import CONNECTIONS
 
 try:
     import google.cloud.storage as storage
@@ -18,6 +19,7 @@ try:
     from google.cloud.storage.exceptions import DataCorruption
     from google.oauth2 import credentials, service_account
     from requests import RequestException
+    from requests.adapters import HTTPAdapter
 except ImportError:
     raise missing_extra("A store on Google Cloud Storage", "gcs") from None
 
@@ -41,7 +43,14 @@ def _client(settings: GcsSettings) -> Any:
                 "Set lake.gcs.credentials_file to its JSON file.",
             ) from None
     # No call here needs a project, so none is looked for.
-    return storage.Client(None, login, client_options={"api_endpoint": settings.endpoint_url})
+    client = storage.Client(None, login, client_options={"api_endpoint": settings.endpoint_url})
+    # It would ask for the bucket's location, only to label its traces.
+    client._bucket_metadata_cache = None
+    # It would keep ten connections. Its adapter for a client certificate must stay.
+    if not client._http.is_mtls:
+        for scheme in ("http://", "https://"):
+            client._http.mount(scheme, HTTPAdapter(pool_maxsize=CONNECTIONS))
+    return client
 
 
 class GcsStore(VersionedStore):

@@ -39,7 +39,7 @@ class HdfsStore(RemoteStore):
         return self._read(path, offset=start, length=end - start)
 
     def write(self, path: str, data: bytes | memoryview) -> None:
-        self._access(path, lambda client, file: client.write(file, data or b"", overwrite=True))
+        self._create(path, data)
         if (size := self.size(path)) != len(data):
             raise CdcError(
                 f"HDFS kept {size} of the {len(data)} bytes of {self.url(path)}. Check the "
@@ -47,13 +47,16 @@ class HdfsStore(RemoteStore):
             )
 
     def replace(self, path: str, data: bytes | memoryview) -> None:
-        draft = self._draft(path, data)
-        # HttpFS cannot rename over a file. There, readers find none for a moment.
-        while not self._rename(draft, path, overwrite=True) and self.exists(draft):
-            self.remove(path)
+        self.write(draft := _draft_of(path), data)
+        self._rename_over(draft, path)
+
+    def replace_hint(self, path: str, data: bytes) -> None:
+        # Its size is not checked, since its readers do without a damaged one.
+        self._create(draft := _draft_of(path), data)
+        self._rename_over(draft, path)
 
     def put_if_absent(self, path: str, data: bytes) -> bool:
-        draft = self._draft(path, data)
+        self.write(draft := _draft_of(path), data)
         if self._rename(draft, path):
             return True
         self.remove(draft)
@@ -104,10 +107,13 @@ class HdfsStore(RemoteStore):
 
         return self._access(path, read)
 
-    def _draft(self, path: str, data: bytes | memoryview) -> str:
-        draft = posixpath.join(posixpath.dirname(path), f".{secrets.token_hex(8)}")
-        self.write(draft, data)
-        return draft
+    def _create(self, path: str, data: bytes | memoryview) -> None:
+        self._access(path, lambda client, file: client.write(file, data or b"", overwrite=True))
+
+    def _rename_over(self, draft: str, path: str) -> None:
+        # HttpFS cannot rename over a file. There, readers find none for a moment.
+        while not self._rename(draft, path, overwrite=True) and self.exists(draft):
+            self.remove(path)
 
     def _rename(self, source: str, target: str, *, overwrite: bool = False) -> bool:
         """Rename a file. False if it or the target's folder is missing, or the target exists."""
@@ -121,3 +127,7 @@ class HdfsStore(RemoteStore):
         with suppress(FileNotFoundError):
             return self._call(source, rename)
         return False
+
+
+def _draft_of(path: str) -> str:
+    return posixpath.join(posixpath.dirname(path), f".{secrets.token_hex(8)}")
