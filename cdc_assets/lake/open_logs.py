@@ -67,16 +67,23 @@ class OpenLogs:
         self._held, self._ahead, self._published = {}, {}, None
 
     @contextmanager
-    def holding(self, paths: Iterable[str], *, once: Iterable[str] = ()) -> Iterator[None]:
+    def holding(
+        self, paths: Iterable[str], *, once: Iterable[str] = (), to_publish: bool = False
+    ) -> Iterator[None]:
         """Open logs at once, and in the block give these to whoever asks, with no further read.
 
         It is for logs that may be read a moment early, since a commit to one finds that out.
         Those in `once` go only to the first who asks, so that a second attempt reads them anew.
+        `to_publish` also holds the note of the Iceberg tables.
         """
         paths, self._ahead = list(paths), {}
         ahead = partial(self.open_at_once, [*paths, *once])
-        self._published, self._ahead = together(self._store, self._open_published, ahead)
-        self._held = {path: self.open(path) for path in paths} | {PUBLISHED_LOG: self.published.log}
+        if to_publish:
+            self._published, self._ahead = together(self._store, self._open_published, ahead)
+            held = {PUBLISHED_LOG: self.published.log}
+        else:
+            self._ahead, held = ahead(), {}
+        self._held = {path: self.open(path) for path in paths} | held
         try:
             yield
         finally:

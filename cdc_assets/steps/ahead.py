@@ -17,7 +17,7 @@ def reading_ahead(lake: Lake, changed: Collection[Table]) -> Iterator[None]:
     changed = [] if lake.store.folder else list(changed)[:_MOST_TABLES]
     kinds = (CURRENT, CHANGES)
     logs = [layout.table_log(table, kind.name) for table in changed for kind in kinds]
-    with lake.logs.overlapping(), lake.logs.holding(progress_logs(), once=logs):
+    with lake.logs.overlapping(), lake.logs.holding(progress_logs(), once=logs, to_publish=True):
         if changed:
             from cdc_assets.catalog.iceberg.publishing import open_ahead
 

@@ -40,7 +40,7 @@ def clean(lake: Lake, tables: Iterable[Table] | None = None) -> list[Outcome]:
     """Clean up, with an outcome for each table that retention took days from, and each fault."""
     tables = lake.tables(retired=True) if tables is None else list(tables)
     consumers = [_CONSUMER, *(kind.consumer for kind in DERIVED)]
-    with lake.logs.holding(map(layout.progress_log, consumers)):
+    with lake.logs.holding(map(layout.progress_log, consumers), to_publish=True):
         due = _due(lake, tables)
         if not due:
             register(lake, tables)
