@@ -18,12 +18,15 @@ from cdc_assets.model.definition import TableName
 from cdc_assets.model.names import namesakes, table_ids
 from cdc_assets.model.stream import DataFile, Progress, RowSet, Table
 from cdc_assets.storage import documents
+from cdc_assets.storage.futures import at_once
 from cdc_assets.storage.log import Commit, Key, Log
 from cdc_assets.storage.stores import Store, open_store
 
 # How long a replaced file stays for the queries that are still reading it.
 GRACE = timedelta(minutes=15)
 CURRENT_ROWS = Key("current", RowSet)
+# Looking at the claims of so many takes as many calls as opening the lake again.
+_FEW_TABLES = 6
 _SOURCES = Key("source/", str)
 _FORMAT = Key("format", int)
 # The ids of the sources whose servers fold names, and the tables that hold deleted rows.
@@ -275,11 +278,15 @@ class Lake:
         raise CdcError(f"{table.name} has been forgotten meanwhile.")
 
     def is_forgotten(self, table_id: str) -> bool:
-        if self.store.exists(layout.name_claim(table_id)):
-            return False
-        return all(
-            each.id != table_id for each in Lake(self.config, self.store).tables(retired=True)
-        )
+        return bool(self.forgotten([table_id]))
+
+    def forgotten(self, table_ids: Collection[str]) -> set[str]:
+        """Ask the store which of these tables `forget` has removed by now."""
+        claims = map(layout.name_claim, table_ids)
+        if len(table_ids) <= _FEW_TABLES and all(at_once(self.store, self.store.exists, claims)):
+            return set()
+        kept = Lake(self.config, self.store).tables(retired=True)
+        return set(table_ids).difference(table.id for table in kept)
 
     def claim_table_id(self, source_id: str, name: TableName) -> str:
         """Claim an id that no table of any source has. Asking again gives the same one."""

@@ -10,8 +10,10 @@ import pytest
 
 import cdc_assets
 from cdc_assets.catalog import register
+from cdc_assets.catalog.iceberg import publishing
 from cdc_assets.catalog.iceberg import table as tables
 from cdc_assets.errors import CdcError
+from cdc_assets.steps.ahead import reading_ahead
 from cdc_assets.steps.capture import capture
 from cdc_assets.steps.clean import clean
 from cdc_assets.steps.merge import merge
@@ -20,6 +22,7 @@ from cdc_assets.steps.sync import sync
 from cdc_assets.storage.stores.local import LocalStore
 from tests.iceberg.readers import assert_iceberg_equal, metadata, open_table
 from tests.lakes import data_files, files_holding, succeeded
+from tests.storage.as_if_remote import as_if_remote
 
 WRITES = ("write", "replace", "put_if_absent", "remove")
 
@@ -136,6 +139,56 @@ def test_a_paused_writer_never_takes_a_table_back(pipeline, counter, monkeypatch
     pipeline.sync()
     assert history(pipeline) == [5 - 2 * len(waiting)]
     pipeline.sync()
+    assert_iceberg_equal(pipeline.lake())
+
+
+def test_a_merge_that_is_overtaken_never_takes_a_table_back(pipeline, counter):
+    """On a remote store, a table is opened long before it is published."""
+    counter()
+    lake = as_if_remote(pipeline)
+    capture(lake, "main")
+    with reading_ahead(lake, lake.tables()):
+        succeeded(merge(lake, lake.tables()))
+        lake.logs.background.wait("merge")
+        counter()
+        pipeline.sync()
+        assert register(lake) == {}
+    assert history(pipeline) == [0, 0, 2]
+    pipeline.sync()
+    assert_iceberg_equal(pipeline.lake())
+
+
+@pytest.mark.parametrize("changed_again", [True, False])
+def test_a_version_that_a_killed_run_left_unnoted_is_found(
+    pipeline, counter, monkeypatch, changed_again
+):
+    """A table that is opened early is not asked for a later version than the noted one."""
+
+    def die(*_):
+        raise Killed
+
+    counter()
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(publishing.Publishing, "_save", die)
+        pipeline.sync()
+    hints = [int((folder(pipeline) / "version-hint.text").read_text())]
+    replace = LocalStore.replace
+
+    def noting(store, path, data):
+        if path.startswith(f"iceberg/{pipeline.database}/"):
+            hints.append(int(data))
+        replace(store, path, data)
+
+    monkeypatch.setattr(LocalStore, "replace", noting)
+    if changed_again:
+        counter()
+    lake = as_if_remote(pipeline)
+    capture(lake, "main")
+    with reading_ahead(lake, lake.tables()):
+        succeeded(merge(lake, lake.tables()))
+        assert register(lake) == {}
+    assert hints == [3, 4 if changed_again else 3]
+    assert history(pipeline) == ([0, 0, 1, 2] if changed_again else [0, 0, 1])
     assert_iceberg_equal(pipeline.lake())
 
 

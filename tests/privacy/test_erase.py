@@ -92,8 +92,13 @@ def test_a_run_that_listed_the_files_before_an_erase_does_not_take_them_for_dama
     assert_right(aged)
 
 
-@pytest.mark.parametrize("command", [cdc_assets.sync, cdc_assets.compact])
-def test_a_run_that_forget_overtakes_leaves_no_file(aged, command):
+@pytest.mark.parametrize(
+    ("command", "among_many"),
+    [(cdc_assets.sync, False), (cdc_assets.sync, True), (cdc_assets.compact, False)],
+)
+def test_a_run_that_forget_overtakes_leaves_no_file(aged, command, among_many, monkeypatch):
+    if among_many:
+        monkeypatch.setattr("cdc_assets.lake.lake._FEW_TABLES", 0)
     aged.run("UPDATE users SET v = 9")
     capture(aged.lake(), "main")
     aged.configure({"exclude": ["*.users"]})

@@ -11,19 +11,9 @@ from cdc_assets.storage.documents import FORMAT
 from cdc_assets.storage.log import STATE_EVERY, Key, Log
 from cdc_assets.storage.log_cache import CachedLog
 from cdc_assets.storage.stores.local import LocalStore
+from tests.storage.as_if_remote import AsIfRemote
 
 N = Key("n", int)
-
-
-class AsIfRemote(LocalStore):
-    """Its calls are made at once, as those of a remote store are."""
-
-    def __init__(self, folder):
-        self._disk, self.folder = LocalStore(folder), None
-
-    def __getattribute__(self, name):
-        own = name in ("_disk", "folder") or name.startswith("__") or name in vars(self)
-        return object.__getattribute__(self, name) if own else getattr(self._disk, name)
 
 
 @pytest.fixture(params=["cached", "cold", "remote"])

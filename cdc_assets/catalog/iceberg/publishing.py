@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
-from itertools import compress
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -44,7 +43,7 @@ def open_ahead(lake: Lake, paths: Collection[str]) -> None:
     def open_table(known: Published) -> None:
         # Publishing meets the same fault, and deals with it.
         with suppress(CdcError, DamagedManifest):
-            table = IcebergTable(lake.store, known.path, known.version)
+            table = IcebergTable(lake.store, known.path, known.version, early=True)
             table.read_ahead()
             published.opened_ahead[known.path] = table
 
@@ -75,10 +74,9 @@ class Publishing:
             self._remove_all({name: self._known[name] for name in names})
 
         # `forget` may have removed a table while its files were being listed here.
-        ids = list({table.id for each in due for table in each.tables})
+        ids = {table.id for each in due for table in each.tables}
         save = partial(lake.logs.published.log.update, self._save)
-        _, found = together(lake.store, save, partial(at_once, lake.store, lake.is_forgotten, ids))
-        forgotten = set(compress(ids, found))
+        _, forgotten = together(lake.store, save, partial(lake.forgotten, ids))
         late = (each for each in due if any(table.id in forgotten for table in each.tables))
         if going := {each.name: self._noted(each) for each in late}:
             self._remove_all(going)

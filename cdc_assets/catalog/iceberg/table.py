@@ -88,11 +88,16 @@ class _OurCommit(Struct, frozen=True):
 class IcebergTable:
     """A table as it was when opened. Open it before reading what it is to show."""
 
-    def __init__(self, store: Store, path: str, last_version: int = 0) -> None:
-        """`last_version` is not used again even if its file is gone, since readers cache them."""
+    def __init__(
+        self, store: Store, path: str, last_version: int = 0, *, early: bool = False
+    ) -> None:
+        """`last_version` is not used again even if its file is gone, since readers cache them.
+
+        Opened `early`, it looks for no later version. One may come anyway, and `update` finds it.
+        """
         self._store, self._path, self._folder = store, path, f"{path}/metadata"
         self.opened_at = now()
-        found, data = self._latest(last_version)
+        found, data = self._latest(last_version, early=early)
         self.version = max(found, last_version)
         self.metadata: TableMetadata | None = None
         self._state: _OurCommit | None = None
@@ -277,9 +282,12 @@ class IcebergTable:
         if has_later or (not has_earlier and self._listed_version() > self.version):
             raise self._lost()
 
-    def _latest(self, guess: int) -> tuple[int, bytes | None]:
+    def _latest(self, guess: int, *, early: bool) -> tuple[int, bytes | None]:
         """Find the latest version, and read its file. A right guess spares a listing."""
-        if guess:
+        if guess and early:
+            if (data := self._read(guess)) is not None:
+                return guess, data
+        elif guess:
             has_later = partial(self._store.exists, self._file(guess + 1))
             data, passed = together(self._store, partial(self._read, guess), has_later)
             if data is not None and not passed:
