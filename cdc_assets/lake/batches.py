@@ -16,19 +16,31 @@ if TYPE_CHECKING:
 
 
 def row_groups(lake: "Lake", file: DataFile, fields: Sequence[Field]) -> Iterator[pa.Table]:
-    data = read_bytes(lake, file)
+    yield from _decoded(file, read_bytes(lake, file), fields)
+
+
+def _decoded(file: DataFile, data: bytes, fields: Sequence[Field]) -> Iterator[pa.Table]:
     if file.path.endswith(".parquet"):
         yield from parquet.row_groups(data, fields)
     else:
         yield format_of(file.path).decode(data, fields)
 
 
+def _sorted_groups(lake: "Lake", file: DataFile, fields: Sequence[Field]) -> Iterator[pa.Table]:
+    data, decode = read_bytes(lake, file), format_of(file.path).decode
+    # Format 1 has separate files for NULL and the empty string, which are joined end to end.
+    if None in file.partition and (np.diff(decode(data, [SEQ])[SEQ.name].to_numpy()) < 0).any():
+        yield decode(data, fields).sort_by(SEQ.name)
+    else:
+        yield from _decoded(file, data, fields)
+
+
 class _Cursor:
-    """A place in a file that is sorted by seq."""
+    """A place among a file's rows, in the order of seq."""
 
     def __init__(self, lake: "Lake", file: DataFile, fields: Sequence[Field]) -> None:
         self.unread = file.rows
-        self._groups = row_groups(lake, file, fields)
+        self._groups = _sorted_groups(lake, file, fields)
         self._rows = self._next()
 
     def _next(self) -> pa.Table:

@@ -75,13 +75,16 @@ def split(
     parts: Iterator[tuple[str | None, pa.Table]] = iter([(None, rows)])
     if column := columns_by_level(schema).get(levels[0]):
         values = rows[column.stored].combine_chunks().dictionary_encode(null_encoding="encode")
-        indices = values.indices.to_numpy()
+        # The empty string goes with NULL. Compaction relies on one file for each partition.
+        texts = [text or None for text in to_text(values.dictionary)]
+        numbers = {text: number for number, text in enumerate(dict.fromkeys(texts))}
+        indices = np.array([numbers[text] for text in texts], np.int32)[values.indices.to_numpy()]
         groups = np.split(np.argsort(indices, kind="stable"), np.cumsum(np.bincount(indices))[:-1])
         taken = (rows.take(from_numpy(group)) for group in groups)
-        parts = zip(to_text(values.dictionary), taken, strict=True)
+        parts = zip(numbers, taken, strict=True)
     for text, part in parts:
         for rest, piece in split(part, levels[1:], schema):
-            yield (text or None, *rest), piece
+            yield (text, *rest), piece
 
 
 def columns_by_level(schema: TableSchema) -> dict[str, Column]:

@@ -1,6 +1,8 @@
 import pyarrow.parquet as pq
 import pytest
 
+import cdc_assets
+from cdc_assets.lake import partitions
 from cdc_assets.steps import repartition
 from cdc_assets.steps.compact import compact
 from cdc_assets.steps.sync import load, sync
@@ -80,3 +82,32 @@ def test_a_partition_outlasts_a_new_name_and_type_of_its_column(pipeline):
     partition(pipeline, "stor")
     [fault] = map(str, sync(pipeline.lake()).faults)
     assert "partition_by names stor" in fault
+
+
+@pytest.mark.parametrize("format", ["parquet", "avro"])
+@pytest.mark.parametrize("as_format_1", [False, True])
+def test_null_and_the_empty_string_keep_their_order_in_a_compacted_day(
+    pipeline, clock, monkeypatch, format, as_format_1
+):
+    def split_by_value(rows, *_):
+        for land in dict.fromkeys(rows["land"].to_pylist()):
+            yield (land or None,), rows.filter([each == land for each in rows["land"].to_pylist()])
+
+    if as_format_1:
+        monkeypatch.setattr(partitions, "split", split_by_value)
+    pipeline.configure(lake={"url": "lake", "format": format})
+    partition(pipeline, "land")
+    pipeline.check("CREATE TABLE t (id INT PRIMARY KEY, land VARCHAR(9))")
+    lands = ["''", "NULL", "'a'", "''", "NULL", "''"]
+    for first in (0, 6):
+        rows = (f"({first + at}, {land})" for at, land in enumerate(lands))
+        pipeline.check(f"INSERT INTO t VALUES {', '.join(rows)}")
+    assert len(data_files(pipeline, f"*_changes.db/**/*.{format}")) == (6 if as_format_1 else 4)
+    clock.advance(days=1)
+    pipeline.sync()
+    succeeded(compact(lake := pipeline.lake(), lake.tables()))
+    seqs = [seq for (seq,) in pipeline.query("SELECT _cdc_seq FROM {db}_changes.t ORDER BY 1")]
+    for handled in range(12):
+        since = seqs[handled - 1] if handled else 0
+        pieces = cdc_assets.changes(f"{pipeline.database}.t", pipeline.config_file, since=since)
+        assert [id for rows in pieces for id in rows["id"].to_pylist()] == [*range(handled, 12)]
