@@ -89,6 +89,10 @@ class SchemaHistory(Struct, frozen=True, omit_defaults=True):
     declared: TableDefinition | None = None
     # The lower-case names of the columns that MySQL has and the producer leaves out.
     omitted: frozenset[str] = frozenset()
+    # MySQL's time when it was compared with a row to find those.
+    omitted_at: int = 0
+    # DDL came between that row and that time, so they may just be newer than the row.
+    omitted_unsure: bool = False
     # The `_cdc_seq` when it was last marked partial while it waited for a snapshot.
     marked_at: int = 0
 

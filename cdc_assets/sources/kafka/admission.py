@@ -40,7 +40,10 @@ def admit(
     gone = name in tables.writer.tables and not tables.followed(name)
     if gone and not later(tables.history(name).since):
         return False
-    mirrored = _admit_from_mysql(tables, images, place, current=known is not Order.BEFORE)
+    after_ddl = not order.statement or timeline.order(newest, order.statement[0]) is Order.AFTER
+    mirrored = _admit_from_mysql(
+        tables, images, place, current=known is not Order.BEFORE, after_ddl=after_ddl
+    )
     if mirrored is not None:
         return mirrored
     if not tables.followed(name):
@@ -98,7 +101,7 @@ def mask_twin(tables: TopicTables, images: Images, flush: Callable[[], None]) ->
 
 
 def _admit_from_mysql(
-    tables: TopicTables, images: Images, place: Place, *, current: bool
+    tables: TopicTables, images: Images, place: Place, *, current: bool, after_ddl: bool
 ) -> bool | None:
     """Admit images as `admit` does, or return None if MySQL has no say in their table."""
     name, table = images.table, tables.followed(images.table)
@@ -114,13 +117,19 @@ def _admit_from_mysql(
         old, history = tables.definition(name), tables.history(name)
         new, _ = fitted(images, old, history, old.key, lambda _: True, drops=bool(sent))
         if new == old:
+            if sent and after_ddl and history.omitted_unsure:
+                tables.remember(name, omitted_unsure=False)
             return True
+        if current:
+            # An update does not tell which columns are left out, but those that it has are not.
+            tables.remember(name, omitted=history.omitted - names_of(new))
         # Only MySQL knows what the change did to the rows that were there.
         reason = Reason(Cause.ALTERED, "its columns changed")
         if not tables.mirror([name], reason, if_changed=True, sent=sent):
             return None
     if sent:
         tables.note(name, reshaped=place)
+        tables.remember(name, omitted_unsure=not after_ddl)
     return True
 
 

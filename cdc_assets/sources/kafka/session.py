@@ -90,6 +90,8 @@ class TopicCapture:
     def save(self, tables: TopicTables) -> None:
         attempt = tables.writer.attempt
         tables.check_keys()
+        for table in tables.live() if self._settings.snapshot_from else ():
+            tables.check_omitted(table.name)
         if self._memory is not None:
             recent, self._memory = Recent(self._memory, self._windows()), None
             path = f"{layout.source_log(self._log.id)}/recent/{attempt.unique()}.json"
@@ -123,6 +125,7 @@ class TopicCapture:
         # What marked it since the request may have come after its rows were read.
         stays = request.copy_of or tables.history(name).marked_at > request.seq
         writer.set_incomplete(name, table.incomplete if stays else None)
+        tables.check_omitted(name)
 
     def _was_here(self, log: SourceLog) -> bool:
         position = log.position(KafkaPosition) if load_state(log).settings else None

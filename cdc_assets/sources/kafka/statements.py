@@ -184,6 +184,9 @@ class TopicDdl(DdlApplier[TopicTables], Mapping[TableName, TableDefinition]):
         for name in _names(effects) & self.writer.tables.keys():
             if not self._notice.restated:
                 tables.note(name, statement=(self._place, self._checksum))
+                after_row = self._order(tables.order(name).reshaped) is not Order.BEFORE
+                if after_row and self._place.ts <= tables.history(name).omitted_at:
+                    tables.remember(name, omitted_unsure=True)
         for name in _names(resets) & self.writer.tables.keys():
             conditional = any(isinstance(each, Created) and each.conditional for each in resets)
             if not conditional and self._order(tables.order(name).reset) is not Order.BEFORE:

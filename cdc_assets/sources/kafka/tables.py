@@ -39,6 +39,11 @@ KEY_UNCONFIRMED = Reason(
     "no DDL has told its key, and its Kafka key need not be unique. Add Debezium's schema change "
     "topic to topics, or set its key under tables",
 )
+OMITTED_UNCONFIRMED = Reason(
+    Cause.ALTERED,
+    "it lacks columns that MySQL has, and no row since its last DDL has told whether the producer "
+    "leaves them out. Its next INSERT will",
+)
 _HISTORIES = Key("schema-history/", SchemaHistory)
 _ORDERS = Key("table-order/", TableOrder)
 
@@ -154,7 +159,7 @@ class TopicTables(SourceTables):
         return said if said and newer else old or said
 
     def await_ddl(self, name: TableName, why: str) -> None:
-        if self.writer.tables[name].incomplete in (None, KEY_UNCONFIRMED):
+        if self.writer.tables[name].incomplete in (None, KEY_UNCONFIRMED, OMITTED_UNCONFIRMED):
             logger.warning("%s is partial: %s.", name, why)
             self.writer.set_incomplete(name, Reason(Cause.ALTERED, why))
 
@@ -170,6 +175,15 @@ class TopicTables(SourceTables):
                     self.await_ddl(name, KEY_UNCONFIRMED.text)
             elif table.incomplete:
                 self.writer.set_incomplete(name, None)
+
+    def check_omitted(self, name: TableName) -> None:
+        """Keep a table partial while it may lack columns that the producer does send."""
+        history, incomplete = self.history(name), self.writer.tables[name].incomplete
+        unsure = history.omitted and history.omitted_unsure
+        if unsure and not incomplete:
+            self.writer.set_incomplete(name, OMITTED_UNCONFIRMED)
+        elif not unsure and incomplete == OMITTED_UNCONFIRMED:
+            self.writer.set_incomplete(name, None)
 
     def alter(
         self,
@@ -324,6 +338,8 @@ class TopicTables(SourceTables):
                 self.resnapshot(name, reason)
                 self._define(name, definition, None, withheld | announced(name, twins))
             self.remember(name, since=clock, exact=True, dropped={}, renamed={})
+            if omitted - self.history(name).omitted:
+                self.remember(name, omitted_at=clock)
             self.remember(name, omitted=omitted)
             self.declare(name, whole if omitted else None)
         return set(found)
