@@ -1,5 +1,6 @@
 """HiveServer2 3.1 and 4.0, from Maven's jars, each with a metastore of its own."""
 
+import getpass
 from pathlib import Path
 
 from cdc_assets.demo.server import free_port
@@ -60,6 +61,22 @@ SETTINGS = {
     "hive.exec.submit.local.task.via.child": "false",
     "mapreduce.task.io.sort.mb": 16,
 }
+TEZ = {"3.1.3": "0.9.2", "4.0.1": "0.10.4"}
+TEZ_SETTINGS = {
+    "hive.execution.engine": "tez",
+    "hive.tez.container.size": 128,
+    "hive.jar.directory": "${hive.exec.scratchdir}/jars",
+    "hive.user.install.directory": "${hive.exec.scratchdir}/users",
+    "tez.local.mode": "true",
+    "tez.local.mode.without.network": "true",
+    # With one thread, a map join may wait for a task that cannot start.
+    "tez.am.inline.task.execution.max-tasks": 8,
+    "tez.am.tez-ui.webservice.enable": "false",
+    "tez.ignore.lib.uris": "true",
+    "tez.runtime.optimize.local.fetch": "true",
+    "tez.runtime.io.sort.mb": 16,
+    "tez.runtime.unordered.output.buffer.size-mb": 16,
+}
 
 
 def jars(version):
@@ -88,11 +105,20 @@ def start(folder, version, timezone="UTC", settings=None, hdfs=None, java_option
     library = jars(version)
     paths = [folder, library / f"hive-exec-{version}.jar", library / "*", *more_jars]
     command = [java_8()] if version < "4" else ["java", *OPENED]
-    command += [*SMALL_JVM, f"-Duser.timezone={timezone}", "-Dfile.encoding=UTF-8", *java_options]
+    command += [*SMALL_JVM, f"-Duser.timezone={timezone}", "-Dfile.encoding=UTF-8"]
     command += [f"-Djava.io.tmpdir={folder}", f"-Dhive.log.dir={folder}", "-Dhive.log.level=WARN"]
-    command += ["-DHADOOP_USER_NAME=hive"]
+    command += ["-DHADOOP_USER_NAME=hive", *java_options]
     command += on_loopback(paths, "org.apache.hive.service.server.HiveServer2")
     return checked(ThriftServer(command, folder, port, {"LC_ALL": "C.UTF-8"}))
+
+
+def start_on_tez(folder, version, timezone="UTC"):
+    """Its jobs run on Tez, as in most clusters, though in the server's own process."""
+    parts = (f"org.apache.tez:tez-{part}:{TEZ[version]}" for part in ("dag", "mapreduce"))
+    tez = maven.jars(*parts, exclude=(*EXCLUDED, "org.apache.hadoop:*")) / "*"
+    # Tez refuses a staging folder that another user owns.
+    user = f"-DHADOOP_USER_NAME={getpass.getuser()}"
+    return start(folder, version, timezone, TEZ_SETTINGS, java_options=[user], more_jars=[tez])
 
 
 def zookeeper(folder):
