@@ -11,6 +11,7 @@ from cdc_assets.errors import CdcError, ConfigError, Fault, FaultKind
 from cdc_assets.lake import Lake
 from cdc_assets.model.stream import Table
 from cdc_assets.tables.base import DerivedTable
+from cdc_assets.tables.current import OLD_SERVER
 
 logger = logging.getLogger(__name__)
 
@@ -49,6 +50,7 @@ def _register_in_metastore(
     only = None if tables is None else {table.id for table in tables}
     try:
         with open_catalog(lake) as catalog:
+            _note_age(lake, catalog)
             require_exact_times(lake, catalog)
             run = Registration(lake, catalog)
             if run.run(only, again=again):
@@ -68,6 +70,12 @@ def _register_in_metastore(
         )
         for key, text in faults.items()
     }
+
+
+def _note_age(lake: Lake, catalog: Catalog) -> None:
+    """Let merges know whether the server is old, since they never call it."""
+    if lake.root.get(OLD_SERVER) != (old := catalog.old_version):
+        lake.root.update(lambda commit: commit.set(OLD_SERVER, old))
 
 
 def tables_with_stale_views(lake: Lake, kind: DerivedTable) -> set[str]:

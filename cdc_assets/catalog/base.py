@@ -3,7 +3,7 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -69,8 +69,12 @@ class RangeTable:
     folders: Mapping[str, str]
     # The names of those that still exist, for the queries that began earlier.
     kept: Collection[str]
-    # Those in `folders`.
+    # Those in `folders`, and the delete files.
     files: Sequence[DataFile] = ()
+    # Like `folders`, but of the tombstones, which name by `key` the rows that no longer count.
+    tombstones: Mapping[str, str] = field(default_factory=dict)
+    key: Sequence[Field] = ()
+    key_may_be_null: bool = True
 
 
 class Member(NamedTuple):
@@ -129,6 +133,11 @@ class Catalog(ABC):
     @property
     def spark(self) -> bool:
         return False
+
+    @property
+    def old_version(self) -> int | None:
+        """The major version of a server that is not known to join every kind of tombstone right."""
+        return None
 
     @abstractmethod
     def databases(self) -> set[str]: ...

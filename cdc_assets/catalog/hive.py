@@ -1,5 +1,6 @@
 """Hive's metastore, through a HiveServer2, a Spark Thrift Server or Kyuubi."""
 
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import dropwhile, takewhile
@@ -33,6 +34,12 @@ class HiveCatalog(Catalog):
     @property
     def spark(self) -> bool:
         return self.session.spark
+
+    @property
+    def old_version(self) -> int | None:
+        found = re.match(r"\d+", self.session.version)
+        major = int(found[0]) if found else 0
+        return major if major < (3 if self.spark else 4) else None
 
     def databases(self) -> set[str]:
         return {row[0] for row in self.session.execute("SHOW DATABASES")}

@@ -1,6 +1,6 @@
 """The statements for Hive and Spark. All but `add_columns` suit both, back to Hive 1.1."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from cdc_assets.catalog.base import (
@@ -13,8 +13,10 @@ from cdc_assets.catalog.base import (
 )
 from cdc_assets.hive.hiveql import hive_type, literal, location
 from cdc_assets.lake import layout
+from cdc_assets.model.deletes import TOMBSTONE_FOLDER
 from cdc_assets.model.names import backticks as quote
 from cdc_assets.model.schema import DELETED, ORIGIN, Field
+from cdc_assets.model.types import MOMENTS
 
 T = TypeVar("T")
 # A metastore cannot filter by a name that starts with an underscore.
@@ -33,7 +35,8 @@ def ranges_name(view: Name) -> Name:
 
 def ranges_of(table: RangeTable) -> ExternalTable:
     """Describe the table behind a view, with each folder as a partition."""
-    partitions = [CatalogPartition((name,), place) for name, place in table.folders.items()]
+    folders = {**table.folders, **table.tombstones}
+    partitions = [CatalogPartition((name,), place) for name, place in folders.items()]
     name = ranges_name(table.name)
     return ExternalTable(
         name, table.location, "parquet", table.fields, (RANGE,), partitions, table.timestamps
@@ -121,7 +124,7 @@ def alter_view(name: Name, select: str) -> str:
 def select_ranges(table: RangeTable) -> str:
     columns = []
     for name, field, digits in table.shown:
-        value = quote(field.name)
+        value = _stored(field.name)
         if (
             table.timestamps == "text"
             and field.type.name in ("datetime", "timestamp")
@@ -130,15 +133,52 @@ def select_ranges(table: RangeTable) -> str:
             # As MySQL prints it, so that it equals the literal that a user would type.
             value = f"substr({value}, 1, {20 + digits if digits else 19})"
         elif field == DELETED:
-            value = f"coalesce({value}, false)"
+            # In a job, Hive 3.1 lets every row pass a filter that is only a coalesce.
+            value = f"({value} IS NOT NULL AND {value})"
         columns.append(f"{value} AS {quote(name)}")
-    # No folder has the name "-", and an empty list is not SQL.
-    folders = ", ".join(map(literal, table.folders or ["-"]))
-    chosen = f"{quote(RANGE)} IN ({folders})"
+    source = f"{named(ranges_name(table.name))} `stored`"
+    chosen = _is_among(_stored(RANGE), table.folders)
+    if table.tombstones:
+        # A subquery in WHERE would limit the queries that can use the view.
+        source += _join_tombstones(table)
+        chosen += " AND `tombstones`.`folder` IS NULL"
     if DELETED in table.fields and DELETED not in (each.field for each in table.shown):
         # Left by an earlier `deletes: keep`.
-        chosen += f" AND NOT coalesce({quote(DELETED.name)}, false)"
-    return f"SELECT {', '.join(columns)}\nFROM {named(ranges_name(table.name))} WHERE {chosen}"
+        chosen += f" AND NOT coalesce({_stored(DELETED.name)}, false)"
+    return f"SELECT {', '.join(columns)}\nFROM {source}\nWHERE {chosen}"
+
+
+def _join_tombstones(table: RangeTable) -> str:
+    # Hive takes an alias that begins with _c for one of its own.
+    items = [f"{quote(TOMBSTONE_FOLDER.name)} AS `folder`"]
+    matches = [f"{_stored(RANGE)} = `tombstones`.`folder`"]
+    for at, field in enumerate(table.key):
+        items.append(f"{quote(field.name)} AS `key_{at}`")
+        sides = _stored(field.name), f"`tombstones`.`key_{at}`"
+        if not table.key_may_be_null:
+            matches.append(" = ".join(sides))
+            continue
+        # For <=>, Hive 3.1 gives up its optimizer, without which many queries do not compile.
+        any_value = "1970-01-01 00:00:00" if field.type.name in MOMENTS else "0"
+        filler = f"CAST('{any_value}' AS {hive_type(field.type, table.timestamps)})"
+        matches.append(" = ".join(f"coalesce({side}, {filler})" for side in sides))
+        matches.append(" = ".join(f"({side} IS NULL)" for side in sides))
+    return (
+        f"\nLEFT JOIN (SELECT {', '.join(items)} FROM {named(ranges_name(table.name))}\n"
+        f"  WHERE {_is_among(quote(RANGE), table.tombstones)}) `tombstones`\n"
+        f"ON {' AND '.join(matches)}"
+    )
+
+
+def _stored(column: str) -> str:
+    return f"`stored`.{quote(column)}"
+
+
+def _is_among(column: str, folders: Collection[str]) -> str:
+    # No folder has the name "-", and an empty list is not SQL.
+    listed = ", ".join(map(literal, folders or ["-"]))
+    # The function keeps the list from the metastore, whose stack overflows at some 500 names.
+    return f"lower({column}) IN ({listed})"
 
 
 def select_union(view: UnionView) -> str:

@@ -31,6 +31,7 @@ from cdc_assets.model.stream import ChangeSet, Progress, Table
 from cdc_assets.storage import documents
 from cdc_assets.tables.base import DerivedTable
 from cdc_assets.tables.changes_folder import has_partitions_in_catalog
+from cdc_assets.tables.current import server_can_join
 from cdc_assets.tables.registry import CHANGES, CURRENT, DERIVED
 
 # Hive refuses some values, and a metastore on MySQL or Derby cannot tell others apart.
@@ -236,13 +237,19 @@ def _version(lake: Lake, kind: DerivedTable, done: Progress | None, table: Table
 
 def _ranges(lake: Lake, kind: DerivedTable, table: Table, _: int) -> RangeTable | None:
     rows, suffix = kind.rows(lake, table), kind.suffix
-    # Outside readers know nothing of delete files. The next merge writes such ranges whole.
-    if rows is None or rows.has_deltas:
+    # Delete files from before the catalog was set are of no use to it. The next merge folds them.
+    if rows is None or not all(file.suits_hive for file in rows.files):
         return None
     schema = Stream(lake, table).schema(rows.schema)
+    # The same goes for tombstones from before the server was known to be too old for them.
+    if any(file.tombstones for file in rows.files) and not server_can_join(lake, lambda: schema):
+        return None
     roots = layout.data_folder(table, suffix), layout.private_folder(table, suffix)
-    paths = sorted({layout.folder_of(file.path) for file in rows.files})
-    folders = {path.rpartition("/")[2]: lake.store.url(path) for path in paths}
+    folders: dict[str, str] = {}
+    tombstones: dict[str, str] = {}
+    for file in rows.files:
+        location = lake.store.url(layout.folder_of((file.tombstones or file).path))
+        (tombstones if file.tombstones else folders)[layout.folder_name(file.path)] = location
     there = {name for root in roots for name in lake.store.names(root)} - {layout.MARKER, GUARD}
     return RangeTable(
         name_of(lake, table.id, suffix),
@@ -251,8 +258,11 @@ def _ranges(lake: Lake, kind: DerivedTable, table: Table, _: int) -> RangeTable 
         [*kind.own_fields, *schema.stored_fields],
         [*shown(schema), *(Shown(field.name, field) for field in _shown_own(lake, kind, table))],
         dict(sorted(folders.items())),
-        {*folders, *there},
+        {*folders, *tombstones, *there},
         rows.files,
+        dict(sorted(tombstones.items())),
+        schema.key_fields,
+        schema.key_may_be_null,
     )
 
 

@@ -174,5 +174,9 @@ def folder_of(path: str) -> str:
     return path.rpartition("/")[0]
 
 
+def folder_name(path: str) -> str:
+    return folder_of(path).rpartition("/")[2]
+
+
 def _escape(found: re.Match[str]) -> str:
     return "".join(f"%{byte:02X}" for byte in found[0].encode())

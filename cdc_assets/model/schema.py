@@ -130,6 +130,12 @@ class TableSchema(Struct, frozen=True, omit_defaults=True, dict=True):
         return [field for column in self.key for field in column.fields]
 
     @property
+    def key_may_be_null(self) -> bool:
+        """Whether one of `key_fields` may be NULL, as a raw value mostly is."""
+        declared = (self.definition.columns[self.definition.index(n)] for n in self.definition.key)
+        return any(each.keeps_raw for each in self.key) or any(each.nullable for each in declared)
+
+    @property
     def fields(self) -> list[Field]:
         """The fields that hold the table's values today."""
         return [field for column in self.columns for field in column.fields]

@@ -104,6 +104,14 @@ class DataFile(Struct, frozen=True, omit_defaults=True):
     deletes_from: tuple[FileReference, ...] = ()
     # Of its rows in memory. 0 for a file of an outside engine or of format 1.
     decoded_size: int = 0
+    # A delta or delete file that was written for Hive's views. No other file joins its folder.
+    own_folder: bool = False
+    # For such a delete file, the keys of the rows that it names. It goes with that folder.
+    tombstones: "DataFile | None" = None
+
+    @property
+    def suits_hive(self) -> bool:
+        return self.kind is FileKind.DATA or self.own_folder
 
     @property
     def memory(self) -> int:
@@ -376,3 +384,5 @@ class Progress(Struct, frozen=True, omit_defaults=True):
     settings: str = ""
     # For the history: the schema version whose stored columns show all its values.
     schema: int = 0
+    # The rows have tombstones, which make a join of Hive's view.
+    has_tombstones: bool = False

@@ -63,6 +63,10 @@ def _data_files(files: Sequence[DataFile]) -> list[DataFile]:
     return [file for file in files if not file.deletes_from]
 
 
+def _folder(file: DataFile) -> str:
+    return layout.folder_of(file.path)
+
+
 def redact(lake: Lake, table: Table, editor: Editor) -> int:
     """Rewrite the table's files, and count them. After a crash, doing it again finishes it.
 
@@ -247,7 +251,7 @@ class _Redaction:
         bounded = [field for field in fields if field.id in {each.field_id for each in like.bounds}]
         staged = commit.stage(path)
         file = write_file(self.lake, rows, fields, like.schema, path, staged, bounded=bounded)
-        return replace(file, partition=like.partition, kind=like.kind)
+        return replace(file, partition=like.partition, kind=like.kind, own_folder=like.own_folder)
 
     def derived(self, kind: DerivedTable) -> None:
         """Rewrite row sets. It always commits, so that a writer that read the old files loses."""
@@ -261,8 +265,11 @@ class _Redaction:
                     if edits := self.editor.edits(data := _data_files(each.files), own):
                         edits = folding_deletes(self.lake, files, edits)
                         commit.delete_after_grace({layout.folder_of(file.path) for file in files})
-                        into = kind.folder(self.table, commit.unique(), part)
-                        files = self._replaced(data, edits, own, commit, into)
+                        files = ()
+                        # A delta file stays apart, since Hive reads a folder whole.
+                        for _, beside in itertools.groupby(data, _folder):
+                            into = kind.folder(self.table, commit.unique(), part)
+                            files += self._replaced(list(beside), edits, own, commit, into)
                     ranges.append(Range(each.low, files))
                 commit.set(kind.key + part, replace(rows, ranges=tuple(ranges)))
             commit.commit()

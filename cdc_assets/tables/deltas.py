@@ -7,6 +7,7 @@ ranges its keys are in. Once those have grown, they are spread over the ranges.
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -24,10 +25,12 @@ from cdc_assets.storage.futures import side_by_side
 from cdc_assets.storage.log import Commit, Log
 from cdc_assets.tables import ranges
 from cdc_assets.tables.base import DerivedTable
+from cdc_assets.tables.current import has_hive_views
 from cdc_assets.tables.keys import KeyColumns, lower_limits, range_starts
 from cdc_assets.tables.memory import MEMORY_BYTES, memory_for
 from cdc_assets.tables.row_files import RowFiles, SortedRows
 from cdc_assets.tables.select import of_kind
+from cdc_assets.tables.tombstones import write_tombstones
 
 _GROUP_ROWS, _GROUP_BYTES = 64 << 10, 16 << 20
 
@@ -93,6 +96,7 @@ class DeltaWriter:
     ) -> None:
         self.files = RowFiles(stream, schema, kind.own_fields)
         self._kind, self._commit = kind, commit
+        self._for_hive = has_hive_views(stream.lake)
 
     def apply(self, before: RowSet, changes: RowChanges, *, deltas: bool) -> RowSet | None:
         """Apply changes. None, with nothing written, if that takes an engine.
@@ -103,15 +107,13 @@ class DeltaWriter:
             return None
         if deltas and ranges.fits_recent(before, changes.count, changes.rows.nbytes):
             found = self._find(before, changes.keys, limits)
-            recent = self._extend(before.recent, found, changes.rows, ranges.RECENT_FAN_IN)
+            below = data_files([file for each in before.ranges for file in each.files])
+            recent = self._extend(before.recent, found, changes.rows, ranges.RECENT_FAN_IN, below)
             return replace(before, recent=recent)
         olds = before.ranges or (Range((), ()),)
         parts = self._by_range(olds, self._with_recent(before, changes), limits, fold=not deltas)
-        whole = {
-            at
-            for at, part in parts.items()
-            if not (deltas and ranges.worth_a_delta(olds[at], part.count, len(olds)))
-        }
+        worth = partial(ranges.worth_a_delta, ranges=len(olds), for_hive=self._for_hive)
+        whole = {at for at, part in parts.items() if not (deltas and worth(olds[at], part.count))}
         sizes = [sum(file.memory for file in olds[at].files) for at in whole]
         stored = sum(file.size for at in whole for file in olds[at].files)
         if whole and (max(sizes) > MEMORY_BYTES or wants_spark(self.files.lake, stored)):
@@ -201,9 +203,17 @@ class DeltaWriter:
         return without(found, self.files.deletes(hit))
 
     def _extend(
-        self, files: Sequence[DataFile], deletes: Deletes, rows: pa.Table, fan_in: int
+        self,
+        files: Sequence[DataFile],
+        deletes: Deletes,
+        rows: pa.Table,
+        fan_in: int,
+        below: Sequence[DataFile] = (),
     ) -> tuple[DataFile, ...]:
-        """Add a delta file, which takes in the newest earlier ones, and write the delete file."""
+        """Add a delta file, which takes in the newest earlier ones, and write the delete file.
+
+        The deletes are of rows in `files` or in those `below` them.
+        """
         folder, deltas = self._folder_beside(files), of_kind(files, FileKind.DELTA)
         deletes = united(self.files.deletes(files), deletes)
         after = data_files(files)
@@ -217,13 +227,18 @@ class DeltaWriter:
                 after.remove(file)
                 deletes.pop(file.path, None)
             delta = self._write(SortedRows.of(rows), folder)
-            after.append(replace(delta, kind=FileKind.DELTA))
+            after.append(replace(delta, kind=FileKind.DELTA, own_folder=self._for_hive))
             self.files.remember_keys(after[-1], self.files.keys(rows))
         earlier = [file for file in files if file.deletes_from]
         same_files = deletes.keys() == {each.path for f in earlier for each in f.deletes_from}
         if same_files and sum(map(len, deletes.values())) == sum(file.rows for file in earlier):
             return (*after, *earlier)
-        return self.with_deletes([*after, *earlier], deletes, folder)
+        if not (self._for_hive and deletes):
+            return self.with_deletes([*after, *earlier], deletes, folder)
+        folder, among = self._new_folder(), [*below, *after, *earlier]
+        tombstones = write_tombstones(self.files, deletes, among, folder, self._commit)
+        *_, written = self.with_deletes(earlier, deletes, folder)
+        return (*after, replace(written, own_folder=True, tombstones=tombstones))
 
     def _with_recent(self, before: RowSet, changes: RowChanges) -> RowChanges:
         """Add what the recent files hold to changes."""
@@ -284,7 +299,8 @@ class DeltaWriter:
 
     def _folder_beside(self, files: Sequence[DataFile]) -> str:
         """Name the folder of these delta and delete files, since a new one costs a disk's sync."""
-        others = (file for file in files if file.kind is not FileKind.DATA)
+        # Hive reads a folder whole, with any file in it that has been replaced.
+        others = () if self._for_hive else (file for file in files if not file.suits_hive)
         return next((layout.folder_of(file.path) for file in others), None) or self._new_folder()
 
 
@@ -314,4 +330,5 @@ def spread_recent(kind: DerivedTable, stream: Stream, log: Log, *, hold: bool = 
 
 def added_bytes(before: RowSet | None, after: RowSet) -> int:
     had = {file.path for file in before.files} if before else ()
-    return sum(file.size for file in after.files if file.path not in had)
+    new = [file for file in after.files if file.path not in had]
+    return sum(file.size + (file.tombstones.size if file.tombstones else 0) for file in new)

@@ -11,13 +11,12 @@ from cdc_assets.errors import DamagedFile
 from cdc_assets.lake import Lake, layout
 from cdc_assets.lake.guards import place_guard
 from cdc_assets.lake.stream import Stream
-from cdc_assets.model.days import now
 from cdc_assets.model.reports import Outcome
 from cdc_assets.model.schema import MISSING, REPAIR, SEQ, VALID_FROM, VALID_TO, Field
 from cdc_assets.model.stream import DataFile, Progress, Range, Reset, RowSet, Table
 from cdc_assets.storage.log import Commit, Key
 from cdc_assets.tables.base import DerivedTable, Update
-from cdc_assets.tables.current import allows_deltas, settings_digest
+from cdc_assets.tables.current import is_behind, progress, wants_deltas
 from cdc_assets.tables.precedence import give_way
 
 logger = logging.getLogger(__name__)
@@ -32,7 +31,7 @@ class RowHistory(DerivedTable):
     own_fields = HISTORY_FIELDS
 
     def __init__(self, *, whole: bool = False) -> None:
-        # Leave no range with delete and delta files, which a catalog's readers cannot apply.
+        # Leave no range with delete and delta files, as a script of statements needs.
         self._whole = whole
 
     def enabled(self, settings: TableSettings) -> bool:
@@ -46,7 +45,7 @@ class RowHistory(DerivedTable):
             return bool((rows := self.rows(lake, table)) and rows.has_deltas)
         # Past versions that were written before a retype may still have to be converted.
         unconverted = table.schema > 1 and not done.schema
-        return done.seq < table.seq or unconverted or done.settings != settings_digest(lake, table)
+        return unconverted or is_behind(lake, table, done)
 
     def update(self, run: Update) -> list[Outcome]:
         from cdc_assets.tables.deltas import added_bytes, replaced
@@ -56,7 +55,7 @@ class RowHistory(DerivedTable):
         give_way(log)
         before = valid, past = log.get(keys[0]), log.get(keys[1])
         with log.begin(hold=run.hold) as commit:
-            deltas, written = allows_deltas(lake) and not self._whole, []
+            deltas, written = not self._whole and wants_deltas(run, lambda: before[0]), []
             after = _staged(run.stream, valid, past, commit, deltas=deltas)
             if after != before:
                 for key, old, new in zip(keys, before, after, strict=True):
@@ -72,8 +71,7 @@ class RowHistory(DerivedTable):
         outcome = Outcome.of(table, files, changed=bool(written))
         outcome.rows, outcome.written = sum(file.net_rows for file in files), sum(written)
         seq, version = (valid.seq, valid.schema) if valid else (0, 0)
-        done = Progress(seq, now(), outcome.rows, None, settings_digest(lake, table), version)
-        run.consumer.put({table.id: done})
+        run.consumer.put({table.id: progress(run.stream, seq, files, version)})
         return [outcome]
 
 

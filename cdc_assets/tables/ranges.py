@@ -23,6 +23,8 @@ _FINE_RANGES, _FINE_BYTES = 32, 256 << 10
 # Every read pays for delete and delta files, so together they may hold only this share of a range's
 # rows and so many rows in all. A range below this size is as quickly written whole.
 DELTA_SHARE, _DELTA_ROWS, DELTA_MIN_BYTES = 1 / 2, 4_000_000, 128 << 10
+# A query in Hive may hold all tombstones in memory, so there are fewer of them.
+_HIVE_DELTA_ROWS = 500_000
 # A delta file below this size is as quickly written again as given deletes.
 SMALL_DELTA_BYTES = 8 << 10
 # So many delta files of like size become one. More are slower to read, and fewer to write.
@@ -93,16 +95,16 @@ def rows_each(
     return min(max(each, rows // _RANGES), each * _MAX_GROWTH)
 
 
-def delta_load(of: Range, ranges: int, more: int = 0) -> float:
+def delta_load(of: Range, ranges: int, more: int = 0, *, for_hive: bool = False) -> float:
     """Give a range's delta rows and deletes, with `more`, as a part of what it may have."""
     rows = sum(file.rows for file in of.files if file.kind is FileKind.DATA)
-    allowed = min(DELTA_SHARE * rows, _DELTA_ROWS / ranges)
+    allowed = min(DELTA_SHARE * rows, (_HIVE_DELTA_ROWS if for_hive else _DELTA_ROWS) / ranges)
     return (sum(file.rows for file in of.files) - rows + more) / max(allowed, 1)
 
 
-def worth_a_delta(old: Range, more: int, ranges: int) -> bool:
+def worth_a_delta(old: Range, more: int, ranges: int, *, for_hive: bool) -> bool:
     """Tell whether so many more delta rows and deletes are better written beside a range."""
-    return _is_large(old.files) and delta_load(old, ranges, more) <= 1
+    return _is_large(old.files) and delta_load(old, ranges, more, for_hive=for_hive) <= 1
 
 
 def suits_deltas(rows: RowSet, changes: int) -> bool:

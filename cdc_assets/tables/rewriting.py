@@ -12,7 +12,7 @@ from cdc_assets.model.schema import DELETED, MISSING, OP, ROW_FIELDS, SEQ
 from cdc_assets.model.stream import DataFile, FileKind, Range, RowSet
 from cdc_assets.storage.log import Commit
 from cdc_assets.tables import ranges, select
-from cdc_assets.tables.current import CURRENT, keeps_deleted, must_fold, must_reform
+from cdc_assets.tables.current import CURRENT, has_hive_views, keeps_deleted, must_fold, must_reform
 from cdc_assets.tables.deltas import DeltaWriter
 from cdc_assets.tables.keys import is_comparable
 from cdc_assets.tables.latest import row_changes
@@ -85,7 +85,7 @@ class _Rewrite:
         before = before or [Range((), ())]
         changes, counts = self._changes(before)
         may_defer = deltas and is_comparable(self.schema) and not self.plan.reset
-        misflagged = self._misflagged(current, before)
+        misflagged, for_hive = self._misflagged(current, before), has_hive_views(self.stream.lake)
 
         def after(index: int) -> list[Range]:
             old, (changed, added) = before[index], counts.get(index, (0, 0))
@@ -97,8 +97,8 @@ class _Rewrite:
                     return [self._adopted(old, measured=len(before) > 1)]
                 return [old] if old.files else []
             latest = f"SELECT * FROM {changes} WHERE _cdc_range = {index}"
-            worth = as_is and may_defer and ranges.worth_a_delta(old, changed + added, len(before))
-            if worth and (extended := self._with_deltas(old, latest)):
+            worth = ranges.worth_a_delta(old, changed + added, len(before), for_hive=for_hive)
+            if as_is and may_defer and worth and (extended := self._with_deltas(old, latest)):
                 return [extended]
             rows = self._rows([old])
             if changed:

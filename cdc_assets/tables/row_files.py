@@ -132,6 +132,14 @@ class RowFiles:
         rows = pa.concat_tables(tables)
         return SortedRows.of(rows, kept[key_order(self.keys(rows).take(from_numpy(kept)))])
 
+    def keys_of(self, file: DataFile) -> KeyColumns:
+        """Read a file's key columns, unless they are still in memory."""
+        known: KeyColumns | None = self._recall(file)
+        if known is not None:
+            return known
+        stored = read_columns(self.lake, file, self._stored(file, self.key))
+        return self.remember_keys(file, with_fields(stored, self.key))
+
     def find(self, wanted: Sequence[tuple[DataFile, KeyColumns]], commit: Commit) -> Deletes:
         """Find keys, each in its file, by reading only key columns. The commit gets new filters."""
 
@@ -143,12 +151,11 @@ class RowFiles:
                     return np.empty(0, np.int64)
             except FileNotFoundError:
                 lacks_filter = True
-            stored = read_columns(self.lake, file, self._stored(file, self.key))
-            stored = with_fields(stored, self.key)
+            stored = self.keys_of(file)
             if lacks_filter and file not in self._new_filters:
                 self._new_filters.add(file)
-                commit.upload(commit.stage(self._filter_path(file)), encode_filter(stored))
-            return self.remember_keys(file, stored).find(keys)
+                commit.upload(commit.stage(self._filter_path(file)), encode_filter(stored.table))
+            return stored.find(keys)
 
         found, unread = {}, []
         for file, keys in wanted:

@@ -18,7 +18,8 @@ class StagedRows:
 
     def keep(self, parts: Iterable[RowSet | None]) -> None:
         """Let the next step read these rows, and remove every other file that is staged."""
-        paths = {file.path for rows in parts if rows for file in rows.files}
+        files = [file for rows in parts if rows for file in rows.files]
+        paths = {each.path for file in files for each in (file, file.tombstones) if each}
         self.commit.keep_staged(lambda path: filtered_path(path) in paths)
         staged = self.commit.staged()
         self._lake.staged.update(staged)
