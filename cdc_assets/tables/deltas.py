@@ -112,7 +112,9 @@ class DeltaWriter:
             return replace(before, recent=recent)
         olds = before.ranges or (Range((), ()),)
         parts = self._by_range(olds, self._with_recent(before, changes), limits, fold=not deltas)
-        worth = partial(ranges.worth_a_delta, ranges=len(olds), for_hive=self._for_hive)
+        coming = sum(part.count for part in parts.values())
+        allowance = ranges.delta_allowance(olds, coming, for_hive=self._for_hive)
+        worth = partial(ranges.worth_a_delta, allowance=allowance)
         whole = {at for at, part in parts.items() if not (deltas and worth(olds[at], part.count))}
         sizes = [sum(file.memory for file in olds[at].files) for at in whole]
         stored = sum(file.size for at in whole for file in olds[at].files)

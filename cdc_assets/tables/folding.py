@@ -8,6 +8,7 @@ import threading
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 
 import numpy as np
 from msgspec.structs import replace
@@ -81,9 +82,7 @@ def fold_range(stream: Stream, *, hold: bool, quiet: timedelta | None) -> int | 
 
 
 def _most_loaded(rows: RowSet, least: float) -> Range | None:
-    def load(each: Range) -> float:
-        return ranges.delta_load(each, len(rows.ranges))
-
+    load = partial(ranges.delta_load, allowance=ranges.delta_allowance(rows.ranges))
     fitting = (each for each in rows.ranges if sum(f.memory for f in each.files) <= MEMORY_BYTES)
     return max((each for each in fitting if load(each) > least), key=load, default=None)
 

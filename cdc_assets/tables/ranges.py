@@ -25,6 +25,8 @@ _FINE_RANGES, _FINE_BYTES = 32, 256 << 10
 DELTA_SHARE, _DELTA_ROWS, DELTA_MIN_BYTES = 1 / 2, 4_000_000, 128 << 10
 # A query in Hive may hold all tombstones in memory, so there are fewer of them.
 _HIVE_DELTA_ROWS = 500_000
+# Up to this part of either number, it is not divided among the ranges.
+_UNSHARED = 1 / 8
 # A delta file below this size is as quickly written again as given deletes.
 SMALL_DELTA_BYTES = 8 << 10
 # So many delta files of like size become one. More are slower to read, and fewer to write.
@@ -95,16 +97,27 @@ def rows_each(
     return min(max(each, rows // _RANGES), each * _MAX_GROWTH)
 
 
-def delta_load(of: Range, ranges: int, more: int = 0, *, for_hive: bool = False) -> float:
+def delta_allowance(ranges: Sequence[Range], more: int = 0, *, for_hive: bool = False) -> float:
+    """Give how many delta rows and deletes each range may have, once the table has `more`."""
+    budget = _HIVE_DELTA_ROWS if for_hive else _DELTA_ROWS
+    # Changes often go to a few ranges, which need not stop at an equal share while there is room.
+    has_room = sum(map(_delta_rows, ranges)) + more <= budget * _UNSHARED
+    return budget if has_room else budget / len(ranges)
+
+
+def _delta_rows(of: Range) -> int:
+    return sum(file.rows for file in of.files if file.kind is not FileKind.DATA)
+
+
+def delta_load(of: Range, allowance: float, more: int = 0) -> float:
     """Give a range's delta rows and deletes, with `more`, as a part of what it may have."""
     rows = sum(file.rows for file in of.files if file.kind is FileKind.DATA)
-    allowed = min(DELTA_SHARE * rows, (_HIVE_DELTA_ROWS if for_hive else _DELTA_ROWS) / ranges)
-    return (sum(file.rows for file in of.files) - rows + more) / max(allowed, 1)
+    return (_delta_rows(of) + more) / max(min(DELTA_SHARE * rows, allowance), 1)
 
 
-def worth_a_delta(old: Range, more: int, ranges: int, *, for_hive: bool) -> bool:
+def worth_a_delta(old: Range, more: int, allowance: float) -> bool:
     """Tell whether so many more delta rows and deletes are better written beside a range."""
-    return _is_large(old.files) and delta_load(old, ranges, more, for_hive=for_hive) <= 1
+    return _is_large(old.files) and delta_load(old, allowance, more) <= 1
 
 
 def suits_deltas(rows: RowSet, changes: int) -> bool:

@@ -86,6 +86,8 @@ class _Rewrite:
         changes, counts = self._changes(before)
         may_defer = deltas and is_comparable(self.schema) and not self.plan.reset
         misflagged, for_hive = self._misflagged(current, before), has_hive_views(self.stream.lake)
+        more = sum(map(sum, counts.values()))
+        allowance = ranges.delta_allowance(before, more, for_hive=for_hive)
 
         def after(index: int) -> list[Range]:
             old, (changed, added) = before[index], counts.get(index, (0, 0))
@@ -97,7 +99,7 @@ class _Rewrite:
                     return [self._adopted(old, measured=len(before) > 1)]
                 return [old] if old.files else []
             latest = f"SELECT * FROM {changes} WHERE _cdc_range = {index}"
-            worth = ranges.worth_a_delta(old, changed + added, len(before), for_hive=for_hive)
+            worth = ranges.worth_a_delta(old, changed + added, allowance)
             if as_is and may_defer and worth and (extended := self._with_deltas(old, latest)):
                 return [extended]
             rows = self._rows([old])

@@ -268,3 +268,17 @@ def test_without_deltas_a_change_rewrites_a_small_part_of_a_small_table(pipeline
     before = set(current(pipeline).files)
     pipeline.check("UPDATE t SET v = 1 WHERE id = 100")
     assert [file.rows for file in set(current(pipeline).files) - before] == [200 // 32]
+
+
+def test_a_busy_range_may_pass_its_share_only_while_the_table_has_room(pipeline, monkeypatch):
+    monkeypatch.setattr(ranges, "RECENT_SHARE", 0)
+    # That is 6 rows for each of 20 ranges, or 16 in all wherever they are.
+    monkeypatch.setattr(ranges, "_DELTA_ROWS", 128)
+    pipeline.check("CREATE TABLE t (id INT PRIMARY KEY, v INT)")
+    merged(pipeline, f"INSERT INTO t VALUES {', '.join(f'({n}, 0)' for n in range(800))}")
+    assert len(current(pipeline).ranges) == 20
+    merged(pipeline, "UPDATE t SET v = 1 WHERE id >= 792")
+    assert [len(each.files) for each in current(pipeline).ranges] == [1] * 19 + [3]
+    merged(pipeline, "UPDATE t SET v = 2 WHERE id IN (0, 799)")
+    assert [len(each.files) for each in current(pipeline).ranges] == [3] + [1] * 19
+    pipeline.check("SELECT 1")
