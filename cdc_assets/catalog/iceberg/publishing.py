@@ -66,7 +66,9 @@ class Publishing:
     ) -> dict[str, Fault]:
         """Publish some tables and remove others. Returns faults by table id, or under "catalog"."""
         lake = self._lake
-        at_once(lake.store, partial(self._publish_or_report, again=again, purge=purge), due)
+        publish = partial(self._publish_or_report, again=again, purge=purge)
+        # On a disk, each table mostly waits for its files to be synced.
+        at_once(lake.store, publish, due, local_threads=8)
         if gone:
             # Another run may have published a table that is newer than what this one has read.
             lake.refresh()
