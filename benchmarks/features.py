@@ -5,14 +5,12 @@ them in with a commit for every 10,000. Every run starts from a saved lake, and 
 """
 
 import json
-import multiprocessing
 import os
 import re
 import shutil
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -88,20 +86,15 @@ class Growth:
 class Shop:
     """A running server with orders of one size, and the lakes that were saved of it."""
 
-    def __init__(self, bench, server, prepared, worker):
+    def __init__(self, bench, server, prepared):
         self.bench, self.server = bench, server
         # Iceberg's metadata names its folder, so every lake is put back where it was made.
         self.folder, self._saved = prepared / "work", prepared / "lakes"
         self.config = self.folder / "cdc.yaml"
-        self._worker = worker
 
     @property
     def facts(self):
         return json.loads((self._saved / "facts.json").read_text())
-
-    def apart(self, call, *arguments):
-        """Make a call in another process, since a child's peak memory starts at this one's."""
-        return self._worker.submit(call, *arguments).result()
 
     def begin(self, saved, table=None, source=None, **sections):
         """Put a saved lake in place, with a cdc.yaml of these settings."""
@@ -124,7 +117,7 @@ class Shop:
         return [int(value) for value in self.server.sql(query)[0]]
 
     def in_lake(self, query):
-        return self.apart(_first_row, query, self.config)
+        return [int(column[0].as_py()) for column in cdc_assets.sql(query, self.config).columns]
 
     def totals(self):
         return self.in_mysql(TOTALS.format("shop.orders"))
@@ -178,10 +171,6 @@ def _numbers(text):
     return [int(each) for each in re.findall(r"\d+", text)]
 
 
-def _first_row(query, config):
-    return [int(column[0].as_py()) for column in cdc_assets.sql(query, config).columns]
-
-
 def _in_iceberg(folder):
     from pyiceberg.table import StaticTable
 
@@ -192,10 +181,6 @@ def _in_iceberg(folder):
 
 def _iso(seconds):
     return datetime.fromtimestamp(seconds, UTC).isoformat()
-
-
-def _worker():
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
 def _live_a_day(shop, rows):
@@ -210,7 +195,7 @@ def _live_a_day(shop, rows):
     server.sql(_SCHEMA)
     set_clock(0)
     shop.begin(None)
-    shop.apart(cdc_assets.sync, shop.config)
+    cdc_assets.sync(shop.config)
     shop.save("empty")
     batch = min(rows, _ROWS_PER_COMMIT)
     commits = rows // batch
@@ -222,7 +207,7 @@ def _live_a_day(shop, rows):
             f" DELETE FROM shop.orders WHERE {new.format(20, 2)}"
         )
         set_clock(1 + commit)
-        shop.apart(cdc_assets.capture, shop.config)
+        cdc_assets.capture(shop.config)
     rows = commits * batch
     facts = {"rows": rows, "changes": rows + rows // 5 * 2 + rows // 20, "midnight": midnight}
     facts |= {"noon": _iso(midnight + _DAY // 2), "totals at noon": shop.totals()}
@@ -230,17 +215,17 @@ def _live_a_day(shop, rows):
     server.sql(f"UPDATE shop.orders SET {ORDERS.change} WHERE id = 0")
     facts["changes"] += 2
     set_clock(_DAY - 1)
-    shop.apart(cdc_assets.capture, shop.config)
+    cdc_assets.capture(shop.config)
     server.sql("SET GLOBAL init_connect = ''; ANALYZE LOCAL TABLE shop.orders")
-    shop.apart(cdc_assets.sync, shop.config)
+    cdc_assets.sync(shop.config)
     shop.save("day")
     return facts
 
 
 def prepare(bench):
     def make(rows, folder):
-        with bench.mysql(folder / "mysql") as server, _worker() as worker:
-            facts = _live_a_day(Shop(bench, server, folder, worker), rows)
+        with bench.mysql(folder / "mysql") as server:
+            facts = _live_a_day(Shop(bench, server, folder), rows)
         (folder / "lakes/facts.json").write_text(json.dumps(facts))
 
     usual = bench.scaled(ORDERS.changes)
@@ -252,13 +237,13 @@ def shops(bench):
     """Open both sizes, on copies of their servers' data, which some features change."""
     warm_up(bench)
     with ExitStack() as stack:
-        worker, opened = stack.enter_context(_worker()), []
+        opened = []
         for prepared in prepare(bench):
             copy = shutil.copytree(
                 prepared / "mysql", stack.enter_context(bench.folder()) / "mysql"
             )
             server = stack.enter_context(bench.mysql(copy))
-            opened.append(Shop(bench, server, prepared, worker))
+            opened.append(Shop(bench, server, prepared))
         yield opened
 
 
@@ -299,7 +284,7 @@ def _first_loads(shop):
         assert 0.5 < rows / totals[0] < 2, f"planned {rows} rows"
 
     def published(_):
-        require(shop.apart(_in_iceberg, shop.folder), totals)
+        require(_in_iceberg(shop.folder), totals)
 
     def caught_up():
         lake = Lake(cdc_assets.load_config(shop.config))
@@ -315,7 +300,7 @@ def _first_loads(shop):
     yield Feature("`plan`", None, planned, ("plan",), python)
     # A Dagster run makes no lake.
     shop.begin(None)
-    shop.apart(cdc_assets.capture, shop.config)
+    cdc_assets.capture(shop.config)
     shop.save("unread")
     jobs = ("cdc_snapshot", "cdc_merge")
     yield syncing("First `sync`, with Iceberg", "unread", published, dagster=jobs)
@@ -372,7 +357,7 @@ def _upkeep(shop):
     yield Feature(
         "`confirm-masks`, to drop a column",
         "history",
-        lambda _: require(shop.apart(_emails_in_files, shop.folder), 0),
+        lambda _: require(_emails_in_files(shop.folder), 0),
         ("confirm-masks",),
         "cdc_assets.confirm_masks()",
         table={"history": True, "drop": ["email"]},
@@ -439,7 +424,7 @@ def _removals(shop):
     shop.server.sql(f"DELETE FROM shop.orders WHERE id = {key}")
     history = {"history": True}
     shop.begin("history", history)
-    shop.apart(cdc_assets.sync, shop.config)
+    cdc_assets.sync(shop.config)
     shop.save("deleted")
 
     def erased(output):

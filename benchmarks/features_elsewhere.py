@@ -81,19 +81,19 @@ def _from_kafka(broker, registry, shop):
     topics = {"debezium-avro": broker.topic(), "maxwell-json": broker.topic()}
     sink = {"type": "kafka", "url": broker.url, "topic": topics["debezium-avro"], **avro}
     shop.begin("day", sinks={"out": sink})
-    shop.apart(cdc_assets.publish, shop.config)
-    shop.apart(_send_as_maxwell, shop.config, broker.address, topics["maxwell-json"])
+    cdc_assets.publish(shop.config)
+    _send_as_maxwell(shop.config, broker.address, topics["maxwell-json"])
     for settings in (avro, {"format": "maxwell-json"}):
         name = settings["format"]
         source = {"url": broker.url, "topics": topics[name], **settings}
         # A Dagster run makes no lake, so it is made from a topic that is still empty.
         shop.begin(None, source=source | {"topics": broker.topic()})
-        shop.apart(cdc_assets.sync, shop.config)
+        cdc_assets.sync(shop.config)
         shop.save("no messages")
         if shop.facts["rows"] <= shop.bench.scaled(ORDERS.changes):
             # This compiles the format's kernels, and warms the broker's JVM.
             shop.begin("no messages", source=source)
-            shop.apart(cdc_assets.capture, shop.config)
+            cdc_assets.capture(shop.config)
         work = f"`sync` of the day as {name}"
         yield syncing(work, "no messages", shop.equals_mysql(), source=source)
 

@@ -12,23 +12,21 @@ A benchmark is a generator of Results in any module of this package:
 import json
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-
-import psutil
 
 from cdc_assets.demo.server import Server
 from tests.servers import mysql
 
 ROOT = Path(__file__).parent.parent
 GB = 10**9
+_LAUNCHER = ROOT / "benchmarks" / "launcher.py"
 _SERVICE_SECONDS = 300
 SERVER_OPTIONS = (
     # Part of a MariaDB's identity, so it must not follow the port.
@@ -232,37 +230,36 @@ class Bench:
     def run(self, command, folder=None, until=None):
         """With `until`, the process is a service: it is timed until that call gives true."""
         path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
-        with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-            began = time.perf_counter()
+        with ExitStack() as stack:
+            output, errors, report = (
+                stack.enter_context(tempfile.NamedTemporaryFile("w+")) for _ in range(3)
+            )
             process = subprocess.Popen(
-                [str(word) for word in command],
+                [sys.executable, "-IS", _LAUNCHER, report.name, *map(str, command)],
                 cwd=folder or self._scratch,
                 env=os.environ | {"PYTHONPATH": path},
                 stdout=output,
                 stderr=errors,
             )
             reached = until and _stop_when(process, until)
-            _, status, usage = os.wait4(process.pid, 0)
-            seconds = (reached or time.perf_counter()) - began
-            process.returncode = os.waitstatus_to_exitcode(status)
+            process.wait()
             output.seek(0)
             errors.seek(0)
             if not reached and (until or process.returncode):
                 said = (output.read() + errors.read())[-3000:]
                 raise RuntimeError(f"{command} exited with {process.returncode}:\n{said}")
-            peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-            return Timing(seconds, usage.ru_utime + usage.ru_stime, peak, output.read())
+            began, ended, cpu, peak = json.load(report)
+            return Timing((reached or ended) - began, cpu, peak, output.read())
 
 
 def _stop_when(process, until):
     """Give the time at which `until` held, or None if the process ended or took too long."""
-    deadline, watched = time.perf_counter() + _SERVICE_SECONDS, psutil.Process(process.pid)
+    deadline = time.perf_counter() + _SERVICE_SECONDS
     try:
-        while watched.status() != psutil.STATUS_ZOMBIE and time.perf_counter() < deadline:
+        while process.poll() is None and time.perf_counter() < deadline:
             if until():
                 return time.perf_counter()
             time.sleep(0.05)
         return None
     finally:
-        # Popen's own methods would collect an ended process, and its usage with it.
-        os.kill(process.pid, signal.SIGTERM)
+        process.terminate()
