@@ -18,8 +18,8 @@ from cdc_assets.tables.replay import Plan, plan, rows_of
 
 logger = logging.getLogger(__name__)
 # One upsert holds its changes in memory.
-UPSERT_ROWS = 2_000_000
-_UPSERT_BYTES = 256 << 20
+UPSERT_ROWS = 1_000_000
+_UPSERT_BYTES = 128 << 20
 # Changes that cannot be divided may be this many times as large. Past that, we load instead.
 _OVERSIZE = 4
 

@@ -42,10 +42,13 @@ def bulk_insert(engine: DuckDB, write: Write, rows: str, schema: TableSchema, ea
     def put(placed: tuple[str, pa.Table]) -> int:
         partition, group = placed
         _put_ordered(write, partition, files.stamped(group, write), Counts(len(group)))
+        # What this has freed would count against the process beside DuckDB's sort.
+        pa.default_memory_pool().release_unused()
         return len(group)
 
     with ThreadPoolExecutor(_THREADS) as pool:
-        return sum(bounded_map(pool, put, groups, _THREADS))
+        # This thread gathers one more group meanwhile.
+        return sum(bounded_map(pool, put, groups, _THREADS - 1))
 
 
 class Upsert:
