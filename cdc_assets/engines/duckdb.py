@@ -33,6 +33,8 @@ from cdc_assets.storage.stores.remote import RemoteStore
 from cdc_assets.storage.temporary import TemporaryFolder
 
 MEMORY_VARIABLE = "CDC_ASSETS_MEMORY"
+# DuckDB reserves blocks for each column, however few rows there are, and cannot spill those.
+_MEMORY_BYTES, _MEMORY_BYTES_PER_COLUMN = 450_000_000, 600_000
 # Few large batches are quicker, but must not hold large values.
 _BATCH_ROWS, _NARROW_BATCH_ROWS, _NARROW_ROW_BYTES = 2048, 32768, 384
 _BATCH_BYTES = 8 << 20
@@ -65,7 +67,7 @@ class EmbeddedDatabase:
                 pa.default_memory_pool().release_unused()
                 self._connection = duckdb.connect(
                     config={
-                        "memory_limit": os.environ.get(MEMORY_VARIABLE, "450MB"),
+                        "memory_limit": os.environ.get(MEMORY_VARIABLE, f"{_MEMORY_BYTES}B"),
                         "threads": cores(),
                         "temp_directory": self._folder.name,
                         "autoinstall_known_extensions": False,
@@ -131,6 +133,7 @@ class DuckDB(EmbeddedDatabase, Engine):
         self._queries = queries
         self._registering = threading.Lock()
         self._checked = self._widest = 0
+        self._memory = _MEMORY_BYTES
         self._paths: dict[DataFile, str] = {}
         self._copies: defaultdict[DataFile, list[Path]] = defaultdict(list)
         self._converted: dict[tuple[DataFile, tuple[Field, ...]], Path] = {}
@@ -153,6 +156,7 @@ class DuckDB(EmbeddedDatabase, Engine):
         return self._long.restored(batch) if self._long else batch
 
     def scan(self, files: Sequence[DataFile], fields: Sequence[Field]) -> FromItem:
+        self._expect_columns(len(fields))
         shortens = self._long and any(field in self._long.fields for field in fields)
         # DuckDB would have to download an extension to read another format.
         as_is = {file for file in files if file.path.endswith(".parquet") and not shortens}
@@ -163,6 +167,13 @@ class DuckDB(EmbeddedDatabase, Engine):
         return _read_parquet(
             self._path(file) if file in as_is else self._convert(file, fields) for file in files
         )
+
+    def _expect_columns(self, count: int) -> None:
+        """Raise the default memory limit for a very wide table."""
+        needed = count * _MEMORY_BYTES_PER_COLUMN
+        if needed > self._memory and MEMORY_VARIABLE not in os.environ:
+            self._memory = needed
+            self.rows(f"SET GLOBAL memory_limit = '{needed}B'")
 
     def _expect_rows_of(self, held: int, fetched: int = 0) -> None:
         """Allow for rows of so many bytes in DuckDB, and of so many once they are fetched."""
@@ -204,6 +215,7 @@ class DuckDB(EmbeddedDatabase, Engine):
 
         With `in_memory` they leave no temporary file, which `erase` would have to wait for.
         """
+        self._expect_columns(len(fields))
         self._batch_rows = min(self._batch_rows, _BATCH_ROWS)
         path = self._local_file(tables, fields)
         loaded = _read_parquet([_plain(str(path))])
