@@ -12,6 +12,7 @@ from cdc_assets.lake import lake as lakes
 from cdc_assets.steps.sync import sync
 from cdc_assets.tables import ranges, row_files
 from tests.servers.hadoop_fixtures import REMOTE_STORES
+from tests.servers.mysql import start
 from tests.storage.as_if_remote import as_if_remote
 from tests.storage.round_trips import Cost, RoundTrips
 
@@ -30,6 +31,13 @@ MOST = {
     # Each of that table's three ranges has 300 kB.
     "inserts": (250, (83, 28), (86, 30), (154, 61)),
 }
+
+
+@pytest.fixture(scope="module")
+def mysql(tmp_path_factory):
+    """A source's state lists its server's databases, so those of other tests would add bytes."""
+    with start("8.4", tmp_path_factory.mktemp("mysql")) as server:
+        yield server
 
 
 def make_tables(pipeline):
