@@ -61,8 +61,7 @@ def configure(bench, folder, server, workload):
 def prepare(bench, workload):
     def make(folder):
         with bench.mysql(folder, workload.server) as server:
-            # This engine logs rows without storing them.
-            workload.create(server, "BLACKHOLE" if workload is _HUGE else "InnoDB")
+            workload.create(server)
             configure(bench, folder, server, workload)
             bench.cdc(folder, "sync")
             file, offset = server.sql("SHOW BINARY LOGS")[-1][:2]

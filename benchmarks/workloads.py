@@ -63,15 +63,14 @@ class Workload:
     def names(self):
         return ["orders", *(f"orders_{number}" for number in range(1, self.tables))]
 
-    def create(self, server, engine="InnoDB"):
+    def create(self, server):
         columns = ", ".join(column for column, _ in (self.key, *self.columns))
         server.sql(
             "SET sql_log_bin = 0; CREATE DATABASE seed; CREATE DATABASE shop CHARACTER SET utf8mb4;"
             " CREATE TABLE seed.numbers (i INT PRIMARY KEY);"
             f" INSERT INTO seed.numbers VALUES {', '.join(f'({i})' for i in range(_NUMBERS))};"
             + "".join(
-                f" CREATE TABLE shop.{name} ({columns}, PRIMARY KEY (id)) ENGINE = {engine};"
-                for name in self.names
+                f" CREATE TABLE shop.{name} ({columns}, PRIMARY KEY (id));" for name in self.names
             )
         )
 
