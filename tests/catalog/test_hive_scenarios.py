@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 from cdc_assets.catalog import register
@@ -176,6 +177,10 @@ class Layers:
         fields, own = [*CHANGE_FIELDS, *self.stream.schema().stored_fields], []
         for file in (file for each in self.change_sets() for file in each.files):
             its = [*CHANGE_FIELDS, *self.stream.schema(file.schema).fields]
+            if file.path.endswith(".parquet"):
+                # Compaction may have filled in the columns that came later.
+                held = pq.read_schema(self.stream.lake.store.folder / file.path).names
+                its = [field for field in fields if field.name in held]
             rows = read_file(self.stream.lake, file, its).to_pylist()
             own += [[row.get(field.name) for field in fields] for row in rows]
         shown = [[row[field.name] for field in fields] for row in self.changes]
