@@ -12,8 +12,6 @@ from tests.servers.s3 import S3
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
 os.environ["DO_NOT_TRACK"] = "1"
-# A shell makes its background jobs ignore Ctrl-C, which some tests send.
-signal.signal(signal.SIGINT, signal.default_int_handler)
 
 pytest_plugins = [
     "tests.servers.hadoop_fixtures",
@@ -32,6 +30,14 @@ SERVERS = [
     pytest.param(("mariadb", True), id="mariadb", marks=pytest.mark.system),
 ]
 DATABASES = itertools.count()
+
+
+def pytest_runtest_setup():
+    """Restore Python's own handler of Ctrl-C, which some tests send.
+
+    A shell makes its background jobs ignore it. Importing Polars makes it wait for any lock.
+    """
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
