@@ -61,7 +61,8 @@ SETTINGS = {
     "hive.exec.submit.local.task.via.child": "false",
     "mapreduce.task.io.sort.mb": 16,
 }
-TEZ = {"3.1.3": "0.9.2", "4.0.1": "0.10.4"}
+# In local mode, Tez 0.9.2 leaves a reducer waiting for ever in about one join of thirty.
+TEZ = {"3.1.3": "0.10.1", "4.0.1": "0.10.4"}
 TEZ_SETTINGS = {
     "hive.execution.engine": "tez",
     "hive.tez.container.size": 128,
